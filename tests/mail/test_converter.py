@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from postroom.mail.converter import ConversionError, Converter
-from postroom.mail.turns import Turns
+from postroom.mail.scheduler import Scheduler
 from tests.support.letters import file_part, mail, multipart, part, pdf, read
 
 BOTH = mail(content=multipart("alternative", part("text/plain", "plain"), part("text/html", "<b>rich</b>")))
@@ -44,20 +44,20 @@ async def test_a_child_that_dies_is_replaced_and_its_mail_is_still_read():
 
 
 def test_a_flood_in_one_lane_does_not_keep_another_waiting():
-    turns = Turns(1)
+    scheduler = Scheduler(1)
     for number in range(100):
-        turns.join("flood", number)
-    assert turns.start_next() == ("flood", 0)
-    turns.join("quiet", "mail")
-    assert turns.start_next() is None
-    turns.end("flood", was_slow=False)
-    assert turns.start_next() == ("quiet", "mail")
+        scheduler.join("flood", number)
+    assert scheduler.start_next() == ("flood", 0)
+    scheduler.join("quiet", "mail")
+    assert scheduler.start_next() is None
+    scheduler.end("flood", was_slow=False)
+    assert scheduler.start_next() == ("quiet", "mail")
 
 
 def test_a_slow_call_gives_up_its_place():
-    turns = Turns(1)
-    turns.join("a", "slow")
-    turns.join("a", "next")
-    turns.start_next()
-    turns.drag()
-    assert turns.start_next() == ("a", "next")
+    scheduler = Scheduler(1)
+    scheduler.join("a", "slow")
+    scheduler.join("a", "next")
+    scheduler.start_next()
+    scheduler.drag()
+    assert scheduler.start_next() == ("a", "next")

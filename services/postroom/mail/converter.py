@@ -17,7 +17,7 @@ from postroom.contract.message import Attachment, Message
 from postroom.mail import limits
 from postroom.mail.child import LENGTHS
 from postroom.mail.reading import ReadOptions, read_message, unread_message
-from postroom.mail.turns import Turns
+from postroom.mail.scheduler import Scheduler
 
 _SLOW = 0.5
 _START_TIMEOUT = 60
@@ -32,7 +32,7 @@ class Converter:
     def __init__(self, processes: int = 2, timeout: float = 10) -> None:
         self._processes = processes
         self._timeout = timeout
-        self._turns: Turns[asyncio.Future[None]] = Turns(processes)
+        self._scheduler: Scheduler[asyncio.Future[None]] = Scheduler(processes)
         self._idle: list[Process] = []
         self._children: set[Process] = set()
         self._is_closed = False
@@ -108,10 +108,10 @@ class Converter:
         def drag() -> None:
             nonlocal was_slow
             was_slow = True
-            self._turns.drag()
+            self._scheduler.drag()
             self._give_turns()
 
-        self._turns.join(lane, turn)
+        self._scheduler.join(lane, turn)
         self._give_turns()
         try:
             await turn
@@ -125,16 +125,16 @@ class Converter:
             if timer:
                 timer.cancel()
             if not turn.cancelled():
-                self._turns.end(lane, was_slow=was_slow)
+                self._scheduler.end(lane, was_slow=was_slow)
                 self._give_turns()
             if child:
                 await self._stop(child)
 
     def _give_turns(self) -> None:
-        while started := self._turns.start_next():
+        while started := self._scheduler.start_next():
             lane, turn = started
             if turn.cancelled():
-                self._turns.end(lane, was_slow=False)
+                self._scheduler.end(lane, was_slow=False)
             else:
                 turn.set_result(None)
 

@@ -16,7 +16,7 @@ from postroom.runtime.logs import log
 from postroom.runtime.secret import NoSecret
 from postroom.worker import metrics
 from postroom.worker.account import Account
-from postroom.worker.actions.desk import Desk
+from postroom.worker.actions.connection import ActionConnection
 from postroom.worker.shared import Shared
 from postroom.worker.watching.watcher import State, Watcher
 
@@ -30,7 +30,7 @@ class OwnedMailbox:
         self._shared = shared
         lease = shared.leases.hold(ref, on_lapse=self._reconnect, on_restored=self._retry, on_new_version=self._renew)
         self.account = Account(ref, settings, lease, shared.registry, shared.dialler, shared.settings)
-        self.desk = Desk(shared, self.account)
+        self.action_connection = ActionConnection(shared, self.account)
         self.state: State = "starting"
         self.reason: str | None = None
         self._watchers: dict[str, Watcher] = {}
@@ -68,7 +68,7 @@ class OwnedMailbox:
     def health(self) -> MailboxHealth:
         watchers = self._watchers.values()
         followers = [watcher.follower for watcher in watchers]
-        counted = [each.shelf.standings for each in followers if each and each.count is not None]
+        counted = [each.opened.index for each in followers if each and each.count is not None]
         is_counted = len(counted) == len(followers)
         held_back = next(filter(None, (watcher.announcer.held_back for watcher in watchers)), None)
         return MailboxHealth(
@@ -87,7 +87,7 @@ class OwnedMailbox:
 
     async def _release(self) -> None:
         try:
-            await self.desk.retire()
+            await self.action_connection.retire()
         finally:
             self.account.lease.release()
 
@@ -96,7 +96,7 @@ class OwnedMailbox:
             watcher.retry()
 
     def _reconnect(self) -> None:
-        self.desk.close()
+        self.action_connection.close()
         for watcher in self._watchers.values():
             watcher.reconnect()
 

@@ -1,4 +1,4 @@
-"""Turn what the server sent into a Message and its standing. Events and actions all come through here.
+"""Turn what the server sent into a Message and its visibility. Events and actions all come through here.
 
 A Mail is returned whether or not agents may see it. Whoever hands it on asks `is_visible` or `is_work` first.
 """
@@ -24,7 +24,7 @@ from postroom.runtime.table import Table
 from postroom.worker.account import Account
 from postroom.worker.imap.session import Session
 from postroom.worker.imap.syntax import Row
-from postroom.worker.standing import PASSES, UNREAD, Standings, admits_all, is_visible, judge
+from postroom.worker.visibility import PASSES, UNREAD, VisibilityIndex, admits_all, is_visible, judge
 
 START_BYTES = 256 * KIB
 """How much of a mail is asked for before its size is known."""
@@ -49,28 +49,28 @@ HEADER = b"(%b BODY.PEEK[HEADER.FIELDS (%b)]<0.%d>)" % (
 
 
 @dataclass(frozen=True, slots=True)
-class Shelf:
+class OpenFolder:
     """One folder of one mailbox, under one numbering."""
 
     account: Account
     name: str
     uidvalidity: int
     role: Role | None
-    standings: Standings
+    index: VisibilityIndex
 
-    def standing(self, uid: int) -> int:
-        self.standings.follow(self.account.settings)
-        return self.standings[uid]
+    def visibility(self, uid: int) -> int:
+        self.index.follow(self.account.settings)
+        return self.index[uid]
 
-    def shows(self, standing: int) -> bool:
-        return is_visible(standing, self.role)
+    def shows(self, visibility: int) -> bool:
+        return is_visible(visibility, self.role)
 
 
 @dataclass(frozen=True, slots=True)
 class Mail:
     uid: int
     message: Message
-    standing: int
+    visibility: int
     is_visible: bool
     arrived: datetime | None
 
@@ -80,39 +80,39 @@ class Reader:
         self._records = Table(bus, stores.RECORDS, OutboxRecord)
         self._converter = converter
         self._mail_bytes = mail_bytes
-        self._standings: WeakValueDictionary[tuple[MailboxRef, str, int], Standings] = WeakValueDictionary()
+        self._indexes: WeakValueDictionary[tuple[MailboxRef, str, int], VisibilityIndex] = WeakValueDictionary()
 
-    def shelf(self, account: Account, name: str, uidvalidity: int, role: Role | None) -> Shelf:
-        """A watcher and the actions on its folder share their standings."""
-        standings = self._standings.setdefault((account.ref, name, uidvalidity), Standings())
-        standings.follow(account.settings)
-        return Shelf(account, name, uidvalidity, role, standings)
+    def open_folder(self, account: Account, name: str, uidvalidity: int, role: Role | None) -> OpenFolder:
+        """A watcher and the actions on its folder share their index."""
+        index = self._indexes.setdefault((account.ref, name, uidvalidity), VisibilityIndex())
+        index.follow(account.settings)
+        return OpenFolder(account, name, uidvalidity, role, index)
 
-    async def headings(self, session: Session, shelf: Shelf, rows: Iterable[Row]) -> list[Mail]:
+    async def read_headers(self, session: Session, opened: OpenFolder, rows: Iterable[Row]) -> list[Mail]:
         """Mails without their bodies, from rows of HEADER. Only a bounce that `intake` would hide has its body read."""
         mails = []
         for row in rows:
-            message = await self._tied(shelf, self._heading(shelf, row, len(row.data or b"") >= _HEADER_BYTES))
-            mail = self._judged(shelf, row, message)
+            message = await self._tied(opened, self._heading(opened, row, len(row.data or b"") >= _HEADER_BYTES))
+            mail = self._judged(opened, row, message)
             if not mail.is_visible and _may_be_bounce(message):
                 start = (await session.fetch([row.uid], START)).rows().get(row.uid)
                 if start and start.data:
-                    whole = (await self.read(shelf, start)).message
+                    whole = (await self.read(opened, start)).message
                     found = {"machine": whole.machine, "bounce": whole.bounce}
-                    mail = self._judged(shelf, row, message.model_copy(update=found))
+                    mail = self._judged(opened, row, message.model_copy(update=found))
             mails.append(mail)
             if len(mails) % 8 == 0:
                 await asyncio.sleep(0)
         return mails
 
-    def is_hidden(self, shelf: Shelf, row: Row) -> bool:
+    def is_hidden(self, opened: OpenFolder, row: Row) -> bool:
         """Whether its header alone shows that agents cannot see the mail, so that no more work is spent on it."""
-        if admits_all(settings := shelf.account.settings):
+        if admits_all(settings := opened.account.settings):
             return False
-        message = self._heading(shelf, row, is_cut=False)
+        message = self._heading(opened, row, is_cut=False)
         if passes_intake(settings, message) or _may_be_bounce(message):
             return False
-        return not self._judged(shelf, row, message).is_visible
+        return not self._judged(opened, row, message).is_visible
 
     async def fetch_whole(self, session: Session, row: Row) -> bytes | None:
         """All of a mail, or None if it is past the limit. Raises Refused if the server cannot give it."""
@@ -127,37 +127,39 @@ class Reader:
             return f"The mail is larger than {self._mail_bytes // MIB} MiB."
         return "The mail server did not give the whole mail."
 
-    async def read(self, shelf: Shelf, row: Row, options: ReadOptions = _DEFAULT, *, cut: str | None = None) -> Mail:
+    async def read(
+        self, opened: OpenFolder, row: Row, options: ReadOptions = _DEFAULT, *, cut: str | None = None
+    ) -> Mail:
         """The mail with its body. `cut` is the reason why `row` holds only its start."""
-        room = options.budget - len(ascii([shelf.name, shown_flags(row.flags)]))
-        options = replace(options, trust=shelf.account.settings.trust_authentication, budget=room)
-        message = await self._converter.read(row.data or b"", options, lane=shelf.account.ref.tenant)
+        room = options.budget - len(ascii([opened.name, shown_flags(row.flags)]))
+        options = replace(options, trust=opened.account.settings.trust_authentication, budget=room)
+        message = await self._converter.read(row.data or b"", options, lane=opened.account.ref.tenant)
         if cut:
             warnings = [*message.warnings, f"{cut} Only its start was read, and its attachments are not listed."]
             changes = {"warnings": warnings, "truncated": True, "attachments": [], "size": row.size}
             message = message.model_copy(update=changes)
-        return self._judged(shelf, row, await self._tied(shelf, message))
+        return self._judged(opened, row, await self._tied(opened, message))
 
-    async def read_without_body(self, shelf: Shelf, row: Row) -> Mail:
+    async def read_without_body(self, opened: OpenFolder, row: Row) -> Mail:
         """For a mail of which the server gives only the header, or nothing at all."""
-        options = ReadOptions(trust=shelf.account.settings.trust_authentication)
+        options = ReadOptions(trust=opened.account.settings.trust_authentication)
         message = unread_message(row.data or b"", options, "")
         what = "body" if row.data else "header or body"
         warning = f"The mail server did not give this mail's {what}. Asking for the mail again may work later."
         message = message.model_copy(update={"warnings": [warning], "size": row.size})
-        return self._judged(shelf, row, await self._tied(shelf, message))
+        return self._judged(opened, row, await self._tied(opened, message))
 
-    def _heading(self, shelf: Shelf, row: Row, is_cut: bool) -> Message:
-        message = read_headers(row.data or b"", ReadOptions(trust=shelf.account.settings.trust_authentication))
+    def _heading(self, opened: OpenFolder, row: Row, is_cut: bool) -> Message:
+        message = read_headers(row.data or b"", ReadOptions(trust=opened.account.settings.trust_authentication))
         if is_cut:  # Every From must pass intake, and one may lie beyond the cut.
             return message.model_copy(update={"from_": [], "warnings": ["The header is too long to be listed."]})
         if row.data is None:
             return message.model_copy(update={"warnings": ["The mail server did not give this mail's header."]})
         return message
 
-    async def _tied(self, shelf: Shelf, message: Message) -> Message:
+    async def _tied(self, opened: OpenFolder, message: Message) -> Message:
         """With the Outgoing that it bounces. Anybody can write an id, so the record must name the same mail."""
-        bounce, ref = message.bounce, shelf.account.ref
+        bounce, ref = message.bounce, opened.account.ref
         if not (bounce and (outgoing_id := outgoing_id_in(bounce.original_message_id or ""))):
             return message
         record = await self._records.get(f"{ref.tenant}.{outgoing_id}")
@@ -165,13 +167,13 @@ class Reader:
             return message
         return message.model_copy(update={"bounce": bounce.model_copy(update={"outgoing_id": outgoing_id})})
 
-    def _judged(self, shelf: Shelf, row: Row, message: Message) -> Mail:
-        standing = judge(shelf.account.settings, message, row.arrived)
-        if row.data is not None or standing & PASSES:  # A header that could not be had must not hide a mail for good.
-            shelf.standings[row.uid] = shelf.standing(row.uid) & UNREAD | standing
-        place: dict[str, Any] = {"folder": shelf.name, "uidvalidity": shelf.uidvalidity, "uid": row.uid}
+    def _judged(self, opened: OpenFolder, row: Row, message: Message) -> Mail:
+        visibility = judge(opened.account.settings, message, row.arrived)
+        if row.data is not None or visibility & PASSES:  # A header that could not be had must not hide a mail for good.
+            opened.index[row.uid] = opened.visibility(row.uid) & UNREAD | visibility
+        place: dict[str, Any] = {"folder": opened.name, "uidvalidity": opened.uidvalidity, "uid": row.uid}
         message = message.model_copy(update=place | {"flags": shown_flags(row.flags), "size": message.size or row.size})
-        return Mail(row.uid, message, standing, shelf.shows(standing), row.arrived)
+        return Mail(row.uid, message, visibility, opened.shows(visibility), row.arrived)
 
 
 def shown_flags(flags: list[str]) -> list[str]:

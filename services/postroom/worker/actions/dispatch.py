@@ -13,12 +13,12 @@ from postroom.contract.scopes import expand
 from postroom.contract.wire import Model
 from postroom.runtime.secret import NoSecret
 from postroom.worker.actions import doctor, filing, listing, looking, reading, tasks, threads
-from postroom.worker.actions.visit import Visit
+from postroom.worker.actions.context import ActionContext
 from postroom.worker.imap.faults import Broken, LoginRefused, Refused, ServerFault, Silent, Throttled
 from postroom.worker.ownership import Ownership
 from postroom.worker.shared import Shared
 
-Handler = Callable[[Visit, Any], Awaitable[Model]]
+Handler = Callable[[ActionContext, Any], Awaitable[Model]]
 
 _HANDLERS: tuple[Handler, ...] = (
     *(looking.folders, looking.status, looking.quota, looking.has_unread),
@@ -46,31 +46,31 @@ class Dispatcher:
             raise Invalid(f"action: a worker does not carry out {call.action[:50]!r}.")
         request = parse_request(_REQUESTS[call.action], call.request)
         await self._shared.registry.fresh(call.registry_revision)
-        visit = Visit(self._shared, await self._ownership.mailbox(call.ref), expand(call.scopes), deadline)
+        context = ActionContext(self._shared, await self._ownership.mailbox(call.ref), expand(call.scopes), deadline)
         try:
             async with asyncio.timeout(deadline - time.monotonic()):
-                return await _carry_out(HANDLERS[call.action], visit, request)
+                return await _carry_out(HANDLERS[call.action], context, request)
         except (ServerFault, NoSecret, TimeoutError) as fault:
-            visit.account.note(fault)
-            raise _explained(fault, visit.has_changed) from None
+            context.account.note(fault)
+            raise _explained(fault, context.has_changed) from None
         except Unavailable as error:
-            if visit.has_changed:
+            if context.has_changed:
                 cause = "The mailbox is moving to another worker." if error.message == NOT_OWNER else error.message
                 raise Unavailable(f"{cause} {_UNSURE}", retryable=False) from None
             raise
         finally:
-            visit.leave()
+            context.release()
 
 
-async def _carry_out(handler: Handler, visit: Visit, request: Model) -> Model:
+async def _carry_out(handler: Handler, context: ActionContext, request: Model) -> Model:
     try:
-        return await handler(visit, request)
+        return await handler(context, request)
     except Broken as fault:
-        if visit.has_changed or not visit.is_connected or isinstance(fault, Silent):
+        if context.has_changed or not context.is_connected or isinstance(fault, Silent):
             raise
-    visit.mailbox.desk.close()  # A warm connection may have died unnoticed.
-    visit.leave()
-    return await handler(visit, request)
+    context.mailbox.action_connection.close()  # A warm connection may have died unnoticed.
+    context.release()
+    return await handler(context, request)
 
 
 def _explained(fault: Exception, has_changed: bool) -> PostroomError:

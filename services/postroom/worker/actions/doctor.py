@@ -4,7 +4,7 @@ from postroom.contract.errors import NotFound, Unavailable
 from postroom.contract.operations import Finding, Findings
 from postroom.contract.wire import Empty
 from postroom.runtime.secret import NoSecret
-from postroom.worker.actions.visit import Visit
+from postroom.worker.actions.context import ActionContext
 from postroom.worker.imap.faults import LoginRefused, ServerFault, Throttled
 
 FIXES: dict[type[Exception], str] = {
@@ -21,27 +21,27 @@ _CANNOT_CONNECT = (
 _CANNOT_SELECT = "Check that IMAP is turned on for this mailbox at its provider."
 
 
-async def check_imap(visit: Visit, _: Empty) -> Findings:
+async def check_imap(context: ActionContext, _: Empty) -> Findings:
     findings: list[Finding] = []
     check, fix = "secret", _CANNOT_CONNECT
     try:
-        secret = await visit.account.secret()
+        secret = await context.account.secret()
         findings.append(Finding(check=check, ok=True, detail=f"Version {secret.version} names {secret.imap}."))
         check = "imap login"
-        await visit.sit()
-        visit.mailbox.desk.close()
-        visit.account.unpark()
-        session = await visit.session()
+        await context.acquire()
+        context.mailbox.action_connection.close()
+        context.account.unpark()
+        session = await context.session()
         how = "IDLE tells of new mail at once." if session.offers("IDLE") else "It has no IDLE, so it is polled."
         findings.append(Finding(check=check, ok=True, detail=f"{secret.imap} takes the login. {how}"))
-        visit.mailbox.on_secret_changed()
+        context.mailbox.on_secret_changed()
         fix = _CANNOT_SELECT
-        for name in visit.settings.watch:
+        for name in context.settings.watch:
             check = f"imap folder {name}"
-            await visit.open(await visit.folder(name))
+            await context.open(await context.folder(name))
             findings.append(Finding(check=check, ok=True, detail="It can be opened."))
     except (NoSecret, Unavailable, NotFound, ServerFault) as fault:
-        visit.account.note(fault)
+        context.account.note(fault)
         fix = next((text for kind, text in FIXES.items() if isinstance(fault, kind)), fix)
-        findings.append(Finding(check=check, ok=False, detail=str(fault), fix=fix.format(mailbox=visit.account.ref)))
+        findings.append(Finding(check=check, ok=False, detail=str(fault), fix=fix.format(mailbox=context.account.ref)))
     return Findings(findings=findings)

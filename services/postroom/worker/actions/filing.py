@@ -11,14 +11,14 @@ from postroom.contract import results as get
 from postroom.contract.errors import Forbidden, Invalid
 from postroom.contract.results import Role
 from postroom.contract.scopes import Scope
+from postroom.worker.actions.context import ActionContext, no_folder
 from postroom.worker.actions.listing import normal_flag
-from postroom.worker.actions.visit import Visit, no_folder
 from postroom.worker.imap.client import Client
 from postroom.worker.imap.faults import Refused
 from postroom.worker.imap.folders import Folder
 from postroom.worker.imap.session import Session
 from postroom.worker.imap.syntax import uid_set, uids_in
-from postroom.worker.reader import Shelf
+from postroom.worker.reader import OpenFolder
 
 DELETED = "\\Deleted"
 _UIDS_AT_ONCE = 500
@@ -26,56 +26,56 @@ _UIDS_AT_ONCE = 500
 _LEFT = "The mail server cannot erase single mails, so the mail stays in {}, marked \\Deleted."
 
 
-async def mark_seen(visit: Visit, request: ask.SomeMail) -> get.Changed:
-    return await _change(visit, request, ["\\Seen"], [])
+async def mark_seen(context: ActionContext, request: ask.SomeMail) -> get.Changed:
+    return await _change(context, request, ["\\Seen"], [])
 
 
-async def mark_unseen(visit: Visit, request: ask.SomeMail) -> get.Changed:
-    return await _change(visit, request, [], ["\\Seen"])
+async def mark_unseen(context: ActionContext, request: ask.SomeMail) -> get.Changed:
+    return await _change(context, request, [], ["\\Seen"])
 
 
-async def flag(visit: Visit, request: ask.SetFlags) -> get.Changed:
+async def flag(context: ActionContext, request: ask.SetFlags) -> get.Changed:
     add = [normal_flag(name, "add") for name in request.add]
     remove = [normal_flag(name, "remove") for name in request.remove]
     if both := {name.lower() for name in add} & {name.lower() for name in remove}:
         raise Invalid(f"remove: {min(both)} is also in add. Name it in one of them.")
-    return await _change(visit, request, add if add or remove else ["\\Flagged"], remove)
+    return await _change(context, request, add if add or remove else ["\\Flagged"], remove)
 
 
-async def move(visit: Visit, request: ask.Refile) -> get.Refiled:
-    return await _refile(visit, request, request.to_folder)
+async def move(context: ActionContext, request: ask.Refile) -> get.Refiled:
+    return await _refile(context, request, request.to_folder)
 
 
-async def copy(visit: Visit, request: ask.Refile) -> get.Refiled:
-    return await _refile(visit, request, request.to_folder, keep=True)
+async def copy(context: ActionContext, request: ask.Refile) -> get.Refiled:
+    return await _refile(context, request, request.to_folder, keep=True)
 
 
-async def archive(visit: Visit, request: ask.SomeMail) -> get.Refiled:
-    return await _refile(visit, request, role="archive")
+async def archive(context: ActionContext, request: ask.SomeMail) -> get.Refiled:
+    return await _refile(context, request, role="archive")
 
 
-async def junk(visit: Visit, request: ask.SomeMail) -> get.Refiled:
-    return await _refile(visit, request, role="junk")
+async def junk(context: ActionContext, request: ask.SomeMail) -> get.Refiled:
+    return await _refile(context, request, role="junk")
 
 
-async def trash(visit: Visit, request: ask.SomeMail) -> get.Refiled:
-    return await _refile(visit, request, role="trash")
+async def trash(context: ActionContext, request: ask.SomeMail) -> get.Refiled:
+    return await _refile(context, request, role="trash")
 
 
-async def expunge(visit: Visit, request: ask.SomeMail) -> get.Changed:
-    shelf, uids = await _named(visit, request)
-    visit.has_changed = True
-    warnings = await erase(await visit.session(), shelf, uids)
-    return get.Changed(folder=shelf.name, uidvalidity=shelf.uidvalidity, uids=uids, warnings=warnings)
+async def expunge(context: ActionContext, request: ask.SomeMail) -> get.Changed:
+    opened, uids = await _named(context, request)
+    context.has_changed = True
+    warnings = await erase(await context.session(), opened, uids)
+    return get.Changed(folder=opened.name, uidvalidity=opened.uidvalidity, uids=uids, warnings=warnings)
 
 
-async def create_folder(visit: Visit, request: ask.CreateFolder) -> get.FolderCreated:
-    catalogue = await visit.catalogue(fresh=True)
+async def create_folder(context: ActionContext, request: ask.CreateFolder) -> get.FolderCreated:
+    catalogue = await context.catalogue(fresh=True)
     found = catalogue.find(request.folder) or catalogue.find(catalogue.new(request.folder).name)
     if found and found.is_selectable:
         return get.FolderCreated(folder=found.name, created=False)
     try:
-        return get.FolderCreated(folder=(await visit.create(request.folder)).name, created=True)
+        return get.FolderCreated(folder=(await context.create(request.folder)).name, created=True)
     except Refused as refused:
         if refused.may_pass:
             raise
@@ -93,37 +93,37 @@ async def store(session: Session, uids: list[int], add: Sequence[str], remove: S
     await session.call("to change the flags", work)
 
 
-async def erase(session: Session, shelf: Shelf, uids: list[int]) -> list[str]:
+async def erase(session: Session, opened: OpenFolder, uids: list[int]) -> list[str]:
     """Returns a warning if the mail could only be marked."""
     await store(session, uids, [DELETED], [])
     if not session.offers("UIDPLUS"):
-        return [_LEFT.format(shelf.name)]
+        return [_LEFT.format(opened.name)]
     await session.call("to erase the mail", lambda client: [client.uid_expunge(some) for some in _sets(uids)])
     return []
 
 
-async def _named(visit: Visit, request: ask.SomeMail) -> tuple[Shelf, list[int]]:
-    folder = await visit.folder(request.folder)
-    shelf, mails = await visit.visible(folder, request.uidvalidity, request.all_uids, fresh=True)
-    return shelf, [mail.uid for mail in mails]
+async def _named(context: ActionContext, request: ask.SomeMail) -> tuple[OpenFolder, list[int]]:
+    folder = await context.folder(request.folder)
+    opened, mails = await context.visible(folder, request.uidvalidity, request.all_uids, fresh=True)
+    return opened, [mail.uid for mail in mails]
 
 
-async def _change(visit: Visit, request: ask.SomeMail, add: list[str], remove: list[str]) -> get.Changed:
-    shelf, uids = await _named(visit, request)
-    await store(await visit.session(), uids, add, remove)
-    return get.Changed(folder=shelf.name, uidvalidity=shelf.uidvalidity, uids=uids)
+async def _change(context: ActionContext, request: ask.SomeMail, add: list[str], remove: list[str]) -> get.Changed:
+    opened, uids = await _named(context, request)
+    await store(await context.session(), uids, add, remove)
+    return get.Changed(folder=opened.name, uidvalidity=opened.uidvalidity, uids=uids)
 
 
 async def _refile(
-    visit: Visit, request: ask.SomeMail, name: str = "", *, role: Role | None = None, keep: bool = False
+    context: ActionContext, request: ask.SomeMail, name: str = "", *, role: Role | None = None, keep: bool = False
 ) -> get.Refiled:
-    shelf, uids = await _named(visit, request)
-    target = await (visit.special_or_new(role) if role else visit.folder(name))
-    await _check_scope(visit, target)
-    done = get.Refiled(folder=shelf.name, uidvalidity=shelf.uidvalidity, uids=uids, to_folder=target.name)
-    if target.name == shelf.name and not keep:  # Moving it would only give it a new UID, and a second event.
-        return _renumbered(done, shelf.uidvalidity, dict(zip(uids, uids, strict=True)))
-    session = await visit.session()
+    opened, uids = await _named(context, request)
+    target = await (context.special_or_new(role) if role else context.folder(name))
+    await _check_scope(context, target)
+    done = get.Refiled(folder=opened.name, uidvalidity=opened.uidvalidity, uids=uids, to_folder=target.name)
+    if target.name == opened.name and not keep:  # Moving it would only give it a new UID, and a second event.
+        return _renumbered(done, opened.uidvalidity, dict(zip(uids, uids, strict=True)))
+    session = await context.session()
     is_move = not keep and session.offers("MOVE")
 
     def transfer(client: Client) -> str:
@@ -131,7 +131,7 @@ async def _refile(
             (client.move if is_move else client.copy)(some, target.on_wire)
         return client.code("COPYUID")
 
-    visit.has_changed = True
+    context.has_changed = True
     try:
         told = await session.call("to file the mail", transfer)
     except Refused as refused:
@@ -139,16 +139,16 @@ async def _refile(
             raise no_folder(target.name) from None
         raise
     if not (keep or is_move):
-        done = done.model_copy(update={"warnings": await erase(session, shelf, uids)})
+        done = done.model_copy(update={"warnings": await erase(session, opened, uids)})
     return _renumbered(done, *_new_uids(told, len(uids)))
 
 
-async def _check_scope(visit: Visit, target: Folder) -> None:
+async def _check_scope(context: ActionContext, target: Folder) -> None:
     """Even a copy needs `delete`: on Gmail, a copy in Trash takes the mail out of every other folder."""
-    if (await visit.catalogue()).is_trash(target, visit.settings.folders):
-        if Scope.DELETE not in visit.scopes:
+    if (await context.catalogue()).is_trash(target, context.settings.folders):
+        if Scope.DELETE not in context.scopes:
             raise Forbidden(f"{target.name} is the mailbox's Trash, and filing mail there needs the delete scope.")
-    elif Scope.ORGANIZE not in visit.scopes:
+    elif Scope.ORGANIZE not in context.scopes:
         raise Forbidden(f"Filing mail in {target.name} needs the organize scope. The delete scope allows only Trash.")
 
 

@@ -7,11 +7,11 @@ from postroom.contract import results as get
 from postroom.contract.errors import Invalid
 from postroom.contract.message import Message
 from postroom.contract.wire import MAX_PAYLOAD
+from postroom.worker.actions.context import ActionContext
 from postroom.worker.actions.scan import Scan
-from postroom.worker.actions.visit import Visit
 from postroom.worker.imap.faults import Refused
 from postroom.worker.imap.syntax import day, flag, string
-from postroom.worker.standing import is_work
+from postroom.worker.visibility import is_work
 from postroom.worker.watching.follower import unread_criteria
 
 ANSWER_BYTES = MAX_PAYLOAD - 4096
@@ -50,17 +50,17 @@ def criteria_of(request: ask.Search) -> list[bytes]:
     return words
 
 
-async def list_unread(visit: Visit, request: ask.ListMail) -> get.Listing:
-    return await _page(visit, request, [unread_criteria(visit.settings)], is_work)
+async def list_unread(context: ActionContext, request: ask.ListMail) -> get.Listing:
+    return await _page(context, request, [unread_criteria(context.settings)], is_work)
 
 
-async def list_messages(visit: Visit, request: ask.ListMail) -> get.Listing:
-    return await _page(visit, request, [])
+async def list_messages(context: ActionContext, request: ask.ListMail) -> get.Listing:
+    return await _page(context, request, [])
 
 
-async def search(visit: Visit, request: ask.Search) -> get.Listing:
+async def search(context: ActionContext, request: ask.Search) -> get.Listing:
     try:
-        return await _page(visit, request, criteria_of(request))
+        return await _page(context, request, criteria_of(request))
     except Refused as refused:
         if refused.may_pass:
             raise
@@ -68,10 +68,13 @@ async def search(visit: Visit, request: ask.Search) -> get.Listing:
 
 
 async def _page(
-    visit: Visit, request: ask.ListMail, criteria: Sequence[bytes], is_wanted: Callable[[int], bool] | None = None
+    context: ActionContext,
+    request: ask.ListMail,
+    criteria: Sequence[bytes],
+    is_wanted: Callable[[int], bool] | None = None,
 ) -> get.Listing:
-    shelf = await visit.open(await visit.folder(request.folder), request.uidvalidity)
-    scan = Scan(visit, shelf, criteria, is_wanted or shelf.shows)
+    opened = await context.open(await context.folder(request.folder), request.uidvalidity)
+    scan = Scan(context, opened, criteria, is_wanted or opened.shows)
     # One more than is given shows whether there is a next page, without betraying that hidden mail matched.
     mails = await scan.first(request.limit + 1, request.before_uid)
     page: list[Message] = []

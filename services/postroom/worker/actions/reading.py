@@ -15,11 +15,11 @@ from postroom.contract.message import Attachment, Message
 from postroom.mail.converter import ConversionError
 from postroom.mail.limits import KIB, MIB
 from postroom.mail.reading import ReadOptions
-from postroom.worker.actions.visit import Visit, no_mail
+from postroom.worker.actions.context import ActionContext, no_mail
 from postroom.worker.imap.faults import Refused
 from postroom.worker.imap.folders import Folder
 from postroom.worker.imap.syntax import Row
-from postroom.worker.reader import HEADER, Mail, Shelf, body_items
+from postroom.worker.reader import HEADER, Mail, OpenFolder, body_items
 from postroom.worker.watching.fetcher import has_data
 
 _FIRST_BYTES = MIB
@@ -29,58 +29,58 @@ _MARKDOWN_CHARACTERS = 160 * KIB
 """Even if each takes six bytes as JSON, they fit an answer."""
 
 
-async def get_message(visit: Visit, request: ask.GetMessage) -> Message:
+async def get_message(context: ActionContext, request: ask.GetMessage) -> Message:
     options = ReadOptions(include=frozenset(request.include), offset=request.offset)
-    _, mail = await read(visit, await visit.folder(request.folder), request.uidvalidity, request.uid, options)
+    _, mail = await read(context, await context.folder(request.folder), request.uidvalidity, request.uid, options)
     return mail.message
 
 
 async def read(
-    visit: Visit, folder: Folder, uidvalidity: int | None, uid: int, options: ReadOptions
-) -> tuple[Shelf, Mail]:
+    context: ActionContext, folder: Folder, uidvalidity: int | None, uid: int, options: ReadOptions
+) -> tuple[OpenFolder, Mail]:
     """A visible mail with its body, or NotFound. The connection is free again while it is converted."""
-    reader = visit.shared.reader
-    shelf, rows = await visit.rows(folder, uidvalidity, [uid], _FIRST)
+    reader = context.shared.reader
+    opened, rows = await context.rows(folder, uidvalidity, [uid], _FIRST)
     if not rows:
         raise no_mail(folder.name, [uid])
     row, cut = rows[0], None
     if not has_data(row):
-        header = (await (await visit.session()).fetch([uid], HEADER)).rows().get(uid, row)
-        mail = await reader.read_without_body(shelf, header)
-    elif reader.is_hidden(shelf, row):
+        header = (await (await context.session()).fetch([uid], HEADER)).rows().get(uid, row)
+        mail = await reader.read_without_body(opened, header)
+    elif reader.is_hidden(opened, row):
         raise no_mail(folder.name, [uid])
     else:
         if len(row.data or b"") >= _FIRST_BYTES:
             try:
-                row = replace(row, data=await _whole(visit, shelf, row))
+                row = replace(row, data=await _whole(context, opened, row))
             except (TooLarge, Unavailable, Refused):
                 cut = reader.why_not_whole(row)
-        visit.leave()
-        mail = await reader.read(shelf, row, options, cut=cut)
+        context.release()
+        mail = await reader.read(opened, row, options, cut=cut)
     if not mail.is_visible:
         raise no_mail(folder.name, [uid])
-    return shelf, mail
+    return opened, mail
 
 
-async def get_raw(visit: Visit, request: ask.GetRaw) -> get.Chunk:
-    shelf, row = await _named(visit, request)
-    return get.Chunk(**_chunk(await _whole(visit, shelf, row), request, request.length))
+async def get_raw(context: ActionContext, request: ask.GetRaw) -> get.Chunk:
+    opened, row = await _named(context, request)
+    return get.Chunk(**_chunk(await _whole(context, opened, row), request, request.length))
 
 
-async def get_attachment(visit: Visit, request: ask.GetAttachment) -> get.AttachmentChunk:
-    shelf, row = await _named(visit, request)
-    cache, converter, lane = visit.shared.cache, visit.shared.converter, visit.account.ref.tenant
-    key = (_key(shelf, row), request.index, request.filename, request.content_id)
+async def get_attachment(context: ActionContext, request: ask.GetAttachment) -> get.AttachmentChunk:
+    opened, row = await _named(context, request)
+    cache, converter, lane = context.shared.cache, context.shared.converter, context.account.ref.tenant
+    key = (_key(opened, row), request.index, request.filename, request.content_id)
     try:
         if not (found := cache.get(key)):
-            raw = await _whole(visit, shelf, row)
-            visit.leave()
+            raw = await _whole(context, opened, row)
+            context.release()
             found = await converter.attachment(
                 raw, index=request.index, filename=request.filename, content_id=request.content_id, lane=lane
             )
-            _check_size(visit, found[0])
+            _check_size(context, found[0])
             cache.put(key, found, found[0].size)
-        visit.leave()
+        context.release()
         attachment, data = found
         named = {"index": attachment.index, "filename": attachment.filename, "content_type": attachment.content_type}
         if request.format == "raw":
@@ -96,34 +96,34 @@ async def get_attachment(visit: Visit, request: ask.GetAttachment) -> get.Attach
     return get.AttachmentChunk(**named, **chunk | {"data": b"", "markdown": chunk["data"]})
 
 
-async def _named(visit: Visit, request: ask.OneMail) -> tuple[Shelf, Row]:
-    shelf, (mail,) = await visit.visible(await visit.folder(request.folder), request.uidvalidity, [request.uid])
-    return shelf, Row(0, mail.uid, size=mail.message.size, arrived=mail.arrived)
+async def _named(context: ActionContext, request: ask.OneMail) -> tuple[OpenFolder, Row]:
+    opened, (mail,) = await context.visible(await context.folder(request.folder), request.uidvalidity, [request.uid])
+    return opened, Row(0, mail.uid, size=mail.message.size, arrived=mail.arrived)
 
 
-def _key(shelf: Shelf, row: Row) -> tuple[object, ...]:
-    return shelf.account.ref, shelf.name, shelf.uidvalidity, row.uid, row.size, row.arrived
+def _key(opened: OpenFolder, row: Row) -> tuple[object, ...]:
+    return opened.account.ref, opened.name, opened.uidvalidity, row.uid, row.size, row.arrived
 
 
-async def _whole(visit: Visit, shelf: Shelf, row: Row) -> bytes:
-    shared = visit.shared
-    raw: bytes | None = shared.cache.get(_key(shelf, row))
+async def _whole(context: ActionContext, opened: OpenFolder, row: Row) -> bytes:
+    shared = context.shared
+    raw: bytes | None = shared.cache.get(_key(opened, row))
     if raw is None:
-        session = await visit.session()
+        session = await context.session()
         async with shared.room_for(row.size, session.lane):
             raw = await shared.reader.fetch_whole(session, row)
         if raw is None and (row.size or 0) > shared.settings.mail_bytes:
             raise TooLarge(f"{shared.reader.why_not_whole(row)} An operator can raise POSTROOM_MAX_ATTACHMENT_MB.")
         if raw is None:
             raise Unavailable(f"{shared.reader.why_not_whole(row)} Try again later.")
-        shared.cache.put(_key(shelf, row), raw, len(raw))
-    if shared.reader.is_hidden(shelf, replace(row, data=raw)):  # The server may read the header otherwise than we do.
-        raise no_mail(shelf.name, [row.uid])
+        shared.cache.put(_key(opened, row), raw, len(raw))
+    if shared.reader.is_hidden(opened, replace(row, data=raw)):  # The server may read the header otherwise than we do.
+        raise no_mail(opened.name, [row.uid])
     return raw
 
 
-def _check_size(visit: Visit, attachment: Attachment) -> None:
-    settings = visit.shared.settings
+def _check_size(context: ActionContext, attachment: Attachment) -> None:
+    settings = context.shared.settings
     if attachment.size > settings.attachment_bytes:
         raise TooLarge(
             f"The attachment has {attachment.size} bytes, and the limit is {settings.max_attachment_mb} MiB. "

@@ -2,10 +2,10 @@
 
 from collections.abc import AsyncIterator, Callable, Sequence
 
-from postroom.worker.actions.visit import Visit
+from postroom.worker.actions.context import ActionContext
 from postroom.worker.imap.session import Session
-from postroom.worker.reader import HEADERS_AT_ONCE, Mail, Shelf
-from postroom.worker.standing import JUDGED
+from postroom.worker.reader import HEADERS_AT_ONCE, Mail, OpenFolder
+from postroom.worker.visibility import JUDGED
 from postroom.worker.watching.follower import WINDOW
 
 MOST_HEADERS = 3000
@@ -34,10 +34,12 @@ async def windows(
 
 
 class Scan:
-    """The mails that match `criteria` and whose standing is wanted, newest first, for as long as work is allowed."""
+    """The mails that match `criteria` and whose visibility is wanted, newest first, for as long as work is allowed."""
 
-    def __init__(self, visit: Visit, shelf: Shelf, criteria: Sequence[bytes], is_wanted: Callable[[int], bool]) -> None:
-        self._visit, self._shelf, self._criteria, self._is_wanted = visit, shelf, criteria, is_wanted
+    def __init__(
+        self, context: ActionContext, opened: OpenFolder, criteria: Sequence[bytes], is_wanted: Callable[[int], bool]
+    ) -> None:
+        self._visit, self._shelf, self._criteria, self._is_wanted = context, opened, criteria, is_wanted
         self.stopped_at: int | None = None
         """If the walk was cut short, the UID below which it should go on."""
 
@@ -45,12 +47,12 @@ class Scan:
         mails: list[Mail] = []
         read = 0
         async for found, rest in windows(await self._visit.session(), self._criteria, before_uid):
-            uids = [uid for uid in found if not self._is_known(uid) or self._is_wanted(self._shelf.standing(uid))]
+            uids = [uid for uid in found if not self._is_known(uid) or self._is_wanted(self._shelf.visibility(uid))]
             while uids:
                 size = min(max(count - len(mails), read), HEADERS_AT_ONCE)  # It grows while the mail is hidden.
                 some, uids = uids[:size], uids[size:]
                 headings = await self._visit.headings(self._shelf, some)
-                mails += [mail for mail in headings if self._is_wanted(mail.standing)]
+                mails += [mail for mail in headings if self._is_wanted(mail.visibility)]
                 read += len(some)
                 if len(mails) >= count:
                     return mails[:count]
@@ -70,11 +72,11 @@ class Scan:
             while unknown and not self._visit.is_late:
                 await self._visit.headings(self._shelf, unknown[:HEADERS_AT_ONCE])
                 del unknown[:HEADERS_AT_ONCE]
-            count += sum(self._is_wanted(self._shelf.standings[uid]) for uid in found)
+            count += sum(self._is_wanted(self._shelf.index[uid]) for uid in found)
             if unknown or (rest and self._visit.is_late):
                 self.stopped_at = unknown[0] + 1 if unknown else rest
                 break
         return count
 
     def _is_known(self, uid: int) -> bool:
-        return bool(self._shelf.standings[uid] & JUDGED)
+        return bool(self._shelf.index[uid] & JUDGED)

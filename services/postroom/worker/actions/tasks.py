@@ -11,107 +11,107 @@ from postroom.contract.results import Counted, Saved
 from postroom.mail.reading import ReadOptions
 from postroom.runtime.events import store_direct_event
 from postroom.worker.actions import filing
+from postroom.worker.actions.context import ActionContext
 from postroom.worker.actions.listing import list_unread, normal_flag
 from postroom.worker.actions.reading import read
 from postroom.worker.actions.scan import Scan
-from postroom.worker.actions.visit import Visit
 from postroom.worker.imap.client import Client
 from postroom.worker.imap.faults import Refused
 from postroom.worker.imap.folders import Folder
 from postroom.worker.imap.syntax import string
-from postroom.worker.reader import Mail, Shelf
+from postroom.worker.reader import Mail, OpenFolder
 
 _ANNOUNCED_AT_ONCE = 25
 _MOST_COPIES = 20
 _UNFINISHED = "The mailbox is too large to be searched in one call. Try again, or name the mail by its uid."
 
 
-async def describe(visit: Visit, request: internal.Describe) -> internal.Described:
-    folder = await (visit.folder(request.folder) if request.folder else _drafts(visit))
-    shelf, mail = await read(visit, folder, request.uidvalidity, request.uid, ReadOptions())
+async def describe(context: ActionContext, request: internal.Describe) -> internal.Described:
+    folder = await (context.folder(request.folder) if request.folder else _drafts(context))
+    opened, mail = await read(context, folder, request.uidvalidity, request.uid, ReadOptions())
     bodiless = {"markdown": None, "truncated": False, "next_offset": None}
-    return internal.Described(message=mail.message.model_copy(update=bodiless), role=shelf.role)
+    return internal.Described(message=mail.message.model_copy(update=bodiless), role=opened.role)
 
 
-async def find_mail(visit: Visit, request: internal.FindMail) -> internal.Described:
-    if not (found := await _find(visit, await _everywhere(visit), request.message_id)):
+async def find_mail(context: ActionContext, request: internal.FindMail) -> internal.Described:
+    if not (found := await _find(context, await _everywhere(context), request.message_id)):
         raise NotFound("The mailbox has no mail with this Message-ID.")
-    shelf, mail = found
-    return await describe(visit, internal.Describe(folder=shelf.name, uid=mail.uid, uidvalidity=shelf.uidvalidity))
+    opened, mail = found
+    return await describe(context, internal.Describe(folder=opened.name, uid=mail.uid, uidvalidity=opened.uidvalidity))
 
 
-async def save_mail(visit: Visit, request: internal.SaveMail) -> Saved:
-    folder = await visit.special_or_new(request.role)
+async def save_mail(context: ActionContext, request: internal.SaveMail) -> Saved:
+    folder = await context.special_or_new(request.role)
     saved = Saved(folder=folder.name, message_id=request.message_id)
-    if not (found := await _find(visit, [folder], request.message_id)):
-        raw = await visit.shared.bodies.get(request.body)
+    if not (found := await _find(context, [folder], request.message_id)):
+        raw = await context.shared.bodies.get(request.body)
         flags = ["\\Seen", "\\Draft"] if request.role == "drafts" else ["\\Seen"]
 
         def append(client: Client) -> str:
             client.append(folder.on_wire, raw, flags)
             return client.code("APPENDUID")
 
-        if told := re.fullmatch(r"(\d+) (\d+)", await (await visit.session()).call("to save the mail", append)):
+        if told := re.fullmatch(r"(\d+) (\d+)", await (await context.session()).call("to save the mail", append)):
             return saved.model_copy(update={"uidvalidity": int(told[1]), "uid": int(told[2])})
-        found = await _find(visit, [folder], request.message_id)
+        found = await _find(context, [folder], request.message_id)
     return saved.model_copy(update={"uidvalidity": found[0].uidvalidity, "uid": found[1].uid} if found else {})
 
 
-async def mark_mail(visit: Visit, request: internal.MarkMail) -> Counted:
+async def mark_mail(context: ActionContext, request: internal.MarkMail) -> Counted:
     add, remove = ([normal_flag(name, "flags") for name in names] for names in (request.add, request.remove))
     mail = request.mail
-    found = await _in_place(visit, mail)
+    found = await _in_place(context, mail)
     if not found and mail.message_id:
-        found = await _find(visit, await _everywhere(visit), mail.message_id, mail.fingerprint)
+        found = await _find(context, await _everywhere(context), mail.message_id, mail.fingerprint)
     if found:
-        await filing.store(await visit.session(), [found[1].uid], add, remove)
+        await filing.store(await context.session(), [found[1].uid], add, remove)
     return Counted(count=int(bool(found)))
 
 
-async def remove_draft(visit: Visit, draft: MailRef) -> Counted:
+async def remove_draft(context: ActionContext, draft: MailRef) -> Counted:
     """A draft that was edited since has a new UID, and is kept."""
-    if found := await _in_place(visit, draft):
-        await filing.erase(await visit.session(), found[0], [draft.uid])
+    if found := await _in_place(context, draft):
+        await filing.erase(await context.session(), found[0], [draft.uid])
     return Counted(count=int(bool(found)))
 
 
-async def announce(visit: Visit, request: internal.Announce) -> internal.Announced:
+async def announce(context: ActionContext, request: internal.Announce) -> internal.Announced:
     page = ListMail(folder=request.folder, limit=_ANNOUNCED_AT_ONCE, before_uid=request.before_uid)
-    listing, folder = await list_unread(visit, page), await visit.folder(request.folder)
-    ref, count = visit.account.ref, 0
+    listing, folder = await list_unread(context, page), await context.folder(request.folder)
+    ref, count = context.account.ref, 0
     for heading in listing.messages:
         try:
-            _, mail = await read(visit, folder, heading.uidvalidity, heading.uid or 0, ReadOptions())
+            _, mail = await read(context, folder, heading.uidvalidity, heading.uid or 0, ReadOptions())
         except NotFound:
             continue
-        visit.has_changed = True
-        await store_direct_event(visit.shared.bus, Caller(ref.tenant, request.agent), ref.mailbox, mail.message)
+        context.has_changed = True
+        await store_direct_event(context.shared.bus, Caller(ref.tenant, request.agent), ref.mailbox, mail.message)
         count += 1
-        if visit.is_late:
+        if context.is_late:
             return internal.Announced(count=count, next=mail.uid)
     return internal.Announced(count=count, next=listing.next)
 
 
-async def _drafts(visit: Visit) -> Folder:
-    if not (folder := await visit.special("drafts")):
+async def _drafts(context: ActionContext) -> Folder:
+    if not (folder := await context.special("drafts")):
         raise NotFound("The mailbox has no Drafts folder, and so no drafts.")
     return folder
 
 
-async def _in_place(visit: Visit, named: MailRef) -> tuple[Shelf, Mail] | None:
+async def _in_place(context: ActionContext, named: MailRef) -> tuple[OpenFolder, Mail] | None:
     try:
-        shelf, (mail,) = await visit.visible(
-            await visit.folder(named.folder), named.uidvalidity, [named.uid], fresh=True
+        opened, (mail,) = await context.visible(
+            await context.folder(named.folder), named.uidvalidity, [named.uid], fresh=True
         )
     except (NotFound, StaleUid):
         return None
     is_left_behind = filing.DELETED in mail.message.flags  # By a move on a server that cannot erase.
-    return (shelf, mail) if mail.message.fingerprint == named.fingerprint and not is_left_behind else None
+    return (opened, mail) if mail.message.fingerprint == named.fingerprint and not is_left_behind else None
 
 
-async def _everywhere(visit: Visit) -> list[Folder]:
+async def _everywhere(context: ActionContext) -> list[Folder]:
     """Every folder but Drafts, the likeliest first."""
-    catalogue, settings = await visit.catalogue(fresh=True), visit.settings
+    catalogue, settings = await context.catalogue(fresh=True), context.settings
     roles = catalogue.roles(settings.folders)
     order = {"inbox": 0, "archive": 2, None: 3, "junk": 4, "trash": 5, "sent": 6}
     folders = [each for each in catalogue.folders.values() if each.is_selectable and roles.get(each.name) in order]
@@ -119,19 +119,19 @@ async def _everywhere(visit: Visit) -> list[Folder]:
 
 
 async def _find(
-    visit: Visit, folders: list[Folder], message_id: str, fingerprint: str | None = None
-) -> tuple[Shelf, Mail] | None:
+    context: ActionContext, folders: list[Folder], message_id: str, fingerprint: str | None = None
+) -> tuple[OpenFolder, Mail] | None:
     for folder in folders:
         try:
-            shelf = await visit.open(folder)
+            opened = await context.open(folder)
         except (NotFound, Refused) as error:
             if len(folders) == 1 or (isinstance(error, Refused) and error.may_pass):
                 raise
             continue
-        scan = Scan(visit, shelf, [b"UNDELETED HEADER Message-ID", string(message_id[:900])], shelf.shows)
+        scan = Scan(context, opened, [b"UNDELETED HEADER Message-ID", string(message_id[:900])], opened.shows)
         for mail in await scan.first(_MOST_COPIES):
             if mail.message.message_id == message_id and fingerprint in (None, mail.message.fingerprint):
-                return shelf, mail
+                return opened, mail
         if scan.stopped_at:
             raise Unavailable(_UNFINISHED)
     return None

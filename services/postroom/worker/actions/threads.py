@@ -13,10 +13,10 @@ from postroom.contract.message import Message
 from postroom.mail.fields import message_ids
 from postroom.mail.limits import KIB, MESSAGE_BYTES
 from postroom.mail.reading import ReadOptions
+from postroom.worker.actions.context import ActionContext
 from postroom.worker.actions.listing import ANSWER_BYTES, size_of
 from postroom.worker.actions.reading import read
 from postroom.worker.actions.scan import Scan
-from postroom.worker.actions.visit import Visit
 from postroom.worker.imap.folders import Folder
 from postroom.worker.imap.syntax import string
 from postroom.worker.reader import Mail
@@ -51,11 +51,11 @@ def oldest_first(mails: list[Mail]) -> list[Mail]:
     return sorted(mails, key=lambda mail: (mail.arrived or _NEVER, depth(mail), mail.message.date or _NEVER, mail.uid))
 
 
-async def get_thread(visit: Visit, request: ask.GetThread) -> get.Thread:
-    home = await visit.folder(request.folder)
-    _, (start,) = await visit.visible(home, request.uidvalidity, [request.uid])
-    folders = await _places(visit, home)
-    found, is_whole = await _gather(visit, folders, start)
+async def get_thread(context: ActionContext, request: ask.GetThread) -> get.Thread:
+    home = await context.folder(request.folder)
+    _, (start,) = await context.visible(home, request.uidvalidity, [request.uid])
+    folders = await _places(context, home)
+    found, is_whole = await _gather(context, folders, start)
     messages: list[Message] = []
     room = ANSWER_BYTES
     for mail in reversed(oldest_first(found)[-request.limit :]):
@@ -65,26 +65,26 @@ async def get_thread(visit: Visit, request: ask.GetThread) -> get.Thread:
         messages.append(mail.message)
     is_whole &= len(messages) == len(found)
     for place, heading in enumerate(messages if request.bodies else ()):  # The newest get their bodies first.
-        if room < _LEAST_BODY or (place and visit.is_late):
+        if room < _LEAST_BODY or (place and context.is_late):
             is_whole = False
             break
         room += size_of(heading)
         options = ReadOptions(budget=min(room - KIB, MESSAGE_BYTES))
         with contextlib.suppress(NotFound, StaleUid):  # It has just been moved.
-            _, mail = await read(visit, folders[str(heading.folder)], heading.uidvalidity, heading.uid or 0, options)
+            _, mail = await read(context, folders[str(heading.folder)], heading.uidvalidity, heading.uid or 0, options)
             messages[place] = mail.message if size_of(mail.message) <= room else heading
         room -= size_of(messages[place])
     return get.Thread(thread_id=start.message.thread_id, messages=messages[::-1], truncated=not is_whole)
 
 
-async def _places(visit: Visit, home: Folder) -> dict[str, Folder]:
-    catalogue, settings = await visit.catalogue(), visit.settings
-    special = [await visit.special("sent"), catalogue.special("archive", settings.folders)]
+async def _places(context: ActionContext, home: Folder) -> dict[str, Folder]:
+    catalogue, settings = await context.catalogue(), context.settings
+    special = [await context.special("sent"), catalogue.special("archive", settings.folders)]
     places = [home, *map(catalogue.find, ("INBOX", *settings.watch)), *special]
     return {folder.name: folder for folder in places if folder and folder.is_selectable}
 
 
-async def _gather(visit: Visit, folders: dict[str, Folder], start: Mail) -> tuple[list[Mail], bool]:
+async def _gather(context: ActionContext, folders: dict[str, Folder], start: Mail) -> tuple[list[Mail], bool]:
     """The thread's mails, each once however many folders hold it, and whether the search was finished."""
     found = {start.message.fingerprint: start}
     known = dict.fromkeys(ids_of(start.message))
@@ -95,13 +95,13 @@ async def _gather(visit: Visit, folders: dict[str, Folder], start: Mail) -> tupl
             return list(found.values()), True
         searched.update(ids)
         for folder in folders.values():
-            shelf = await visit.open(folder)
-            scan = Scan(visit, shelf, _naming(ids), shelf.shows)
+            opened = await context.open(folder)
+            scan = Scan(context, opened, _naming(ids), opened.shows)
             for mail in await scan.first(_MOST_MAILS):
                 if not known.keys().isdisjoint(ids_of(mail.message)):
                     found.setdefault(mail.message.fingerprint, mail)
                     known |= dict.fromkeys(ids_of(mail.message))
-            if scan.stopped_at or len(found) >= _MOST_MAILS or visit.is_late:
+            if scan.stopped_at or len(found) >= _MOST_MAILS or context.is_late:
                 return list(found.values()), False
     return list(found.values()), searched >= known.keys()
 

@@ -15,9 +15,9 @@ from postroom.worker import metrics
 from postroom.worker.imap.faults import Refused
 from postroom.worker.imap.session import Session
 from postroom.worker.imap.syntax import Row
-from postroom.worker.reader import START_BYTES, Mail, Shelf, shown_flags
+from postroom.worker.reader import START_BYTES, Mail, OpenFolder, shown_flags
 from postroom.worker.shared import Shared
-from postroom.worker.standing import admits_all, is_work
+from postroom.worker.visibility import admits_all, is_work
 from postroom.worker.watching.fetcher import Fetched, Fetcher
 from postroom.worker.watching.ledger import Ledger
 
@@ -36,67 +36,67 @@ class Announcer:
         self.held_back: str | None = None
         """Why JetStream does not store this folder's mail."""
 
-    async def announce(self, session: Session, shelf: Shelf, fetched: Fetched, noticed: float | None) -> None:
+    async def announce(self, session: Session, opened: OpenFolder, fetched: Fetched, noticed: float | None) -> None:
         """Returns once every mail that agents should hear of is stored, in the order of the rows."""
         reader = self._shared.reader
         if fetched.is_degraded:
             for row in fetched.rows:
-                self._report(shelf, row, "The mail server cannot give the mail.")
-                await self._store([await reader.read_without_body(shelf, row)], shelf, noticed)
+                self._report(opened, row, "The mail server cannot give the mail.")
+                await self._store([await reader.read_without_body(opened, row)], opened, noticed)
             return
         small: list[Row] = []
         for row in fetched.rows:
-            if reader.is_hidden(shelf, row):
+            if reader.is_hidden(opened, row):
                 continue
             if len(row.data or b"") < START_BYTES:
                 small.append(row)
                 continue
-            await self._announce_small(shelf, small, noticed)
+            await self._announce_small(opened, small, noticed)
             small = []
-            await self._store([await self._read_large(session, shelf, row)], shelf, noticed)
-        await self._announce_small(shelf, small, noticed)
+            await self._store([await self._read_large(session, opened, row)], opened, noticed)
+        await self._announce_small(opened, small, noticed)
 
-    async def hint(self, shelf: Shelf, ledger: Ledger, count: int | None) -> None:
+    async def hint(self, opened: OpenFolder, ledger: Ledger, count: int | None) -> None:
         """Announce the ledger's changes, and `count` if it is news."""
-        sees_all = admits_all(shelf.account.settings)
-        folder, uidvalidity = shelf.name, shelf.uidvalidity
+        sees_all = admits_all(opened.account.settings)
+        folder, uidvalidity = opened.name, opened.uidvalidity
         hints: list[Model] = [
             FlagsChanged(folder=folder, uidvalidity=uidvalidity, uid=uid, flags=shown_flags(flags))
             for uid, flags in ledger.flagged.items()
-            if sees_all or shelf.shows(shelf.standing(uid))
+            if sees_all or opened.shows(opened.visibility(uid))
         ]
         hints += [
             Expunged(folder=folder, uidvalidity=uidvalidity, uid=uid)
-            for uid, standing in ledger.expunged.items()
-            if sees_all or shelf.shows(standing)
+            for uid, visibility in ledger.expunged.items()
+            if sees_all or opened.shows(visibility)
         ]
         ledger.flagged, ledger.expunged = {}, {}
         for start in range(0, len(hints), _HINTS_AT_ONCE):
-            if any(await self._try(shelf, hints[start : start + _HINTS_AT_ONCE])):
+            if any(await self._try(opened, hints[start : start + _HINTS_AT_ONCE])):
                 break
         if count not in (None, self.count):
-            failures = await self._try(shelf, [UnreadChanged(folder=folder, count=count or 0)])
+            failures = await self._try(opened, [UnreadChanged(folder=folder, count=count or 0)])
             self.count = self.count if any(failures) else count
 
-    async def _announce_small(self, shelf: Shelf, rows: list[Row], noticed: float | None) -> None:
+    async def _announce_small(self, opened: OpenFolder, rows: list[Row], noticed: float | None) -> None:
         read = self._shared.reader.read
         if len(rows) == 1:
-            await self._store([await read(shelf, rows[0])], shelf, noticed)
+            await self._store([await read(opened, rows[0])], opened, noticed)
             return
-        reading = [asyncio.create_task(read(shelf, row)) for row in rows]
+        reading = [asyncio.create_task(read(opened, row)) for row in rows]
         try:
             while reading:  # Whatever is ready goes out together, and does not wait for a slow mail behind it.
                 ready = [await reading[0]]
                 del reading[0]
                 while reading and reading[0].done():
                     ready.append(reading.pop(0).result())
-                await self._store(ready, shelf, noticed)
+                await self._store(ready, opened, noticed)
         finally:
             for task in reading:
                 if not task.cancel() and not task.cancelled():
                     task.exception()
 
-    async def _read_large(self, session: Session, shelf: Shelf, row: Row) -> Mail:
+    async def _read_large(self, session: Session, opened: OpenFolder, row: Row) -> Mail:
         reader = self._shared.reader
         async with self._shared.room_for(row.size, session.lane):
             try:
@@ -105,44 +105,44 @@ class Announcer:
             except Refused:
                 whole = None
             if whole:
-                return await reader.read(shelf, replace(row, data=whole))
-        self._report(shelf, row, reader.why_not_whole(row))
-        return await reader.read(shelf, row, cut=reader.why_not_whole(row))
+                return await reader.read(opened, replace(row, data=whole))
+        self._report(opened, row, reader.why_not_whole(row))
+        return await reader.read(opened, row, cut=reader.why_not_whole(row))
 
-    async def _store(self, mails: list[Mail], shelf: Shelf, noticed: float | None) -> None:
-        unstored = [mail.message for mail in mails if is_work(mail.standing)]
+    async def _store(self, mails: list[Mail], opened: OpenFolder, noticed: float | None) -> None:
+        unstored = [mail.message for mail in mails if is_work(mail.visibility)]
         count, pause = len(unstored), 0.1
         try:
-            while any(failures := await self._try(shelf, unstored)):
+            while any(failures := await self._try(opened, unstored)):
                 unstored = [message for message, failure in zip(unstored, failures, strict=True) if failure]
-                self._hold_back(shelf, next(filter(None, failures)))
+                self._hold_back(opened, next(filter(None, failures)))
                 await asyncio.sleep(pause * random.uniform(0.5, 1))
                 pause = min(pause * 2, _LONGEST_PAUSE)
         finally:
-            self._hold_back(shelf, None)
-        metrics.ANNOUNCED.labels(shelf.account.ref.tenant).inc(count)
+            self._hold_back(opened, None)
+        metrics.ANNOUNCED.labels(opened.account.ref.tenant).inc(count)
         for _ in range(count if noticed else 0):
             metrics.ARRIVAL_SECONDS.observe(time.monotonic() - (noticed or 0))
 
-    async def _try(self, shelf: Shelf, events: Sequence[Model]) -> Sequence[str | None]:
+    async def _try(self, opened: OpenFolder, events: Sequence[Model]) -> Sequence[str | None]:
         """Store them together and in order. For each, the reason if it was not stored."""
 
         async def store(data: Model) -> str | None:
             try:
-                await store_event(self._shared.bus, shelf.account.ref, data)
+                await store_event(self._shared.bus, opened.account.ref, data)
             except Unavailable as error:
                 return error.message
             return None
 
         return [await store(events[0])] if len(events) == 1 else await asyncio.gather(*map(store, events))
 
-    def _hold_back(self, shelf: Shelf, cause: str | None) -> None:
+    def _hold_back(self, opened: OpenFolder, cause: str | None) -> None:
         if cause and not self.held_back:
-            log.warning("holding mail back", mailbox=str(shelf.account.ref), folder=shelf.name, cause=cause)
+            log.warning("holding mail back", mailbox=str(opened.account.ref), folder=opened.name, cause=cause)
         if bool(cause) != bool(self.held_back):
             metrics.HELD_BACK.inc(1 if cause else -1)
         self.held_back = cause
 
-    def _report(self, shelf: Shelf, row: Row, cause: str) -> None:
-        metrics.DEGRADED.labels(shelf.account.ref.tenant).inc()
-        log.warning("degraded mail", mailbox=str(shelf.account.ref), folder=shelf.name, uid=row.uid, cause=cause)
+    def _report(self, opened: OpenFolder, row: Row, cause: str) -> None:
+        metrics.DEGRADED.labels(opened.account.ref.tenant).inc()
+        log.warning("degraded mail", mailbox=str(opened.account.ref), folder=opened.name, uid=row.uid, cause=cause)

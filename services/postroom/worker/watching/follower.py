@@ -14,9 +14,9 @@ from itertools import islice
 from postroom.contract.fleet import Mailbox
 from postroom.worker.imap.session import Session
 from postroom.worker.imap.syntax import day
-from postroom.worker.reader import HEADER, HEADERS_AT_ONCE, START, Shelf
+from postroom.worker.reader import HEADER, HEADERS_AT_ONCE, START, OpenFolder
 from postroom.worker.shared import Shared
-from postroom.worker.standing import JUDGED, UNREAD, admits_all, is_unread
+from postroom.worker.visibility import JUDGED, UNREAD, admits_all, is_unread
 from postroom.worker.watching.announcer import Announcer
 from postroom.worker.watching.cursor import Cursor
 from postroom.worker.watching.fetcher import Fetched, Fetcher, has_data
@@ -38,14 +38,14 @@ def unread_criteria(settings: Mailbox) -> bytes:
 class Follower:
     __slots__ = (
         *("_announcer", "_arrivals", "_backlog", "_backlog_due", "_cursor", "_fetcher", "_is_counted", "_moved"),
-        *("_noticed", "_knows_recent", "_rules", "_session", "_shared", "_uidnext", "_unpaced", "ledger", "shelf"),
+        *("_noticed", "_knows_recent", "_rules", "_session", "_shared", "_uidnext", "_unpaced", "ledger", "opened"),
     )
 
     def __init__(
         self,
         shared: Shared,
         session: Session,
-        shelf: Shelf,
+        opened: OpenFolder,
         cursor: Cursor,
         fetcher: Fetcher,
         announcer: Announcer,
@@ -55,10 +55,10 @@ class Follower:
         assert session.selected
         self._shared, self._session, self._cursor = shared, session, cursor
         self._fetcher, self._announcer, self._moved = fetcher, announcer, moved
-        self.shelf = shelf
-        self.ledger = session.listener = Ledger(session.selected.exists, shelf.standings)
+        self.opened = opened
+        self.ledger = session.listener = Ledger(session.selected.exists, opened.index)
         self._uidnext = session.selected.uidnext or 1
-        self._rules = shelf.standings.rules
+        self._rules = opened.index.rules
         self._arrivals, self._backlog = array("I"), array("I")
         self._backlog_due, self._unpaced = 0.0, UNPACED_BACKLOG
         self._noticed: float | None = None
@@ -68,12 +68,12 @@ class Follower:
     @property
     def count(self) -> int | None:
         """The size of the working set, once it is known."""
-        return self.shelf.standings.working if self._is_counted else None
+        return self.opened.index.working if self._is_counted else None
 
     @property
     def has_new_rules(self) -> bool:
-        self.shelf.standings.follow(self.shelf.account.settings)
-        return self.shelf.standings.rules is not self._rules
+        self.opened.index.follow(self.opened.account.settings)
+        return self.opened.index.rules is not self._rules
 
     @property
     def due(self) -> float:
@@ -81,7 +81,7 @@ class Follower:
         ledger = self.ledger
         if ledger.is_behind or self._arrivals or ledger.flagged or ledger.expunged:
             return 0
-        if not (self._is_counted and self.shelf.standings.is_complete):
+        if not (self._is_counted and self.opened.index.is_complete):
             return 0
         return self._backlog_due if self._backlog else float("inf")
 
@@ -100,8 +100,8 @@ class Follower:
             self._noticed = None
         if self._is_time_to_judge():
             await self._judge()
-        self._is_counted |= not ledger.is_behind and self.shelf.standings.is_complete
-        await self._announcer.hint(self.shelf, ledger, self.count)
+        self._is_counted |= not ledger.is_behind and self.opened.index.is_complete
+        await self._announcer.hint(self.opened, ledger, self.count)
 
     async def check(self) -> bool:
         """Ask for what the server should have told unasked. Says whether there was mail that it had not announced."""
@@ -137,7 +137,7 @@ class Follower:
             for row in rows:
                 ledger.on_flags(row.number, row.flags, asked=True)
             ledger.is_behind = len(ledger.uids) != ledger.exists
-            await self._announcer.announce(self._session, self.shelf, Fetched(uids, rows), self._noticed)
+            await self._announcer.announce(self._session, self.opened, Fetched(uids, rows), self._noticed)
         self._advance(last_uid=ledger.top)
 
     async def _read_window(self) -> None:
@@ -158,13 +158,13 @@ class Follower:
         self._arrivals.extend(new[bisect_right(new, position.last_uid) :])
 
     async def _search_unread(self, uids: list[int]) -> list[int]:
-        criteria = unread_criteria(self.shelf.account.settings)
+        criteria = unread_criteria(self.opened.account.settings)
         return await self._session.search(b"UID %d:%d" % (uids[0], uids[-1]), criteria)
 
     async def _announce_arrivals(self) -> None:
         async with self._shared.batches.place(self._session.lane):
             fetched = await self._fetch(self._arrivals[:BATCH], START)
-            await self._announcer.announce(self._session, self.shelf, fetched, self._noticed)
+            await self._announcer.announce(self._session, self.opened, fetched, self._noticed)
         if self._finish(self._arrivals, fetched):
             self._advance(last_uid=fetched.done[-1])
 
@@ -172,7 +172,7 @@ class Follower:
         async with self._shared.batches.place(self._session.lane):
             fetched = await self._fetch(self._backlog[:BATCH], START)
             unread = Fetched(fetched.done, [row for row in fetched.rows if is_unread(row.flags)], fetched.is_degraded)
-            await self._announcer.announce(self._session, self.shelf, unread, None)
+            await self._announcer.announce(self._session, self.opened, unread, None)
         if self._finish(self._backlog, fetched):
             self._advance(backlog_uid=fetched.done[-1])
         self._unpaced -= len(fetched.done)
@@ -186,12 +186,12 @@ class Follower:
             if uid in self.ledger or self.ledger.is_behind:
                 if not (row := await self._fetcher.fetch_again(self._session, uid, START)):
                     continue
-                await self._announcer.announce(self._session, self.shelf, Fetched([uid], [row]), None)
+                await self._announcer.announce(self._session, self.opened, Fetched([uid], [row]), None)
             self._cursor.make_up_for(uid)
             self._moved()
 
     async def _fetch(self, uids: Sequence[int], items: bytes) -> Fetched:
-        needs_header = not admits_all(self.shelf.account.settings)
+        needs_header = not admits_all(self.opened.account.settings)
         return await self._fetcher.fetch(self._session, uids, items, needs_header=needs_header)
 
     def _finish(self, queue: "array[int]", fetched: Fetched) -> bool:
@@ -202,13 +202,13 @@ class Follower:
         return bool(fetched.done)
 
     def _is_judged(self, uid: int) -> bool:
-        return bool(self.shelf.standings[uid] & JUDGED)
+        return bool(self.opened.index[uid] & JUDGED)
 
     def _settle(self, fetched: Fetched) -> None:
         self._fetcher.forgive(fetched.done)
         for uid in fetched.done:
-            if self.shelf.standings[uid] == UNREAD:  # It has left the folder, or cannot be fetched.
-                self.shelf.standings[uid] = 0
+            if self.opened.index[uid] == UNREAD:  # It has left the folder, or cannot be fetched.
+                self.opened.index[uid] = 0
 
     def _advance(self, **uids: int | frozenset[int]) -> None:
         self._cursor.advance(**uids)
@@ -216,18 +216,18 @@ class Follower:
 
     async def _judge(self) -> None:
         """Read the headers that the count of the working set, or a hint, is waiting for."""
-        standings, ledger = self.shelf.standings, self.ledger
+        index, ledger = self.opened.index, self.ledger
         wanted: list[int] = []
-        if not admits_all(self.shelf.account.settings):
+        if not admits_all(self.opened.account.settings):
             wanted = ledger.unjudged_changes()
             if not (self._knows_recent or ledger.is_behind):  # Once a mail is expunged, it is too late to judge it.
                 self._knows_recent = True
                 wanted += [uid for uid in ledger.uids[-HEADERS_AT_ONCE:] if not self._is_judged(uid)]
-        wanted = sorted({*wanted, *islice(standings.unjudged(), HEADERS_AT_ONCE)})
+        wanted = sorted({*wanted, *islice(index.unjudged(), HEADERS_AT_ONCE)})
         while wanted:
             async with self._shared.batches.place(self._session.lane):
                 fetched = await self._fetch(wanted[:HEADERS_AT_ONCE], HEADER)
                 with self._fetcher.blaming(fetched.done):
-                    await self._shared.reader.headings(self._session, self.shelf, fetched.rows)
+                    await self._shared.reader.read_headers(self._session, self.opened, fetched.rows)
             self._settle(fetched)
             del wanted[: len(fetched.done)]

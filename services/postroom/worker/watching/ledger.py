@@ -7,7 +7,7 @@ it: which mail is announced is decided by UID alone.
 from array import array
 from bisect import bisect_left
 
-from postroom.worker.standing import JUDGED, UNREAD, Standings, is_unread
+from postroom.worker.visibility import JUDGED, UNREAD, VisibilityIndex, is_unread
 
 MOST_HINTS = 2000
 """Changes that wait to be announced. Past this they are dropped, as hints may be."""
@@ -21,11 +21,11 @@ def _state(flags: list[str]) -> int:
 
 
 class Ledger:
-    __slots__ = ("exists", "expunged", "flagged", "is_behind", "is_trusted", "standings", "states", "top", "uids")
+    __slots__ = ("exists", "expunged", "flagged", "index", "is_behind", "is_trusted", "states", "top", "uids")
 
-    def __init__(self, exists: int, standings: Standings) -> None:
-        standings.keep(~UNREAD)
-        self.standings = standings
+    def __init__(self, exists: int, index: VisibilityIndex) -> None:
+        index.keep(~UNREAD)
+        self.index = index
         self.uids = array("I")
         """The folder's first mails, in order: all of them, once it has caught up."""
         self.states = bytearray()
@@ -38,7 +38,7 @@ class Ledger:
         self.is_trusted = True
         self.flagged: dict[int, list[str]] = {}
         self.expunged: dict[int, int] = {}
-        """Each UID with the standing that it had."""
+        """Each UID with the visibility that it had."""
 
     def __contains__(self, uid: int) -> bool:
         place = bisect_left(self.uids, uid)
@@ -60,12 +60,12 @@ class Ledger:
         found = set(unread)
         for uid in among:
             if uid in found:
-                self.standings.set_unread(uid, uid in self)
-            elif self.standings[uid] & UNREAD:
-                self.standings.set_unread(uid, False)
+                self.index.set_unread(uid, uid in self)
+            elif self.index[uid] & UNREAD:
+                self.index.set_unread(uid, False)
 
     def unjudged_changes(self) -> list[int]:
-        return [uid for uid in self.flagged if not self.standings[uid] & JUDGED]
+        return [uid for uid in self.flagged if not self.index[uid] & JUDGED]
 
     def on_exists(self, count: int) -> None:
         self.is_behind |= count != self.exists
@@ -77,14 +77,14 @@ class Ledger:
             uid = self.uids.pop(number - 1)
             del self.states[number - 1]
             if len(self.expunged) < MOST_HINTS:
-                self.expunged[uid] = self.standings[uid]
+                self.expunged[uid] = self.index[uid]
             self.flagged.pop(uid, None)
-            self.standings[uid] = 0
+            self.index[uid] = 0
 
     def on_flags(self, number: int, flags: list[str], *, asked: bool) -> None:
         if self.is_trusted and 0 < number <= len(self.uids):
             uid = self.uids[number - 1]
-            self.standings.set_unread(uid, is_unread(flags))
+            self.index.set_unread(uid, is_unread(flags))
             before, self.states[number - 1] = self.states[number - 1], _state(flags)
             is_repeat = before and before == self.states[number - 1]  # Servers also tell of flags that did not change.
             if not (asked or is_repeat) and (len(self.flagged) < MOST_HINTS or uid in self.flagged):

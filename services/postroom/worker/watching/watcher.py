@@ -21,7 +21,7 @@ from postroom.worker.account import Account
 from postroom.worker.imap.faults import Broken, LoginRefused, ServerFault, Silent, Throttled
 from postroom.worker.imap.folders import INBOX, read_catalogue
 from postroom.worker.imap.session import Selected, Session
-from postroom.worker.reader import Shelf
+from postroom.worker.reader import OpenFolder
 from postroom.worker.shared import Shared
 from postroom.worker.watching.announcer import Announcer
 from postroom.worker.watching.cursor import Cursor, Superseded
@@ -58,8 +58,8 @@ class Watcher:
         self.last_error: str | None = None
         self.last_sync: datetime | None = None
         self.follower: Follower | None = None
-        self._shelf: Shelf | None = None
-        """Kept between connections, and with it the standings."""
+        self._shelf: OpenFolder | None = None
+        """Kept between connections, and with it the visibility index."""
         self._cursor = Cursor(shared.cursors, account.ref, folder)
         self._fetcher = Fetcher()
         self.announcer = Announcer(shared, self._fetcher)
@@ -179,15 +179,15 @@ class Watcher:
         await cursor.load()
         selected, _ = await session.select(folder.on_wire, read_only=True)
         uidnext = selected.uidnext or await self._guess_uidnext(session, selected)
-        shelf = self._shared.reader.shelf(account, folder.name, selected.uidvalidity, role)
+        opened = self._shared.reader.open_folder(account, folder.name, selected.uidvalidity, role)
         is_first = not (cursor.position and cursor.position.is_of(session.login, selected.uidvalidity, uidnext))
         if is_first:
             await cursor.begin(session.login, selected.uidvalidity, uidnext)
-            shelf.standings.keep(0)
+            opened.index.keep(0)
             self._fetcher.forget()
             self.announcer.count = self.announcer.count or 0
-        self._shelf = shelf
-        self.follower = Follower(self._shared, session, shelf, cursor, self._fetcher, self.announcer, self._on_moved)
+        self._shelf = opened
+        self.follower = Follower(self._shared, session, opened, cursor, self._fetcher, self.announcer, self._on_moved)
         self._enter(*self._healthy_state(session))
         return self.follower
 

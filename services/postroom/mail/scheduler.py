@@ -9,7 +9,7 @@ SPARE = 4
 """Processes beyond the usual number, started only while others are stuck on slow mail."""
 
 
-class Turns(Generic[T]):
+class Scheduler(Generic[T]):
     """The lane with the fewest calls running goes first, and equal lanes take turns.
 
     A slow call gives up its place, so the calls behind it go on in a spare process. One lane can take only one spare.

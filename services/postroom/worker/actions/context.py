@@ -12,14 +12,14 @@ from postroom.worker.imap.folders import INBOX, USUAL_NAMES, Catalogue, Folder, 
 from postroom.worker.imap.session import Answer, Selected, Session, fetching
 from postroom.worker.imap.syntax import Command, Row
 from postroom.worker.mailbox import OwnedMailbox
-from postroom.worker.reader import HEADER, HEADERS_AT_ONCE, Mail, Shelf
+from postroom.worker.reader import HEADER, HEADERS_AT_ONCE, Mail, OpenFolder
 from postroom.worker.shared import Shared
 
 WORK_SECONDS = 8
 """After this long, a call that can give a part of its answer does so."""
 
 
-class Visit:
+class ActionContext:
     def __init__(self, shared: Shared, mailbox: OwnedMailbox, scopes: frozenset[Scope], deadline: float) -> None:
         self.shared, self.mailbox, self.scopes = shared, mailbox, scopes
         self.account = mailbox.account
@@ -27,7 +27,7 @@ class Visit:
         """Set just before a command that must not be repeated."""
         self._began = time.monotonic()
         self._enough = self._began + min(WORK_SECONDS, (deadline - self._began) / 2)
-        self._has_desk = False
+        self._has_connection = False
         self._session: Session | None = None
 
     @property
@@ -42,24 +42,24 @@ class Visit:
     def is_connected(self) -> bool:
         return self._session is not None
 
-    async def sit(self) -> None:
-        if not self._has_desk:
-            await self.mailbox.desk.take()
-            self._has_desk = True
+    async def acquire(self) -> None:
+        if not self._has_connection:
+            await self.mailbox.action_connection.acquire()
+            self._has_connection = True
 
     async def session(self) -> Session:
-        await self.sit()
-        self._session = self._session or await self.mailbox.desk.session()
+        await self.acquire()
+        self._session = self._session or await self.mailbox.action_connection.session()
         return self._session
 
-    def leave(self) -> None:
+    def release(self) -> None:
         """Let the next call have the connection."""
-        if self._has_desk:
-            self.mailbox.desk.give_back()
-        self._has_desk, self._session = False, None
+        if self._has_connection:
+            self.mailbox.action_connection.release()
+        self._has_connection, self._session = False, None
 
     async def catalogue(self, *, fresh: bool = False) -> Catalogue:
-        return await self.mailbox.desk.catalogue(await self.session(), self._began if fresh else 0)
+        return await self.mailbox.action_connection.catalogue(await self.session(), self._began if fresh else 0)
 
     async def folder(self, name: str) -> Folder:
         if name == "INBOX":
@@ -84,12 +84,12 @@ class Visit:
         self._began = time.monotonic()
         return (await self.catalogue(fresh=True)).find(folder.name) or folder
 
-    async def open(self, folder: Folder, uidvalidity: int | None = None) -> Shelf:
+    async def open(self, folder: Folder, uidvalidity: int | None = None) -> OpenFolder:
         return (await self._select(folder, uidvalidity))[0]
 
     async def rows(
         self, folder: Folder, uidvalidity: int | None, uids: list[int], items: bytes, *, fresh: bool = False
-    ) -> tuple[Shelf, list[Row]]:
+    ) -> tuple[OpenFolder, list[Row]]:
         """Open the folder and fetch, in one round trip. The rows are not judged yet."""
         session = await self.session()
         known = session.selected
@@ -98,24 +98,24 @@ class Visit:
             rows = _among(answer, uids)
             is_sure = len(rows) == len(uids) and all(row.data for row in rows) and not answer.saw_expunge
             if is_sure and not answer.refusals and uidvalidity in (None, known.uidvalidity):
-                return await self._shelf(folder, known, uidvalidity), rows
-        shelf, answer = await self._select(folder, uidvalidity, fetching(uids, items))
+                return await self._open_folder(folder, known, uidvalidity), rows
+        opened, answer = await self._select(folder, uidvalidity, fetching(uids, items))
         if not (rows := _among(answer, uids)) and answer.refusals and await session.search(b"UID %d" % uids[0]):
             rows = [Row(0, uids[0])]  # It is there, but the server cannot give it.
-        return shelf, rows
+        return opened, rows
 
     async def visible(
         self, folder: Folder, uidvalidity: int | None, uids: list[int], *, fresh: bool = False
-    ) -> tuple[Shelf, list[Mail]]:
+    ) -> tuple[OpenFolder, list[Mail]]:
         """Those of the mails that agents can see, without their bodies. Raises NotFound if there is none."""
-        shelf, rows = await self.rows(folder, uidvalidity, uids[:HEADERS_AT_ONCE], HEADER, fresh=fresh)
-        mails = await self.shared.reader.headings(await self.session(), shelf, rows)
-        mails += await self.headings(shelf, uids[HEADERS_AT_ONCE:])
+        opened, rows = await self.rows(folder, uidvalidity, uids[:HEADERS_AT_ONCE], HEADER, fresh=fresh)
+        mails = await self.shared.reader.read_headers(await self.session(), opened, rows)
+        mails += await self.headings(opened, uids[HEADERS_AT_ONCE:])
         if not (mails := [mail for mail in mails if mail.is_visible]):
             raise no_mail(folder.name, uids)
-        return shelf, mails
+        return opened, mails
 
-    async def headings(self, shelf: Shelf, uids: list[int]) -> list[Mail]:
+    async def headings(self, opened: OpenFolder, uids: list[int]) -> list[Mail]:
         """Mails of the open folder, visible or not, in the order of `uids`."""
         session, mails = await self.session(), []
         for start in range(0, len(uids), HEADERS_AT_ONCE):
@@ -124,19 +124,19 @@ class Visit:
             rows = {row.uid: row for row in _among(answer, some)}
             for uid in [uid for uid in some if uid not in rows] if answer.refusals else ():
                 rows |= (await session.fetch([uid], HEADER)).rows()  # One bad mail may have ended the answer.
-            mails += await self.shared.reader.headings(session, shelf, [rows[uid] for uid in some if uid in rows])
+            mails += await self.shared.reader.read_headers(session, opened, [rows[uid] for uid in some if uid in rows])
         return mails
 
-    async def _select(self, folder: Folder, uidvalidity: int | None, *then: Command) -> tuple[Shelf, Answer]:
+    async def _select(self, folder: Folder, uidvalidity: int | None, *then: Command) -> tuple[OpenFolder, Answer]:
         try:
             selected, answer = await (await self.session()).select(folder.on_wire, *then)
         except Refused:
             if folder.name not in (await self.catalogue(fresh=True)).folders:
                 raise no_folder(folder.name) from None
             raise
-        return await self._shelf(folder, selected, uidvalidity), answer
+        return await self._open_folder(folder, selected, uidvalidity), answer
 
-    async def _shelf(self, folder: Folder, selected: Selected, uidvalidity: int | None) -> Shelf:
+    async def _open_folder(self, folder: Folder, selected: Selected, uidvalidity: int | None) -> OpenFolder:
         if uidvalidity not in (None, selected.uidvalidity):
             raise StaleUid(
                 f"{folder.name} has been renumbered, so its old UIDs may now mean other mail. "
@@ -145,9 +145,9 @@ class Visit:
         role: Role | None = "inbox"
         if folder.name != "INBOX":
             role = (await self.catalogue()).roles(self.settings.folders).get(folder.name)
-        shelf = self.shared.reader.shelf(self.account, folder.name, selected.uidvalidity, role)
-        self.mailbox.desk.keep(shelf)
-        return shelf
+        opened = self.shared.reader.open_folder(self.account, folder.name, selected.uidvalidity, role)
+        self.mailbox.action_connection.keep(opened)
+        return opened
 
 
 def _among(answer: Answer, uids: Iterable[int]) -> list[Row]:

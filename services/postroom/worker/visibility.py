@@ -8,7 +8,7 @@ from postroom.contract.intake import is_own, passes_intake
 from postroom.contract.message import Message
 
 JUDGED, PASSES, OWN, EARLY, UNREAD = 1, 2, 4, 8, 16
-"""The bits of a standing. UNREAD also means undeleted, and only the folder's watcher keeps it."""
+"""The bits of a visibility. UNREAD also means undeleted, and only the folder's watcher keeps it."""
 
 _PAGE = 128
 
@@ -18,13 +18,13 @@ def judge(settings: Mailbox, mail: Message, arrived: datetime | None) -> int:
     return JUDGED | PASSES * passes_intake(settings, mail) | OWN * is_own(settings, mail) | EARLY * is_early
 
 
-def is_work(standing: int) -> bool:
+def is_work(visibility: int) -> bool:
     """Whether the mail is announced, and is in the working set while it is unread."""
-    return standing & ~UNREAD == JUDGED | PASSES
+    return visibility & ~UNREAD == JUDGED | PASSES
 
 
-def is_visible(standing: int, role: str | None) -> bool:
-    return bool(standing & PASSES or (standing & OWN and role in ("sent", "drafts")))
+def is_visible(visibility: int, role: str | None) -> bool:
+    return bool(visibility & PASSES or (visibility & OWN and role in ("sent", "drafts")))
 
 
 def is_unread(flags: list[str]) -> bool:
@@ -35,8 +35,8 @@ def admits_all(settings: Mailbox) -> bool:
     return "*" in settings.intake and not settings.require_authentication
 
 
-class Standings:
-    """The standings in one folder, by UID, with a running count of each."""
+class VisibilityIndex:
+    """The visibility of each mail in one folder, by UID, with a running count of each."""
 
     __slots__ = ("__weakref__", "_counts", "_pages", "rules")
 
@@ -49,13 +49,13 @@ class Standings:
         page = self._pages.get(uid // _PAGE)
         return page[uid % _PAGE] if page else 0
 
-    def __setitem__(self, uid: int, standing: int) -> None:
-        if (before := self[uid]) != standing:
+    def __setitem__(self, uid: int, visibility: int) -> None:
+        if (before := self[uid]) != visibility:
             page = self._pages.setdefault(uid // _PAGE, bytearray(_PAGE))
-            page[uid % _PAGE] = standing
+            page[uid % _PAGE] = visibility
             self._counts[before] -= 1
-            self._counts[standing] += 1
-            if not standing and not any(page):
+            self._counts[visibility] += 1
+            if not visibility and not any(page):
                 del self._pages[uid // _PAGE]
 
     def follow(self, settings: Mailbox) -> None:
@@ -72,8 +72,8 @@ class Standings:
         table = bytes(value & bits for value in range(256)) if self._pages else None
         self._pages = {number: page.translate(table) for number, page in self._pages.items()}
         before, self._counts = self._counts, [0] * len(self._counts)
-        for standing, count in enumerate(before):
-            self._counts[standing & bits] += count
+        for visibility, count in enumerate(before):
+            self._counts[visibility & bits] += count
 
     def set_unread(self, uid: int, is_set: bool) -> None:
         self[uid] = self[uid] & ~UNREAD | UNREAD * is_set

@@ -8,15 +8,15 @@ from postroom.contract.internal import NOT_OWNER
 from postroom.worker.account import Account
 from postroom.worker.imap.folders import Catalogue, read_catalogue
 from postroom.worker.imap.session import Session
-from postroom.worker.reader import Shelf
+from postroom.worker.reader import OpenFolder
 from postroom.worker.shared import Shared
 
 MOST_WAITING = 256
 _CATALOGUE_SECONDS = 60
-_SHELVES_KEPT = 8
+_FOLDERS_KEPT = 8
 
 
-class Desk:
+class ActionConnection:
     def __init__(self, shared: Shared, account: Account) -> None:
         self._shared, self._account = shared, account
         self._lock = asyncio.Lock()
@@ -25,9 +25,9 @@ class Desk:
         self._session: Session | None = None
         self._cooling: asyncio.TimerHandle | None = None
         self._catalogue: tuple[Catalogue, float] | None = None
-        self._shelves: dict[str, Shelf] = {}
+        self._folders: dict[str, OpenFolder] = {}
 
-    async def take(self) -> None:
+    async def acquire(self) -> None:
         if self._waiting >= MOST_WAITING:
             raise RateLimited("Too many requests are waiting for this mailbox. Make fewer at a time.")
         self._waiting += 1
@@ -41,7 +41,7 @@ class Desk:
         if self._cooling:
             self._cooling.cancel()
 
-    def give_back(self) -> None:
+    def release(self) -> None:
         self._lock.release()
         if self._is_outdated:
             self.close()
@@ -49,7 +49,7 @@ class Desk:
             self._cooling = asyncio.get_running_loop().call_later(self._shared.settings.warm_seconds, self.close)
 
     async def session(self) -> Session:
-        """For whoever has taken the desk."""
+        """For whoever has acquired it."""
         self._account.respect_throttle()
         if self._is_outdated or not (self._session and self._account.lease.live and self._session.is_alive()):
             self.close()
@@ -63,12 +63,12 @@ class Desk:
             self._catalogue = await read_catalogue(session), now
         return self._catalogue[0]
 
-    def keep(self, shelf: Shelf) -> None:
+    def keep(self, opened: OpenFolder) -> None:
         """Hold on to what has been judged in a folder, for as long as the connection stays warm."""
-        self._shelves.pop(shelf.name, None)
-        self._shelves[shelf.name] = shelf
-        if len(self._shelves) > _SHELVES_KEPT:
-            del self._shelves[next(iter(self._shelves))]
+        self._folders.pop(opened.name, None)
+        self._folders[opened.name] = opened
+        if len(self._folders) > _FOLDERS_KEPT:
+            del self._folders[next(iter(self._folders))]
 
     def close(self) -> None:
         if self._session:
@@ -77,7 +77,7 @@ class Desk:
             self._cooling.cancel()
         self._session = self._catalogue = self._cooling = None
         self._is_outdated = False
-        self._shelves = {}
+        self._folders = {}
 
     async def retire(self) -> None:
         """Send the calls that wait to the next owner, and let the one under way finish."""
