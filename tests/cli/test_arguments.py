@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from postroom.cli import output
+from postroom.cli.agent.writing import read_body
 from postroom.cli.arguments import InFolder, duration, flag_names, moment, uid_ranges, uid_set
 from postroom.cli.saving import safe_name
-from postroom.cli.writing import read_body
 from postroom.contract.errors import Invalid, TooLarge
 
 

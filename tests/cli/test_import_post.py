@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from postroom.cli.import_post import Configuration, plan_import
+from postroom.cli.operator.import_post import Configuration, plan_import
 from postroom.contract.errors import Invalid
 
 IMAP = {"host": "imap.example.test", "port": 993, "username": "ada@example.test", "password": "p:w"}

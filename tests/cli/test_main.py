@@ -104,7 +104,7 @@ def test_ctrl_c_ends_a_command_that_waits_for_a_password(postroom, nowhere):
 
 
 def test_listing_imports_no_heavy_library():
-    code = "import sys, postroom.cli.main, postroom.cli.looking; print(*sys.modules)"
+    code = "import sys, postroom.cli.main, postroom.cli.agent.listing; print(*sys.modules)"
     loaded = {
         name.partition(".")[0] for name in subprocess.check_output([sys.executable, "-c", code], text=True).split()
     }

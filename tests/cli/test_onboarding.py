@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from postroom.cli.providers import PROVIDERS, provider_of
+from postroom.cli.operator.providers import PROVIDERS, provider_of
 from postroom.dev.foreground import describe
 from postroom.runtime.secret import parse_urls
 

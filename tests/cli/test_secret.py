@@ -5,7 +5,7 @@ import pytest
 
 from postroom.cli import exits
 from postroom.cli.main import run
-from postroom.cli.secret import parse_entries
+from postroom.cli.operator.secret import parse_entries
 from postroom.contract.errors import Invalid
 from tests.support.tenants import Tenant
 from tests.support.vault_operator import VaultOperator

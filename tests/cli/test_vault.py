@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from postroom.cli import exits
+from postroom.cli.deployment.vault import VaultAccess
 from postroom.cli.main import run
-from postroom.cli.vault import VaultAccess
 from postroom.client.settings import ClientSettings
 from postroom.contract.errors import Unauthenticated
 from postroom.dev import servers

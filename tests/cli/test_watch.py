@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import psutil
 import pytest
 
-from postroom.cli.webhook import signed_headers, signing_keys
+from postroom.cli.agent.webhook import signed_headers, signing_keys
 from tests.support.agents import parse
 from tests.support.mails import with_attachments
 from tests.support.waiting import eventually

@@ -3,8 +3,8 @@ import asyncio
 import httpx
 import pytest
 
-from postroom.cli.logins import try_logins
 from postroom.cli.main import run
+from postroom.cli.operator.logins import try_logins
 from postroom.contract.errors import Invalid
 from postroom.leases.grant import Grant
 from postroom.runtime.secret import NoSecret, parse_secret

@@ -50,6 +50,7 @@ _AS_TYPED = {
     "again: true": "--again",
 }
 """The fleet's advice names actions and fields. Here one types these."""
+_SECTIONS = {"agent": "Commands", "operator": "Operator commands", "deployment": "Deployment commands"}
 _JSON = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 
 
@@ -76,7 +77,7 @@ class _Group(TyperGroup):
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         listed = [(name, children(self.words)[name]) for name in self.list_commands(ctx)]
-        for audience, title in (("agent", "Commands"), ("operator", "Operator commands")):
+        for audience, title in _SECTIONS.items():
             if rows := [(name, command.summary) for name, command in listed if command.audience == audience]:
                 with formatter.section(title):
                     formatter.write_dl(rows)
@@ -104,7 +105,7 @@ def _load(command: Command) -> Any:
         group.words = command.words
         return group
     module, _, attribute = command.target.partition(":")
-    function = getattr(importlib.import_module(f"postroom.cli.{module}"), attribute)
+    function = getattr(importlib.import_module(f"postroom.cli.{command.audience}.{module}"), attribute)
     text = (inspect.getdoc(function) or command.summary).replace("\nExamples:\n", "\n\b\nExamples:\n")
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
     app.command(name, help=text)(_with_json_option(function))

@@ -9,8 +9,8 @@ from typing import Annotated, Literal
 import typer
 
 from postroom.cli import output, session
+from postroom.cli.agent.outbox import Wait, report
 from postroom.cli.arguments import AtUid, Uid
-from postroom.cli.outbox import Wait, report
 from postroom.client import Client
 from postroom.client.options import Sending, Submitting, Writing
 from postroom.client.settings import as_text, read_text

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import httpx
 
 from postroom.cli import output
-from postroom.cli.handlers import Outcome
+from postroom.cli.agent.handlers import Outcome
 from postroom.client import Delivery
 from postroom.client.settings import ClientSettings
 from postroom.contract.errors import Invalid

@@ -15,10 +15,10 @@ from pydantic import BeforeValidator, Field, StringConstraints
 
 from postroom.cli import output
 from postroom.cli.arguments import starting_point
-from postroom.cli.fleet import as_yaml
-from postroom.cli.onboarding import Since, as_id
-from postroom.cli.secret import checked, set_secret
-from postroom.cli.vault import VaultAccess
+from postroom.cli.deployment.vault import VaultAccess
+from postroom.cli.operator.fleet import as_yaml
+from postroom.cli.operator.onboarding import Since, as_id
+from postroom.cli.operator.secret import checked, set_secret
 from postroom.client.settings import ClientSettings, read_text
 from postroom.contract.addresses import comparable, normal_address
 from postroom.contract.answers import parse_request

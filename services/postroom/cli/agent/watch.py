@@ -16,9 +16,9 @@ from typing import Annotated, Any
 import typer
 
 from postroom.cli import exits, output
+from postroom.cli.agent.check import take_pulse
+from postroom.cli.agent.handlers import Format, Outcome, check_script, handler_input, run_script
 from postroom.cli.arguments import InFolder, duration
-from postroom.cli.handlers import Format, Outcome, check_script, handler_input, run_script
-from postroom.cli.heartbeat import take_pulse
 from postroom.client import Client, Delivery, Mail
 from postroom.contract import subjects
 from postroom.contract.errors import Forbidden, Invalid, Unauthenticated
@@ -84,7 +84,7 @@ async def watch(
     async with contextlib.AsyncExitStack() as stack:
         handle: Handler = partial(_exec, command, format, timeout) if command else partial(_print, format)
         if webhook:
-            from postroom.cli.webhook import Webhook  # httpx is slow to import.
+            from postroom.cli.agent.webhook import Webhook  # httpx is slow to import.
 
             hook = Webhook(webhook, timeout)
             await stack.enter_async_context(hook.http)

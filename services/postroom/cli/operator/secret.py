@@ -13,8 +13,8 @@ from typing import Annotated
 import typer
 
 from postroom.cli import exits, output, session
-from postroom.cli.logins import provider_tls, try_logins
-from postroom.cli.vault import VaultAccess
+from postroom.cli.deployment.vault import VaultAccess
+from postroom.cli.operator.logins import provider_tls, try_logins
 from postroom.client.settings import ClientSettings, as_text
 from postroom.contract import operations
 from postroom.contract.errors import Invalid, NotFound, PostroomError, TooLarge

@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 from postroom.cli import output
-from postroom.cli.consent import consent
-from postroom.cli.logins import provider_tls, try_logins
-from postroom.cli.secret import NoTest, announce, ask_hidden, checked
-from postroom.cli.vault import VaultAccess
+from postroom.cli.deployment.vault import VaultAccess
+from postroom.cli.operator.consent import consent
+from postroom.cli.operator.logins import provider_tls, try_logins
+from postroom.cli.operator.secret import NoTest, announce, ask_hidden, checked
 from postroom.client.settings import ClientSettings
 from postroom.contract.errors import Invalid
 from postroom.contract.ids import MailboxRef

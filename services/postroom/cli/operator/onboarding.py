@@ -12,10 +12,10 @@ import typer
 
 from postroom.cli import output, session
 from postroom.cli.arguments import comma_list, starting_point
-from postroom.cli.logins import provider_tls, try_logins
-from postroom.cli.providers import PROVIDERS, provider_of
-from postroom.cli.secret import ask_hidden, checked
-from postroom.cli.vault import VaultAccess
+from postroom.cli.deployment.vault import VaultAccess
+from postroom.cli.operator.logins import provider_tls, try_logins
+from postroom.cli.operator.providers import PROVIDERS, provider_of
+from postroom.cli.operator.secret import ask_hidden, checked
 from postroom.client.connection import Connection
 from postroom.client.fleet import apply_fleet, stored_fleet
 from postroom.client.settings import ENV_FILE, ClientSettings, read_env_file

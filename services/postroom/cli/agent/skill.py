@@ -11,5 +11,5 @@ def skill() -> None:
     Examples:
       mkdir -p skills/postroom && postroom skill > skills/postroom/SKILL.md
     """
-    text = files("postroom.cli").joinpath("SKILL.md").read_text("utf-8")
+    text = files(__package__).joinpath("SKILL.md").read_text("utf-8")
     output.show({"name": "postroom", "text": text}, text.rstrip())

@@ -1,13 +1,12 @@
-"""The commands that follow outgoing mail, and let an operator settle what did not go out."""
+"""The commands that follow outgoing mail, and the words in which every command describes it."""
 
 from typing import Annotated
 
 import typer
 
 from postroom.cli import exits, output
-from postroom.cli.arguments import Reason
 from postroom.cli.session import ask_as_operator
-from postroom.contract import actions, operations
+from postroom.contract import actions
 from postroom.contract.outgoing import UNDELIVERED, Outgoing, State
 from postroom.contract.results import Outbox
 
@@ -89,23 +88,4 @@ async def show_outgoing(id: OutgoingId, mailbox: Whose = None, wait: Wait = 0) -
       postroom outbox show ID --wait 30
     """
     outgoing = await ask_as_operator(actions.OUTBOX, id=id, mailbox=mailbox, wait=wait)
-    output.show(outgoing, describe(outgoing))
-
-
-async def retry(id: OutgoingId, reason: Reason = None, wait: Wait = 10) -> None:
-    """Send a failed or uncertain mail again. An uncertain one may have arrived, and would then arrive twice.
-
-    Examples:
-      postroom outbox retry ID --reason "Not in the provider's log"
-    """
-    report(await ask_as_operator(operations.OUTBOX_RETRY, id=id, reason=reason, wait=wait))
-
-
-async def cancel(id: OutgoingId, reason: Reason = None) -> None:
-    """Cancel a held, queued or uncertain mail.
-
-    Examples:
-      postroom outbox cancel ID
-    """
-    outgoing = await ask_as_operator(operations.OUTBOX_CANCEL, id=id, reason=reason)
     output.show(outgoing, describe(outgoing))

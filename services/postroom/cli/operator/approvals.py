@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from postroom.cli import output, saving, session
+from postroom.cli.agent.outbox import Before, Limit, OutgoingId, Tenant, Wait, Whose, describe, report, show_page
 from postroom.cli.arguments import Reason
-from postroom.cli.outbox import Before, Limit, OutgoingId, Tenant, Wait, Whose, describe, report, show_page
 from postroom.cli.session import ask_as_operator
 from postroom.contract import actions
 from postroom.contract.outgoing import State

@@ -1,20 +1,17 @@
-"""The commands that show how mailboxes are doing, find what is wrong, and try again."""
+"""`postroom status`: an agent's own mailbox, or for an operator every mailbox of the fleet."""
 
 from typing import Annotated, Literal
 
 import typer
 
-from postroom.cli import exits, output, session
-from postroom.cli.arguments import AnyTarget, InFolder, Target
+from postroom.cli import output, session
+from postroom.cli.arguments import AnyTarget, InFolder
 from postroom.client.settings import ClientSettings
 from postroom.contract import operations
-from postroom.contract.errors import Unavailable
 from postroom.contract.events import MailboxState
 from postroom.contract.keys import caller_of
-from postroom.contract.operations import Finding
 
 State = Literal[MailboxState, "starting", "unowned", "unhealthy"]
-_EXAMINE_SECONDS = 120
 
 
 async def status(
@@ -64,38 +61,3 @@ async def _fleet_status(target: str | None, state: str | None, search: str | Non
     counts = [f"{count} {name}" for name, count in health.counts.items() if count]
     summary = ", ".join([*counts, output.counted(len(health.workers), "worker")])
     output.show(health, f"{output.table((*headings, 'last error'), rows, 'No mailboxes.')}\n{summary}")
-
-
-async def retry(target: Target) -> None:
-    """Make workers and senders read the secret again, and try a parked login now.
-
-    Examples:
-      postroom mailbox retry acme.support
-    """
-    done = await session.ask_as_operator(operations.MAILBOX_RETRY, target=target)
-    output.show(done, f"Trying {output.counted(done.count, 'mailbox')} again. `postroom status` shows the outcome.")
-
-
-async def doctor(
-    mailbox: Annotated[str | None, typer.Argument(help="<tenant>.<mailbox>, to test its IMAP and SMTP login.")] = None,
-) -> None:
-    """Test NATS, Vault and one mailbox's logins, from where the services run. Exits with 1 if a test fails.
-
-    Examples:
-      postroom doctor
-      postroom doctor acme.support
-    """
-    try:
-        with output.progress("Testing"):
-            findings = (await session.ask_as_operator(operations.DOCTOR, _EXAMINE_SECONDS, mailbox=mailbox)).findings
-    except Unavailable as error:
-        fix = "Start NATS and the policy service, or correct POSTROOM_URL. Nothing else can be tested without them."
-        findings = [Finding(check="nats", ok=False, detail=error.message, fix=fix)]
-    lines = []
-    for each in findings:
-        lines.append(f"{'ok    ' if each.ok else 'FAILED'}  {each.check}: {each.detail}")
-        if each.fix:
-            lines.append(f"        Fix: {each.fix}")
-    output.show({"findings": findings}, "\n".join(map(output.one_line, lines)))
-    if not all(each.ok for each in findings):
-        raise typer.Exit(exits.NO)

@@ -1,0 +1,1 @@
+"""The commands that an agent runs, with its own key."""

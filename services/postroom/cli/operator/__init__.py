@@ -1,0 +1,1 @@
+"""The commands by which an operator looks after a running fleet."""
