@@ -6,7 +6,7 @@ import shutil
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from postroom.gateway.console.drawing import INVISIBLE
+from postroom.gateway.console.rendering import INVISIBLE
 from tests.support.waiting import TIMEOUT, eventually
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")

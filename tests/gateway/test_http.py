@@ -9,7 +9,7 @@ import pytest
 from postroom.contract.errors import ErrorCode
 from postroom.contract.wire import MAX_PAYLOAD
 from postroom.gateway.downloads import disposition
-from postroom.gateway.wire import STATUS
+from postroom.gateway.http import STATUS
 from tests.support.agents import parse
 from tests.support.waiting import eventually
 

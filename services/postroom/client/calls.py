@@ -28,11 +28,11 @@ async def call(
     connection: Connection, action: Action[Q, R], request: Q, handling: Handling | None, patience: float
 ) -> R:
     if not isinstance(request, Submission) or request.idempotency_key or request.dry_run:
-        return await persist(connection, action, request, patience)
+        return await retrying(connection, action, request, patience)
     draft = await _draft(connection, request, patience) if handling and isinstance(request, SendDraft) else None
     key = handling.key(action.name, request, draft) if handling else secrets.token_hex(16)
     try:
-        return await persist(connection, action, request.model_copy(update={"idempotency_key": key}), patience)
+        return await retrying(connection, action, request.model_copy(update={"idempotency_key": key}), patience)
     except Conflict as conflict:
         if not (handling and (first := conflict.outgoing)):
             raise
@@ -47,13 +47,13 @@ async def call(
 async def _draft(connection: Connection, request: SendDraft, patience: float) -> Message:
     folder = request.folder
     if folder is None:
-        found = await persist(connection, actions.FOLDERS, InMailbox(mailbox=request.mailbox), patience)
+        found = await retrying(connection, actions.FOLDERS, InMailbox(mailbox=request.mailbox), patience)
         folder = next((each.name for each in found.folders if each.role == "drafts"), "Drafts")
     place = GetMessage(mailbox=request.mailbox, folder=folder, uid=request.uid, uidvalidity=request.uidvalidity)
-    return await persist(connection, actions.GET_MESSAGE, place, patience)
+    return await retrying(connection, actions.GET_MESSAGE, place, patience)
 
 
-async def persist(
+async def retrying(
     connection: Connection, action: Action[Q, R], request: Q, patience: float, timeout: float = TIMEOUT
 ) -> R:
     """Call, and for `patience` seconds call again while the error says that a repeat is safe."""

@@ -21,7 +21,7 @@ CLAIM = 60.0
 """Seconds after an agent's death until its event comes again. While the agent lives, the claim is renewed."""
 
 # A list, so that a loop that is left can empty it from whichever task closes its generator.
-_IN_HAND: ContextVar[list[tuple["Client", Handling]]] = ContextVar("in_hand")
+_HANDLING: ContextVar[list[tuple["Client", Handling]]] = ContextVar("handling")
 
 
 class Client(Mailbox):
@@ -46,7 +46,7 @@ class Client(Mailbox):
         self._inherited = Handling.parse(text) if (text := settings.get("HANDLING")) else None
         self._feed: Feed | None = None
         self._releases: set[asyncio.Task[None]] = set()
-        super().__init__(lambda: self.connection, self._in_hand, mailbox, patience)
+        super().__init__(lambda: self.connection, self._current_handling, mailbox, patience)
 
     async def connect(self) -> Self:
         """Log in, or raise `Unauthenticated` or `Unavailable` within seconds. Once in, it reconnects by itself."""
@@ -117,7 +117,7 @@ class Client(Mailbox):
         while count != limit and (claimed := await self.claim(wait=idle, claim=claim)):
             delivery = claimed[0]
             # A generator runs in its caller's context, so the loop's body sees this.
-            _IN_HAND.set(in_hand := [(self, delivery.handling)])
+            _HANDLING.set(current := [(self, delivery.handling)])
             try:
                 if isinstance(delivery, kind):
                     count += 1
@@ -131,11 +131,11 @@ class Client(Mailbox):
                 release.add_done_callback(self._releases.discard)
                 raise
             finally:
-                in_hand.clear()
+                current.clear()
             await delivery.ack()
 
-    def _in_hand(self) -> Handling | None:
-        return next((handling for client, handling in _IN_HAND.get([]) if client is self), self._inherited)
+    def _current_handling(self) -> Handling | None:
+        return next((handling for client, handling in _HANDLING.get([]) if client is self), self._inherited)
 
     def _open_feed(self) -> Feed:
         if self._feed is None:

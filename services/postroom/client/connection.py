@@ -27,7 +27,7 @@ _INVALID_KEY = "Invalid API key. It may be mistyped, expired or revoked; `postro
 _GRACE_SECONDS = 4
 
 
-class _PatientClient(Client):
+class _PingTolerantClient(Client):
     """NATS pings a client two seconds into a slow login, and nats-py would take that line for the login's answer.
 
     It would then never count as connected or, if the login fails after all, close for good.
@@ -52,7 +52,7 @@ class _PatientClient(Client):
 class Connection:
     def __init__(self, caller: Caller) -> None:
         self.caller = caller
-        self.nats: Client = _PatientClient()
+        self.nats: Client = _PingTolerantClient()
         self.refused = False
         """Whether the key has stopped working since the connection was made."""
         self._waits: set[asyncio.Timeout] = set()

@@ -47,7 +47,7 @@ class Delivery:
         if self._settle():
             try:
                 request = Receipts(receipts=self._receipts)
-                await calls.persist(self._feed.connection, actions.ACK, request, self._feed.patience, _ANSWER_SECONDS)
+                await calls.retrying(self._feed.connection, actions.ACK, request, self._feed.patience, _ANSWER_SECONDS)
             except PostroomError as error:
                 log.warning("Event %s could not be acknowledged, and will come again: %s", self.event.id, error)
 
@@ -143,7 +143,7 @@ class Feed:
     async def extend(self, receipts: list[str], claim: float) -> None:
         request = Extend(receipts=receipts, claim=claim)
         try:
-            await calls.persist(self.connection, actions.EXTEND, request, claim / 4, _ANSWER_SECONDS)
+            await calls.retrying(self.connection, actions.EXTEND, request, claim / 4, _ANSWER_SECONDS)
         except PostroomError as error:
             log.warning("A claim could not be renewed, so its event may come twice: %s", error)
 

@@ -15,13 +15,13 @@ from postroom.contract.answers import success
 from postroom.contract.errors import Invalid
 from postroom.contract.wire import MAX_PAYLOAD
 from postroom.gateway.downloads import DOWNLOADS
+from postroom.gateway.http import JSON, BearerEndpoint, read_body
 from postroom.gateway.openapi import document
-from postroom.gateway.pool import Pool
+from postroom.gateway.pool import ConnectionPool
 from postroom.gateway.relay import EVERY_ACTION, relay
-from postroom.gateway.wire import JSON, WithKey, read_body
 
 
-def api_routes(pool: Pool, stopping: asyncio.Event) -> list[Route]:
+def api_routes(pool: ConnectionPool, stopping: asyncio.Event) -> list[Route]:
     async def call(action: Action[Any, Any], request: Request, connection: Connection) -> Response:
         if request.url.query:  # Ignored, `?dry_run=true` would send the mail.
             raise Invalid("An action takes no query parameters. Put its fields in the body, as a JSON object.")
@@ -33,8 +33,8 @@ def api_routes(pool: Pool, stopping: asyncio.Event) -> list[Route]:
         return Response(document(), media_type=JSON)
 
     calls = [
-        Route(f"/v1/{name}", WithKey(pool, functools.partial(call, action)), methods=["POST"])
+        Route(f"/v1/{name}", BearerEndpoint(pool, functools.partial(call, action)), methods=["POST"])
         for name, action in EVERY_ACTION.items()
     ]
-    downloads = [Route(download.path, WithKey(pool, download.answer), methods=["GET"]) for download in DOWNLOADS]
+    downloads = [Route(download.path, BearerEndpoint(pool, download.answer), methods=["GET"]) for download in DOWNLOADS]
     return [*calls, *downloads, Route("/openapi.json", describe)]

@@ -19,9 +19,9 @@ from postroom.contract.actions import ACTIONS, MAILBOXES
 from postroom.contract.errors import Forbidden, PostroomError
 from postroom.contract.wire import MAX_PAYLOAD, Empty
 from postroom.gateway import tools
-from postroom.gateway.pool import Pool
+from postroom.gateway.http import BearerEndpoint, is_cross_origin
+from postroom.gateway.pool import ConnectionPool
 from postroom.gateway.relay import relay
-from postroom.gateway.wire import WithKey, is_cross_origin
 
 Context = ServerRequestContext[Any, Request]
 
@@ -64,7 +64,7 @@ async def serve_stdio(connection: Connection) -> None:
         await server.run(incoming, outgoing, server.create_initialization_options())
 
 
-def mcp_over_http(pool: Pool, stopping: asyncio.Event) -> tuple[Route, StreamableHTTPSessionManager]:
+def mcp_over_http(pool: ConnectionPool, stopping: asyncio.Event) -> tuple[Route, StreamableHTTPSessionManager]:
     """The route works while the transport's `run()` is entered."""
     server = mcp_server(lambda request: request.state.connection, stopping)
     transport = StreamableHTTPSessionManager(
@@ -77,4 +77,4 @@ def mcp_over_http(pool: Pool, stopping: asyncio.Event) -> tuple[Route, Streamabl
         request.state.connection = connection
         return transport.handle_request
 
-    return Route("/mcp", WithKey(pool, answer)), transport
+    return Route("/mcp", BearerEndpoint(pool, answer)), transport

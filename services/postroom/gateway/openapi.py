@@ -12,8 +12,8 @@ from postroom.contract.answers import ErrorBody
 from postroom.contract.operations import OPERATIONS
 from postroom.contract.wire import Model
 from postroom.gateway.downloads import DOWNLOADS, NOT_FOR_DOWNLOADS, OCTETS, Download
+from postroom.gateway.http import JSON, STATUS
 from postroom.gateway.relay import EVERY_ACTION
-from postroom.gateway.wire import JSON, STATUS
 
 Schema = dict[str, Any]
 

@@ -1,7 +1,7 @@
 """One NATS connection for each API key in use, and never more than a bound.
 
 NATS checks the key at login and cuts the connection when the key is revoked, so nothing here knows what a key may do.
-A key takes a place only once it has logged in: wrong keys cannot push right ones out.
+A key takes an entry only once it has logged in: wrong keys cannot push right ones out.
 """
 
 import asyncio
@@ -23,7 +23,7 @@ IDLE_SECONDS = 300
 
 
 @dataclass(eq=False)
-class _Place:
+class _Entry:
     login: asyncio.Task[Connection]
     users: int = 0
     last_used: float = field(default_factory=time.monotonic)
@@ -39,10 +39,10 @@ class _Place:
         return self.login.done() and (connection is None or connection.refused or connection.nats.is_closed)
 
 
-class Pool:
+class ConnectionPool:
     def __init__(self, settings: GatewaySettings) -> None:
         self._settings = settings
-        self._places: OrderedDict[str, _Place] = OrderedDict()
+        self._entries: OrderedDict[str, _Entry] = OrderedDict()
         """By the key's hash, the longest unused first."""
         self.reachable = False
         """Whether NATS answered the last `probe`."""
@@ -51,47 +51,47 @@ class Pool:
     @contextlib.asynccontextmanager
     async def use(self, key: str) -> AsyncIterator[Connection]:
         name = hash_key(key)
-        place = self._places.get(name)
-        if place is None or place.dead:
-            place = self._places[name] = _Place(asyncio.create_task(self._log_in(key, replaced=place)))
-        if place.users >= max(self._settings.max_requests // 2, 1):
-            raise RateLimited("This key has too many requests in hand. Wait for some to finish.")
-        self._places.move_to_end(name)
-        place.users += 1
+        entry = self._entries.get(name)
+        if entry is None or entry.dead:
+            entry = self._entries[name] = _Entry(asyncio.create_task(self._log_in(key, replaced=entry)))
+        if entry.users >= max(self._settings.max_requests // 2, 1):
+            raise RateLimited("This key has too many requests in flight. Wait for some to finish.")
+        self._entries.move_to_end(name)
+        entry.users += 1
         try:
-            yield await asyncio.shield(place.login)
+            yield await asyncio.shield(entry.login)
         finally:
-            place.users -= 1
-            place.last_used = time.monotonic()
-            if place.dead:
-                await self._drop(name, place)
+            entry.users -= 1
+            entry.last_used = time.monotonic()
+            if entry.dead:
+                await self._drop(name, entry)
 
-    async def _log_in(self, key: str, replaced: _Place | None) -> Connection:
+    async def _log_in(self, key: str, replaced: _Entry | None) -> Connection:
         if replaced and replaced.connection:
             await replaced.connection.close()
         connection = await Connection.open(self._settings.url, key, ca_file=self._settings.nats_ca_file)
         while len(connected := self._connected()) >= self._settings.max_keys:
-            unused = next(((name, place) for name, place in connected if not place.users), None)
+            unused = next(((name, entry) for name, entry in connected if not entry.users), None)
             if unused is None:
                 await connection.close()
                 raise Unavailable("The gateway is serving as many keys as it may. Try again shortly.")
             await self._drop(*unused)
         return connection
 
-    def _connected(self) -> list[tuple[str, _Place]]:
-        return [(name, place) for name, place in self._places.items() if place.connection]
+    def _connected(self) -> list[tuple[str, _Entry]]:
+        return [(name, entry) for name, entry in self._entries.items() if entry.connection]
 
-    async def _drop(self, name: str, place: _Place) -> None:
-        if self._places.get(name) is place:
-            del self._places[name]
-            if place.connection:
-                await place.connection.close()
+    async def _drop(self, name: str, entry: _Entry) -> None:
+        if self._entries.get(name) is entry:
+            del self._entries[name]
+            if entry.connection:
+                await entry.connection.close()
 
     async def sweep(self) -> None:
         """Close what is unused, and what was revoked: it would try to log in for ever."""
-        for name, place in list(self._places.items()):
-            if place.dead or (not place.users and time.monotonic() - place.last_used > IDLE_SECONDS):
-                await self._drop(name, place)
+        for name, entry in list(self._entries.items()):
+            if entry.dead or (not entry.users and time.monotonic() - entry.last_used > IDLE_SECONDS):
+                await self._drop(name, entry)
 
     async def probe(self) -> None:
         """With no login of its own, the gateway can only see whether a NATS server takes connections."""
@@ -111,6 +111,6 @@ class Pool:
         self.reachable = False
 
     async def close(self) -> None:
-        for name, place in list(self._places.items()):
-            place.login.cancel()
-            await self._drop(name, place)
+        for name, entry in list(self._entries.items()):
+            entry.login.cancel()
+            await self._drop(name, entry)

@@ -11,6 +11,6 @@ class GatewaySettings(Settings):
     max_keys: int = Field(1000, ge=1)
     """How many API keys may have a NATS connection at once. The longest unused one makes room for the next."""
     max_requests: int = Field(2000, ge=1)
-    """How many requests may be in hand at once, long polls included. One key may have half of them."""
+    """How many requests may be in flight at once, long polls included. One key may have half of them."""
     console_secret: SecretStr | None = None
     """Seals the key inside the console's cookie. Give every replica the same long random value."""

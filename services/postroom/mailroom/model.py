@@ -56,13 +56,13 @@ class _Call(BaseModel, extra="allow"):
     function: _Function
 
 
-class _Turn(BaseModel):
+class _Answer(BaseModel):
     content: str | None = None
     tool_calls: list[_Call] | None = None
 
 
 class _Choice(BaseModel):
-    message: _Turn
+    message: _Answer
 
 
 class _Completion(BaseModel):
@@ -93,14 +93,14 @@ class Labeller:
         """One of `labels`, which maps each to its meaning. Raises `NoLabel`."""
         listed = "\n".join(f"- {name}: {means}" for name, means in labels.items())
         shown = json.dumps({**mail, "body": body[: self.settings.characters]}, ensure_ascii=False)
-        turns: list[object] = [
+        messages: list[object] = [
             {"role": "system", "content": _INSTRUCTIONS.format(labels=listed)},
             {"role": "user", "content": shown},
         ]
         read = read if self.settings.read_attachments else None
         try:
             async with asyncio.timeout(self.settings.timeout):
-                answer = await self._converse(self._request(list(labels), with_tool=read is not None), turns, read)
+                answer = await self._converse(self._request(list(labels), with_tool=read is not None), messages, read)
         except TimeoutError:
             raise NoLabel(f"the model took more than {self.settings.timeout:g} s") from None
         except httpx.HTTPError as error:
@@ -124,20 +124,20 @@ class Labeller:
             request["response_format"] = {"type": "json_schema", "json_schema": form}
         return request
 
-    async def _converse(self, request: dict[str, object], turns: list[object], read: ReadAttachment | None) -> str:
+    async def _converse(self, request: dict[str, object], messages: list[object], read: ReadAttachment | None) -> str:
         reads = 0
-        while (turn := await self._ask(request | {"messages": turns})).tool_calls:
-            turns.append({"role": "assistant", **turn.model_dump()})
-            for call in turn.tool_calls:
+        while (answer := await self._ask(request | {"messages": messages})).tool_calls:
+            messages.append({"role": "assistant", **answer.model_dump()})
+            for call in answer.tool_calls:
                 if read is None or call.function.name != _TOOL["name"]:
                     raise NoLabel("the model called a tool that it does not have")
                 if (reads := reads + 1) > MOST_READS:
                     raise NoLabel(f"the model asked for more than {MOST_READS} attachments")
                 text = await _attachment(call.function.arguments, read)
-                turns.append({"role": "tool", "tool_call_id": call.id, "content": text[: self.settings.characters]})
-        return turn.content or ""
+                messages.append({"role": "tool", "tool_call_id": call.id, "content": text[: self.settings.characters]})
+        return answer.content or ""
 
-    async def _ask(self, request: dict[str, object]) -> _Turn:
+    async def _ask(self, request: dict[str, object]) -> _Answer:
         answer = bytearray()
         async with self._http.stream("POST", self._url, json=request) as response:
             if response.status_code != httpx.codes.OK:

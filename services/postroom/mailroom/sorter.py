@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from postroom.client import Message, NotFound, PostroomError, StaleUid
 from postroom.mailroom.archive import Archive
-from postroom.mailroom.desk import Desk
 from postroom.mailroom.journal import Entry, Journal, State
+from postroom.mailroom.mailbox import SortedMailbox
 from postroom.mailroom.matching import first_match
 from postroom.mailroom.model import Labeller, NoLabel
 from postroom.mailroom.outcome import Outcome, Result
@@ -49,11 +49,11 @@ class Sorter:
         self.rules = rules
         self._archive, self._journal, self._labeller, self._dry_run = archive, journal, labeller, dry_run
 
-    async def sort(self, desk: Desk, mail: Message) -> Outcome:
+    async def sort(self, mailbox: SortedMailbox, mail: Message) -> Outcome:
         """`mail` may be from a listing. A failure is an outcome, and leaves the mail where it is."""
         outcome = Outcome(
             result="kept",
-            mailbox=desk.name,
+            mailbox=mailbox.name,
             folder=mail.folder or "",
             uid=mail.uid or 0,
             sender=", ".join(mail.from_),
@@ -62,26 +62,26 @@ class Sorter:
         )
         try:
             if mail.markdown is None:
-                mail = await desk.mailbox.get_message(mail)
-            decision = await self._decide(desk, mail)
+                mail = await mailbox.client.get_message(mail)
+            decision = await self._decide(mailbox, mail)
             result, to_folder, flags = plan(decision, mail, self.rules.pass_to)
             outcome = outcome.model_copy(
                 update={"result": result, "rule": decision.rule, "to_folder": to_folder, "flags": flags}
                 | {"reason": decision.reason}
             )
             if decision.actions.archive:
-                outcome = await self._save(desk, mail, outcome)
-            return outcome if self._dry_run else await self._file(desk, mail, outcome)
+                outcome = await self._save(mailbox, mail, outcome)
+            return outcome if self._dry_run else await self._file(mailbox, mail, outcome)
         except (NotFound, StaleUid) as error:
-            result, reason = await _after_a_miss(desk, mail), error.message
+            result, reason = await _after_a_miss(mailbox, mail), error.message
         except PostroomError as error:
             result, reason = "failed", error.message
         except (OSError, sqlite3.Error) as error:
             result, reason = "failed", f"The archive cannot be written: {error}."
         return outcome.model_copy(update={"result": result, "reason": reason, "to_folder": None, "flags": ()})
 
-    async def _decide(self, desk: Desk, mail: Message) -> Decision:
-        if await self._was_put_back(desk, mail):
+    async def _decide(self, mailbox: SortedMailbox, mail: Message) -> Decision:
+        if await self._was_put_back(mailbox, mail):
             return Decision(reason="it was put back", may_pass_on=False)
         if rule := first_match(self.rules.rules, mail):
             return Decision(rule, rule.name)
@@ -95,36 +95,36 @@ class Sorter:
                 | {"attachments": [one.model_dump(include={"index", "filename", "content_type"}) for one in files]},
                 mail.markdown or "",
                 {name: label.means for name, label in labels.items()},
-                (lambda index: desk.mailbox.attachment_markdown(mail, index=index)) if files else None,
+                (lambda index: mailbox.client.attachment_markdown(mail, index=index)) if files else None,
             )
         except NoLabel as error:
             return Decision(reason=str(error), may_pass_on=self._labeller.settings.on_failure == "pass_on")
         return Decision(labels[name], f"model: {name}")
 
-    async def _was_put_back(self, desk: Desk, mail: Message) -> bool:
+    async def _was_put_back(self, mailbox: SortedMailbox, mail: Message) -> bool:
         """By `undo`, or by a person. If the mail is also still where it was filed, this is a second copy."""
-        entries = self._journal.about(desk.name, mail.fingerprint)
+        entries = self._journal.about(mailbox.name, mail.fingerprint)
         if any(entry.is_taken_back for entry in entries):
             return True
         filed = [entry for entry in entries if entry.state == State.DONE and entry.is_sorted_away]
         if not filed or any((one.uidvalidity, one.uid) == (mail.uidvalidity, mail.uid) for one in filed):
             return False
-        return await desk.find(filed[-1], filed[-1].to_folder or "", filed[-1].new_uid) is None
+        return await mailbox.find(filed[-1], filed[-1].to_folder or "", filed[-1].new_uid) is None
 
-    async def _save(self, desk: Desk, mail: Message, outcome: Outcome) -> Outcome:
-        whole = await desk.whole(mail)
+    async def _save(self, mailbox: SortedMailbox, mail: Message, outcome: Outcome) -> Outcome:
+        whole = await mailbox.whole(mail)
         if self._dry_run:
-            path = self._archive.path_of(desk.name, whole)
+            path = self._archive.path_of(mailbox.name, whole)
         else:
             path = await self._archive.store(
-                desk.name, whole, outcome.rule or "", lambda index: desk.mailbox.get_attachment(mail, index=index)
+                mailbox.name, whole, outcome.rule or "", lambda index: mailbox.client.get_attachment(mail, index=index)
             )
         return outcome.model_copy(update={"archived": path})
 
-    async def _file(self, desk: Desk, mail: Message, outcome: Outcome) -> Outcome:
+    async def _file(self, mailbox: SortedMailbox, mail: Message, outcome: Outcome) -> Outcome:
         if not (outcome.to_folder or outcome.flags):
             return outcome
-        to_folder = outcome.to_folder and await desk.folder(outcome.to_folder)
+        to_folder = outcome.to_folder and await mailbox.folder(outcome.to_folder)
         entry = Entry(
             **outcome.model_dump(include={"mailbox", "folder", "uid", "sender", "subject"}),
             uidvalidity=mail.uidvalidity or 0,
@@ -138,17 +138,17 @@ class Sorter:
         )
         self._journal.begin(entry)
         if outcome.flags:
-            await desk.mailbox.flag(mail, add=outcome.flags)
-        new_uid = (await desk.mailbox.move(mail, to_folder)).new_uid if to_folder else None
+            await mailbox.client.flag(mail, add=outcome.flags)
+        new_uid = (await mailbox.client.move(mail, to_folder)).new_uid if to_folder else None
         self._journal.advance(entry._replace(new_uid=new_uid), State.DONE)
         return outcome.model_copy(update={"to_folder": to_folder})
 
 
-async def _after_a_miss(desk: Desk, mail: Message) -> Result:
+async def _after_a_miss(mailbox: SortedMailbox, mail: Message) -> Result:
     """What was not found may be the mail, or else a folder that was deleted since it was last used."""
-    desk.forget_folders()
+    mailbox.forget_folders()
     try:
-        await desk.mailbox.get_message(mail)
+        await mailbox.client.get_message(mail)
     except PostroomError as error:
         return "gone" if isinstance(error, NotFound | StaleUid) else "failed"
     return "failed"

@@ -4,25 +4,25 @@ from collections.abc import AsyncIterator
 from datetime import datetime
 
 from postroom.client import PostroomError
-from postroom.mailroom.desk import Desk
 from postroom.mailroom.journal import Entry, Journal, State
+from postroom.mailroom.mailbox import SortedMailbox
 from postroom.mailroom.outcome import Outcome, Result
 
 
 async def undo(
-    desks: list[Desk], journal: Journal, start: datetime, rule: str | None = None, *, dry_run: bool = False
+    mailboxes: list[SortedMailbox], journal: Journal, start: datetime, rule: str | None = None, *, dry_run: bool = False
 ) -> AsyncIterator[Outcome]:
     """Mail that was passed on is now another agent's, so it loses the added flags and stays there."""
-    for desk in desks:
-        for entry in journal.since(desk.name, start):
+    for mailbox in mailboxes:
+        for entry in journal.since(mailbox.name, start):
             if (entry.is_sorted_away or entry.flags) and (rule is None or rule.casefold() == entry.rule.casefold()):
                 try:
-                    result, reason = await _restore(desk, journal, entry, dry_run), None
+                    result, reason = await _restore(mailbox, journal, entry, dry_run), None
                 except PostroomError as error:
                     result, reason = "failed", error.message
                 yield Outcome(
                     result=result,
-                    mailbox=desk.name,
+                    mailbox=mailbox.name,
                     folder=entry.to_folder or entry.folder,
                     uid=entry.new_uid or entry.uid,
                     sender=entry.sender,
@@ -35,16 +35,16 @@ async def undo(
                 )
 
 
-async def _restore(desk: Desk, journal: Journal, entry: Entry, dry_run: bool) -> Result:
-    mail = await desk.find(entry, entry.to_folder, entry.new_uid) if entry.to_folder else None
+async def _restore(mailbox: SortedMailbox, journal: Journal, entry: Entry, dry_run: bool) -> Result:
+    mail = await mailbox.find(entry, entry.to_folder, entry.new_uid) if entry.to_folder else None
     is_away = mail is not None and entry.is_sorted_away
     if mail is None and (entry.to_folder is None or entry.state != State.DONE):  # It may never have left.
-        mail = await desk.find(entry, entry.folder, entry.uid)
+        mail = await mailbox.find(entry, entry.folder, entry.uid)
     if not dry_run:
         journal.advance(entry, State.UNDOING)  # First, or a running mailroom could sort it away as it lands.
         if mail and entry.flags:
-            await desk.mailbox.flag(mail, remove=list(set(entry.flags.split())))
+            await mailbox.client.flag(mail, remove=list(set(entry.flags.split())))
         if mail and is_away:
-            await desk.mailbox.move(mail, entry.folder)
+            await mailbox.client.move(mail, entry.folder)
         journal.advance(entry, State.UNDONE)
     return "restored" if mail else "gone"

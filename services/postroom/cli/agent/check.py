@@ -15,7 +15,7 @@ _AT_ONCE = 8
 _ANSWER_SECONDS = 10
 
 
-class Pulse(Model):
+class UnreadCheck(Model):
     unread: bool
     count: int | None
     """Null if the check failed."""
@@ -31,21 +31,21 @@ async def check(where: InFolder) -> None:
     Examples:
       postroom check && ./run-agent
     """
-    pulse = await take_pulse(where)
-    output.show(pulse, "" if pulse.count is None else f"{output.counted(pulse.count, 'unread mail')}.")
-    if not pulse.unread:
+    checked = await check_unread(where)
+    output.show(checked, "" if checked.count is None else f"{output.counted(checked.count, 'unread mail')}.")
+    if not checked.unread:
         raise typer.Exit(exits.NO)
 
 
-async def take_pulse(where: InFolder) -> Pulse:
+async def check_unread(where: InFolder) -> UnreadCheck:
     try:
         async with session.agent() as client:
             count = await _count(client, where)
-        return Pulse(unread=count > 0, count=count)
+        return UnreadCheck(unread=count > 0, count=count)
     except Exception as error:  # Even a bug must not end in exit code 1, which says that there is no mail.
         cause = error.message if isinstance(error, PostroomError) else repr(error)
         output.note(f"postroom: warning: the check failed, so assume that there is mail. {cause}")
-        return Pulse(unread=True, count=None, error=cause)
+        return UnreadCheck(unread=True, count=None, error=cause)
 
 
 async def _count(client: Client, where: InFolder) -> int:

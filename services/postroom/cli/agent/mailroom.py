@@ -16,10 +16,10 @@ import typer
 from postroom.cli import exits, output
 from postroom.client import Client, Invalid, Unauthenticated, Unavailable
 from postroom.client.settings import ClientSettings
-from postroom.mailroom import journal, rounds
+from postroom.mailroom import journal, sources
 from postroom.mailroom.archive import Archive
-from postroom.mailroom.desk import desks_of
 from postroom.mailroom.digest import briefing, item_of
+from postroom.mailroom.mailbox import mailboxes_of
 from postroom.mailroom.metrics import MAILS
 from postroom.mailroom.model import Labeller
 from postroom.mailroom.outcome import Outcome
@@ -79,9 +79,9 @@ async def sweep(
       postroom mailroom sweep --archive ~/mail --dry-run
     """
     async with _sorter(rules_file, archive, dry_run=dry_run) as sorter, Client() as client:
-        desks = await desks_of(client, mailbox, to_change=not dry_run)
-        total = await rounds.count(desks, sorter.rules.folders, unread=unread)
-        await _show_all(rounds.sweep(desks, sorter, unread=unread), "Sorting", total, dry_run)
+        mailboxes = await mailboxes_of(client, mailbox, to_change=not dry_run)
+        total = await sources.count(mailboxes, sorter.rules.folders, unread=unread)
+        await _show_all(sources.sweep(mailboxes, sorter, unread=unread), "Sorting", total, dry_run)
 
 
 async def undo(
@@ -97,8 +97,8 @@ async def undo(
         raise Invalid(f"Nothing has been sorted with the archive {store.root}. Name the right one with --archive.")
     with contextlib.closing(journal.Journal(store.state)) as done:
         async with Client() as client:
-            desks = await desks_of(client, mailbox, to_change=not dry_run)
-            await _show_all(undo_since(desks, done, start, rule, dry_run=dry_run), "Putting back", None, dry_run)
+            mailboxes = await mailboxes_of(client, mailbox, to_change=not dry_run)
+            await _show_all(undo_since(mailboxes, done, start, rule, dry_run=dry_run), "Putting back", None, dry_run)
 
 
 async def digest(
@@ -159,21 +159,21 @@ async def _follow(client: Client, sorter: Sorter, ready: asyncio.Event, *, deplo
             except passing as error:
                 output.note(f"Waiting: {error.message}")
                 await asyncio.sleep(2)
-        await rounds.follow(client, sorter, report)
+        await sources.follow(client, sorter, report)
     finally:
         await client.close()
 
 
 async def _set_up(client: Client, rules: Rules) -> None:
-    desks = await desks_of(client)
-    for desk in desks if rules.pass_to else ():
+    mailboxes = await mailboxes_of(client)
+    for mailbox in mailboxes if rules.pass_to else ():
         with contextlib.suppress(Unavailable):  # One mailbox that is away must not hold up the others.
-            await desk.folder(rules.pass_to or "")  # It cannot be watched until it exists.
-    for mailbox in (await client.mailboxes()).mailboxes:
+            await mailbox.folder(rules.pass_to or "")  # It cannot be watched until it exists.
+    for granted in (await client.mailboxes()).mailboxes:
         for folder in (*rules.folders, rules.pass_to):
-            if folder and folder.casefold() not in map(str.casefold, mailbox.watch):
-                output.note(f"{mailbox.mailbox} does not watch {folder}, so no agent hears of the mail in it.")
-    output.note(f"Sorting new mail in {output.counted(len(desks), 'mailbox')}.")
+            if folder and folder.casefold() not in map(str.casefold, granted.watch):
+                output.note(f"{granted.mailbox} does not watch {folder}, so no agent hears of the mail in it.")
+    output.note(f"Sorting new mail in {output.counted(len(mailboxes), 'mailbox')}.")
 
 
 @contextlib.asynccontextmanager

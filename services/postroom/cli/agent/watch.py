@@ -16,7 +16,7 @@ from typing import Annotated, Any
 import typer
 
 from postroom.cli import exits, output
-from postroom.cli.agent.check import take_pulse
+from postroom.cli.agent.check import check_unread
 from postroom.cli.agent.handlers import Format, Outcome, check_script, handler_input, run_script
 from postroom.cli.arguments import InFolder, duration
 from postroom.client import Client, Delivery, Mail
@@ -32,7 +32,7 @@ _IDLE_SECONDS = 1
 
 
 @dataclass(frozen=True)
-class Pace:
+class Limits:
     concurrency: Annotated[int, typer.Option(min=1, max=100, help="How many to handle at once.")] = 4
     timeout: Annotated[str, typer.Option(help="How long one may take.")] = "10m"
     claim: Annotated[str, typer.Option(help="How soon an event comes again if this process dies.")] = "60s"
@@ -44,7 +44,7 @@ class Pace:
 
 
 async def watch(
-    pace: Pace,
+    limits: Limits,
     where: InFolder,
     command: Annotated[
         str | None, typer.Option("--exec", metavar="CMD", help="A shell command to run for each mail.")
@@ -76,10 +76,10 @@ async def watch(
     if format == "post" and (webhook or every or live):
         raise Invalid("--format post is for mail from the feed: with --exec, or printed.")
     check_script(command or "")
-    timeout = duration(pace.timeout, "--timeout")
+    timeout = duration(limits.timeout, "--timeout")
     client = Client()
     if every and command:
-        await _until_signalled(_on_a_timer(command, duration(every, "--every"), timeout, where, pace.once))
+        await _until_signalled(_on_a_timer(command, duration(every, "--every"), timeout, where, limits.once))
         return
     async with contextlib.AsyncExitStack() as stack:
         handle: Handler = partial(_exec, command, format, timeout) if command else partial(_print, format)
@@ -95,11 +95,11 @@ async def watch(
             raise Forbidden(f"The mailbox {where.name!r} is not in this key's grant. See `postroom mailboxes`.")
         if live:
             readable = [name for name, scopes in granted.items() if Scope.READ in scopes]
-            await _until_signalled(_look(client, [where.name] if where.name else readable, pace.limit))
+            await _until_signalled(_look(client, [where.name] if where.name else readable, limits.limit))
         elif where.folder_name or (where.name and len(granted) > 1):
             raise Invalid("A feed is the whole agent's. For one mailbox or folder, give it an agent of its own.")
         else:
-            await _until_signalled(_Dispatcher(client, handle, pace, quiet=not (command or webhook)).run())
+            await _until_signalled(_Dispatcher(client, handle, limits, quiet=not (command or webhook)).run())
 
 
 async def _until_signalled(work: Coroutine[Any, Any, None]) -> None:
@@ -115,10 +115,10 @@ async def _until_signalled(work: Coroutine[Any, Any, None]) -> None:
 
 
 class _Dispatcher:
-    def __init__(self, client: Client, handle: Handler, pace: Pace, *, quiet: bool) -> None:
-        self._client, self._handle, self._pace, self._quiet = client, handle, pace, quiet
-        self._claim = duration(pace.claim, "--claim")
-        self._delay = duration(pace.retry_delay, "--retry-delay") if pace.retry_delay else None
+    def __init__(self, client: Client, handle: Handler, limits: Limits, *, quiet: bool) -> None:
+        self._client, self._handle, self._limits, self._quiet = client, handle, limits, quiet
+        self._claim = duration(limits.claim, "--claim")
+        self._delay = duration(limits.retry_delay, "--retry-delay") if limits.retry_delay else None
         self._running: set[asyncio.Task[None]] = set()
         self._failed = False
 
@@ -134,14 +134,14 @@ class _Dispatcher:
                 for task in self._running:
                     task.cancel()
                 await asyncio.gather(*self._running, return_exceptions=True)
-        if self._failed and self._pace.once:
+        if self._failed and self._limits.once:
             raise typer.Exit(exits.NO)
 
     async def _dispatch(self) -> None:
-        left = self._pace.limit or math.inf
+        left = self._limits.limit or math.inf
         while left or self._running:
-            if room := int(min(self._pace.concurrency - len(self._running), left)):
-                wait = _IDLE_SECONDS if self._pace.once else None
+            if room := int(min(self._limits.concurrency - len(self._running), left)):
+                wait = _IDLE_SECONDS if self._limits.once else None
                 claimed = await self._client.claim(room, wait=wait, claim=self._claim)
                 left -= len(claimed)
                 self._running |= {asyncio.create_task(self._settle(each)) for each in claimed}
@@ -213,8 +213,8 @@ async def _on_a_timer(command: str, interval: float, timeout: float, where: InFo
     clock = asyncio.get_running_loop().time
     while True:
         due = clock() + interval
-        if (pulse := await take_pulse(where)).unread:
-            outcome = await run_script(command, pulse, {}, timeout)
+        if (checked := await check_unread(where)).unread:
+            outcome = await run_script(command, checked, {}, timeout)
             if outcome.reason:
                 output.note(outcome.reason)
                 if once:

@@ -54,7 +54,7 @@ class Content:
 
 
 @dataclass(frozen=True)
-class Dispatch:
+class SendOptions:
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Give policy's verdict, and send nothing.")] = False
     wait: Wait = 10
     idempotency_key: Annotated[
@@ -86,7 +86,7 @@ def read_body(given: str) -> str:
 
 async def send(
     content: Content,
-    dispatch: Dispatch,
+    sending: SendOptions,
     where: AtUid,
     draft_uid: Annotated[int | None, typer.Argument(metavar="[DRAFT]", help="The UID of a draft to send.")] = None,
     to: To = None,
@@ -108,13 +108,13 @@ async def send(
     body = content.text(required=draft_uid is None)
     async with session.agent(where.name) as client:
         if draft_uid is None:
-            report(await client.send(to or [], subject or "", body, **await dispatch.with_content(content, client)))
+            report(await client.send(to or [], subject or "", body, **await sending.with_content(content, client)))
         else:
-            report(await client.send_draft(draft_uid, again=again, **dispatch.options, **where.place))
+            report(await client.send_draft(draft_uid, again=again, **sending.options, **where.place))
 
 
 async def reply(
-    uid: Uid, content: Content, dispatch: Dispatch, where: AtUid, reply_all: ReplyAll = False, again: Again = False
+    uid: Uid, content: Content, sending: SendOptions, where: AtUid, reply_all: ReplyAll = False, again: Again = False
 ) -> None:
     """Answer a mail in its thread, once, and mark it as read. Mail that a program sent is not answered.
 
@@ -124,12 +124,12 @@ async def reply(
     """
     body = content.text(required=True)
     async with session.agent(where.name) as client:
-        options = await dispatch.with_content(content, client)
+        options = await sending.with_content(content, client)
         report(await client.reply(uid, body, reply_all=reply_all, again=again, **options, **where.place))
 
 
 async def forward(
-    uid: Uid, content: Content, dispatch: Dispatch, where: AtUid, to: To = None, subject: Subject = None
+    uid: Uid, content: Content, sending: SendOptions, where: AtUid, to: To = None, subject: Subject = None
 ) -> None:
     """Forward a mail, whole, as an attachment, under a note of your own.
 
@@ -138,7 +138,7 @@ async def forward(
     """
     body = content.text(required=False)
     async with session.agent(where.name) as client:
-        options = await dispatch.with_content(content, client)
+        options = await sending.with_content(content, client)
         report(await client.forward(uid, to or [], body, subject=subject, **options, **where.place))
 
 

@@ -7,7 +7,7 @@ import typer
 
 from postroom.cli import output, session
 from postroom.cli.arguments import moment
-from postroom.client.calls import persist
+from postroom.client.calls import retrying
 from postroom.client.connection import Connection
 from postroom.contract import operations
 from postroom.contract.audit import AuditEntry, AuditKind
@@ -63,7 +63,7 @@ async def audit(
 
 
 async def _read(operator: Connection, wanted: ReadAudit, patience: float, **where: int | None) -> AuditPage:
-    return await persist(operator, operations.AUDIT, wanted.model_copy(update=where), patience)
+    return await retrying(operator, operations.AUDIT, wanted.model_copy(update=where), patience)
 
 
 async def _print_since(operator: Connection, wanted: ReadAudit, limit: int | None) -> int:

@@ -15,7 +15,7 @@ from postroom.contract.audit import AuditKind
 from postroom.contract.errors import Conflict, Forbidden, Invalid, NotFound
 from postroom.contract.outgoing import NEXT, State, Step
 from postroom.contract.results import Chunk
-from postroom.gateway.console.drawing import draw, link, link_to
+from postroom.gateway.console.rendering import link, link_to, render
 from postroom.gateway.console.session import Session
 from postroom.gateway.downloads import as_file
 
@@ -34,7 +34,7 @@ _HEALTH_STATES = ("watching", "polling", "starting", "unowned", "unreachable", "
 
 
 @dataclass(frozen=True)
-class Visit:
+class Viewer:
     request: Request
     session: Session
     connection: Connection
@@ -60,86 +60,90 @@ class Visit:
         return {"mailbox": f"{tenant}.{mailbox}" if self.is_operator else mailbox, "id": outgoing_id}
 
 
-async def home(visit: Visit) -> Response:
-    return RedirectResponse(link("mailboxes" if visit.is_operator else "held"), 303)
+async def home(viewer: Viewer) -> Response:
+    return RedirectResponse(link("mailboxes" if viewer.is_operator else "held"), 303)
 
 
-async def mailboxes(visit: Visit) -> Response:
-    filters, place = visit.query("search", "state"), visit.query("after")
-    if visit.is_operator:
-        health = await visit.ask(operations.HEALTH, limit=ROWS, **filters, **place)
-        return draw("health", visit=visit, health=health, filters=filters, place=place, states=_HEALTH_STATES)
-    grant = await visit.ask(actions.MAILBOXES)
+async def mailboxes(viewer: Viewer) -> Response:
+    filters, place = viewer.query("search", "state"), viewer.query("after")
+    if viewer.is_operator:
+        health = await viewer.ask(operations.HEALTH, limit=ROWS, **filters, **place)
+        return render("health", viewer=viewer, health=health, filters=filters, place=place, states=_HEALTH_STATES)
+    grant = await viewer.ask(actions.MAILBOXES)
     search = filters.get("search", "")
     found = [each for each in grant.mailboxes if search in f"{grant.tenant}.{each.mailbox} {each.address}".lower()]
-    return draw("grant", visit=visit, grant=grant, found=found, rows=ROWS, filters=filters)
+    return render("grant", viewer=viewer, grant=grant, found=found, rows=ROWS, filters=filters)
 
 
-async def _outbox_page(visit: Visit, template: str, filters: dict[str, str]) -> Response:
-    asked, place = dict(filters), visit.query("before")
+async def _outbox_page(viewer: Viewer, template: str, filters: dict[str, str]) -> Response:
+    asked, place = dict(filters), viewer.query("before")
     if where := asked.pop("mailbox", None):
-        if visit.is_operator:
+        if viewer.is_operator:
             asked["mailbox" if "." in where else "tenant"] = where
         else:
-            asked["mailbox"] = where.removeprefix(f"{visit.connection.caller.tenant}.")
-    page = await visit.ask(actions.LIST_OUTBOX, limit=ROWS, **asked, **place)
-    return draw(template, visit=visit, page=page, filters=filters, place=place, states=[str(each) for each in State])
+            asked["mailbox"] = where.removeprefix(f"{viewer.connection.caller.tenant}.")
+    page = await viewer.ask(actions.LIST_OUTBOX, limit=ROWS, **asked, **place)
+    return render(
+        template, viewer=viewer, page=page, filters=filters, place=place, states=[str(each) for each in State]
+    )
 
 
-async def held(visit: Visit) -> Response:
-    return await _outbox_page(visit, "held", visit.query("mailbox") | {"state": State.HELD})
+async def held(viewer: Viewer) -> Response:
+    return await _outbox_page(viewer, "held", viewer.query("mailbox") | {"state": State.HELD})
 
 
-async def outbox(visit: Visit) -> Response:
-    return await _outbox_page(visit, "outbox", visit.query("mailbox", "state"))
+async def outbox(viewer: Viewer) -> Response:
+    return await _outbox_page(viewer, "outbox", viewer.query("mailbox", "state"))
 
 
-async def mail(visit: Visit, problem: str | None = None) -> Response:
-    outgoing, preview = await visit.ask(actions.OUTBOX, **visit.the_mail()), None
+async def mail(viewer: Viewer, problem: str | None = None) -> Response:
+    outgoing, preview = await viewer.ask(actions.OUTBOX, **viewer.the_mail()), None
     if outgoing.state in _UNDECIDED:
         with contextlib.suppress(Forbidden, Conflict):  # The key may only read, or the mail has just moved on.
-            preview = await visit.ask(actions.PREVIEW, **visit.the_mail())
+            preview = await viewer.ask(actions.PREVIEW, **viewer.the_mail())
             outgoing = preview.outgoing
     if outgoing.state is State.HELD:
         steps = [Step.APPROVE, Step.REJECT] if preview else []
     else:
-        steps = [step for step in _DECISIONS if visit.is_operator and (outgoing.state, step) in NEXT]
+        steps = [step for step in _DECISIONS if viewer.is_operator and (outgoing.state, step) in NEXT]
     decisions = [_DECISIONS[step].name for step in steps]
     status = 409 if problem else 200
-    return draw("mail", status, visit=visit, outgoing=outgoing, preview=preview, decisions=decisions, problem=problem)
+    return render(
+        "mail", status, viewer=viewer, outgoing=outgoing, preview=preview, decisions=decisions, problem=problem
+    )
 
 
-async def decide(visit: Visit) -> Response:
-    action = next((each for each in _DECISIONS.values() if each.name == visit.form.get("decision")), None)
+async def decide(viewer: Viewer) -> Response:
+    action = next((each for each in _DECISIONS.values() if each.name == viewer.form.get("decision")), None)
     if action is None:
         raise Invalid("The form names no decision.")
-    given = {name: text for name in ("reason", "digest") if (text := visit.form.get(name, "").strip())}
+    given = {name: text for name in ("reason", "digest") if (text := viewer.form.get(name, "").strip())}
     if action is actions.APPROVE and "digest" not in given:
         raise Invalid("The form does not say which bytes were shown. Open the mail again.")
     try:
-        outgoing = await visit.ask(action, wait=_SETTLE_SECONDS, **visit.the_mail(), **given)
+        outgoing = await viewer.ask(action, wait=_SETTLE_SECONDS, **viewer.the_mail(), **given)
     except Conflict as error:  # Somebody else was quicker: show what they made of it.
-        return await mail(visit, error.message)
+        return await mail(viewer, error.message)
     return RedirectResponse(link_to(outgoing), 303)
 
 
-async def raw(visit: Visit) -> Response:
+async def raw(viewer: Viewer) -> Response:
     async def chunk_at(offset: int) -> Chunk:
-        chunk = (await visit.ask(actions.PREVIEW, raw_offset=offset, **visit.the_mail())).raw
+        chunk = (await viewer.ask(actions.PREVIEW, raw_offset=offset, **viewer.the_mail())).raw
         if chunk is None:
             raise NotFound("The mail's bytes are no longer kept.")
         return chunk
 
-    return as_file(f"{visit.the_mail()['id']}.eml", await chunk_at(0), chunk_at)
+    return as_file(f"{viewer.the_mail()['id']}.eml", await chunk_at(0), chunk_at)
 
 
-async def audit(visit: Visit) -> Response:
-    filters, place = visit.query("tenant", "mailbox", "who", "kind", "verdict", "recipient"), visit.query("before")
+async def audit(viewer: Viewer) -> Response:
+    filters, place = viewer.query("tenant", "mailbox", "who", "kind", "verdict", "recipient"), viewer.query("before")
     if "." in filters.get("mailbox", ""):  # As the other pages write it.
         filters["tenant"], _, filters["mailbox"] = filters["mailbox"].partition(".")
-    page = await visit.ask(operations.AUDIT, limit=ROWS, **filters, **place)
-    return draw("audit", visit=visit, page=page, filters=filters, place=place, kinds=get_args(AuditKind))
+    page = await viewer.ask(operations.AUDIT, limit=ROWS, **filters, **place)
+    return render("audit", viewer=viewer, page=page, filters=filters, place=place, kinds=get_args(AuditKind))
 
 
-async def missing(_: Visit) -> Response:
+async def missing(_: Viewer) -> Response:
     raise NotFound("The console has no such page.")

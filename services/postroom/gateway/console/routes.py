@@ -1,4 +1,4 @@
-"""The routes under /console, and the one place where a visit is signed in and a form is checked.
+"""The routes under /console, and the one place where a session is checked and a form is checked.
 
 A form counts only if the browser does not say that another site sent it, and it repeats its session's token.
 """
@@ -14,11 +14,11 @@ from starlette.types import Receive, Scope, Send
 
 from postroom.contract.errors import Forbidden, NotFound, PostroomError, Unauthenticated
 from postroom.gateway.console import pages
-from postroom.gateway.console.drawing import STATIC, draw
-from postroom.gateway.console.pages import Visit
+from postroom.gateway.console.pages import Viewer
+from postroom.gateway.console.rendering import STATIC, render
 from postroom.gateway.console.session import Cookies, Session
-from postroom.gateway.pool import Pool
-from postroom.gateway.wire import STATUS, is_cross_origin, read_body
+from postroom.gateway.http import STATUS, is_cross_origin, read_body
+from postroom.gateway.pool import ConnectionPool
 
 HOME = "/console"
 _MAX_FORM_BYTES = 16 * 1024
@@ -39,13 +39,13 @@ def _own_page(wanted: str | None) -> str:
 
 def _sign_in_page(wanted: str | None, error: PostroomError | None = None) -> Response:
     status = STATUS[error.code] if error else 200
-    return draw("sign_in", status, wanted=_own_page(wanted), problem=error and error.message)
+    return render("sign_in", status, wanted=_own_page(wanted), problem=error and error.message)
 
 
-class _SignedIn:
+class _SessionEndpoint:
     """An endpoint that has the session's connection until its page is sent. It never looks at a bearer key."""
 
-    def __init__(self, pool: Pool, cookies: Cookies, page: Callable[[Visit], Awaitable[Response]]) -> None:
+    def __init__(self, pool: ConnectionPool, cookies: Cookies, page: Callable[[Viewer], Awaitable[Response]]) -> None:
         self._pool = pool
         self._cookies = cookies
         self._page = page
@@ -53,7 +53,7 @@ class _SignedIn:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         here = request.url.path + (f"?{request.url.query}" if request.url.query else "")
-        visit, begun = None, False
+        viewer, begun = None, False
         if (session := self._cookies.read(request)) is None:
             at_home = request.url.path == HOME
             ask = RedirectResponse(f"{HOME}?{urlencode({'next': here})}", 303)
@@ -63,8 +63,8 @@ class _SignedIn:
             if request.method == "POST" and not session.made(form):
                 raise Forbidden(_FORGED)
             async with self._pool.use(session.key) as connection:
-                visit = Visit(request, session, connection, form)
-                response = await self._page(visit)
+                viewer = Viewer(request, session, connection, form)
+                response = await self._page(viewer)
                 begun = True
                 return await response(scope, receive, send)
         except PostroomError as error:
@@ -74,11 +74,11 @@ class _SignedIn:
                 response = _sign_in_page(here, error)
                 self._cookies.clear(response)
             else:
-                response = draw("refused", STATUS[error.code], visit=visit, problem=error.message, code=error.code)
+                response = render("refused", STATUS[error.code], viewer=viewer, problem=error.message, code=error.code)
         return await response(scope, receive, send)
 
 
-def console_routes(pool: Pool, cookies: Cookies) -> list[Route]:
+def console_routes(pool: ConnectionPool, cookies: Cookies) -> list[Route]:
     async def sign_in(request: Request) -> Response:
         form: dict[str, str] = {}
         try:
@@ -106,8 +106,8 @@ def console_routes(pool: Pool, cookies: Cookies) -> list[Route]:
         content, kind = STATIC[request.path_params["name"]]
         return Response(content, headers={"cache-control": "max-age=86400"}, media_type=kind)
 
-    def page(path: str, answer: Callable[[Visit], Awaitable[Response]], method: str = "GET") -> Route:
-        return Route(path, _SignedIn(pool, cookies, answer), methods=[method])
+    def page(path: str, answer: Callable[[Viewer], Awaitable[Response]], method: str = "GET") -> Route:
+        return Route(path, _SessionEndpoint(pool, cookies, answer), methods=[method])
 
     return [
         *(Route(path, go_home) for path in ("/", "/console/sign-in")),

@@ -1,4 +1,4 @@
-"""What holds for every request: a bound on how many are in hand, safe headers, one shape of error, and the drain."""
+"""What holds for every request: a bound on how many are in flight, safe headers, one shape of error, and the drain."""
 
 import asyncio
 
@@ -9,8 +9,8 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from postroom.contract.errors import Invalid, NotFound, PostroomError, Unavailable
-from postroom.gateway.metrics import IN_HAND, REQUESTS
-from postroom.gateway.wire import refusal
+from postroom.gateway.http import refusal
+from postroom.gateway.metrics import IN_FLIGHT, REQUESTS
 from postroom.runtime.logs import log
 from postroom.runtime.service import report_fault
 
@@ -24,15 +24,15 @@ _UNLESS_SET = {
 }
 
 
-class Front:
+class RequestMiddleware:
     def __init__(self, app: ASGIApp, stopping: asyncio.Event, max_requests: int) -> None:
         self._app = app
         self._stopping = stopping
         self._max_requests = max_requests
-        self._in_hand = 0
+        self._in_flight = 0
         self.idle = asyncio.Event()
         self.idle.set()
-        IN_HAND.set_function(lambda: self._in_hand)
+        IN_FLIGHT.set_function(lambda: self._in_flight)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope = {**scope, "path": scope["path"].rstrip("/") or "/"}  # Many clients drop the key on a redirect.
@@ -52,7 +52,7 @@ class Front:
                     headers["connection"] = "close"
             await send(message)
 
-        self._in_hand += 1
+        self._in_flight += 1
         self.idle.clear()
         try:
             if response := await self._refusal_from(scope, receive, send_safely):
@@ -61,12 +61,12 @@ class Front:
                 else:
                     await response(scope, receive, send_safely)
         finally:
-            self._in_hand -= 1
-            if not self._in_hand:
+            self._in_flight -= 1
+            if not self._in_flight:
                 self.idle.set()
 
     async def _refusal_from(self, scope: Scope, receive: Receive, send: Send) -> Response | None:
-        if self._stopping.is_set() or self._in_hand > self._max_requests:
+        if self._stopping.is_set() or self._in_flight > self._max_requests:
             why = "stopping" if self._stopping.is_set() else "busy"
             return refusal(Unavailable(f"This gateway is {why}, and did nothing. Try again."))
         try:

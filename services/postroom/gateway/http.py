@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from postroom.client.connection import Connection
 from postroom.contract.answers import failure
 from postroom.contract.errors import ErrorCode, Invalid, PostroomError, TooLarge, Unauthenticated
-from postroom.gateway.pool import Pool
+from postroom.gateway.pool import ConnectionPool
 
 JSON = "application/json"
 BODY_SECONDS = 30
@@ -65,10 +65,10 @@ def is_cross_origin(request: Request) -> bool:
     return origin is not None and origin.partition("://")[2].lower() != request.headers.get("host", "").lower()
 
 
-class WithKey:
+class BearerEndpoint:
     """An endpoint that has the bearer key's connection until its answer is sent. It never looks at a cookie."""
 
-    def __init__(self, pool: Pool, answer: Callable[[Request, Connection], Awaitable[ASGIApp]]) -> None:
+    def __init__(self, pool: ConnectionPool, answer: Callable[[Request, Connection], Awaitable[ASGIApp]]) -> None:
         self._pool = pool
         self._answer = answer
 

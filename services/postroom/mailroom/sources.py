@@ -5,28 +5,28 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 
 from postroom.client import Client, Mail, Message
-from postroom.mailroom.desk import Desk
+from postroom.mailroom.mailbox import SortedMailbox
 from postroom.mailroom.outcome import Outcome
 from postroom.mailroom.sorter import Sorter
 
 CLAIM_SECONDS = 10
-"""How long the mail in hand waits after the mailroom is killed."""
-_IN_HAND = 8
+"""How long a claimed mail waits after the mailroom is killed."""
+_AT_ONCE = 8
 _PAGE = 100
 _RETRY_SECONDS = (2, 30, 300, 3600)
 
 
 async def follow(client: Client, sorter: Sorter, report: Callable[[Outcome], None]) -> None:
     """Sort new mail until cancelled. Mailboxes are sorted side by side, and each one's mail in order."""
-    room = asyncio.Semaphore(_IN_HAND)
-    turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-    desks: dict[str, Desk] = {}
+    room = asyncio.Semaphore(_AT_ONCE)
+    locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+    mailboxes: dict[str, SortedMailbox] = {}
 
     async def handle(mail: Mail) -> None:
         name = f"{mail.event.tenant}.{mail.event.mailbox}"
-        desk = desks.setdefault(name, Desk(client.mailbox(mail.event.mailbox), name))
-        async with turns[name]:
-            outcome = await sorter.sort(desk, mail.message)
+        mailbox = mailboxes.setdefault(name, SortedMailbox(client.mailbox(mail.event.mailbox), name))
+        async with locks[name]:
+            outcome = await sorter.sort(mailbox, mail.message)
         report(outcome)
         if outcome.result == "failed":
             await mail.release(outcome.reason, delay=_RETRY_SECONDS[min(mail.attempt, len(_RETRY_SECONDS)) - 1])
@@ -44,21 +44,21 @@ async def follow(client: Client, sorter: Sorter, report: Callable[[Outcome], Non
         raise group.exceptions[0] from None
 
 
-async def count(desks: list[Desk], folders: tuple[str, ...], *, unread: bool) -> int:
-    statuses = [await desk.mailbox.status(folder) for desk in desks for folder in folders]
+async def count(mailboxes: list[SortedMailbox], folders: tuple[str, ...], *, unread: bool) -> int:
+    statuses = [await mailbox.client.status(folder) for mailbox in mailboxes for folder in folders]
     return sum((status.unread if unread else status.messages) or 0 for status in statuses)
 
 
-async def sweep(desks: list[Desk], sorter: Sorter, *, unread: bool) -> AsyncIterator[Outcome]:
+async def sweep(mailboxes: list[SortedMailbox], sorter: Sorter, *, unread: bool) -> AsyncIterator[Outcome]:
     """Sort what is there now, newest first. It does not touch the feed."""
-    for desk in desks:
+    for mailbox in mailboxes:
         for folder in sorter.rules.folders:
-            async for mail in _listed(desk, folder, unread):
-                yield await sorter.sort(desk, mail)
+            async for mail in _listed(mailbox, folder, unread):
+                yield await sorter.sort(mailbox, mail)
 
 
-async def _listed(desk: Desk, folder: str, unread: bool) -> AsyncIterator[Message]:
-    list_page = desk.mailbox.list_unread if unread else desk.mailbox.list_messages
+async def _listed(mailbox: SortedMailbox, folder: str, unread: bool) -> AsyncIterator[Message]:
+    list_page = mailbox.client.list_unread if unread else mailbox.client.list_messages
     before = None
     while True:
         page = await list_page(folder, limit=_PAGE, before_uid=before)

@@ -1,4 +1,4 @@
-"""Draw a page. Every value is escaped, and a character that draws nothing is shown as a mark, wherever it stands."""
+"""Render a page. Every value is escaped, and a character that draws nothing is shown as a mark, wherever it stands."""
 
 import hashlib
 from datetime import UTC, datetime
@@ -86,6 +86,6 @@ _templates.filters.update(
 )
 
 
-def draw(template: str, status: int = 200, /, **context: Any) -> HTMLResponse:
-    page = _templates.get_template(f"{template}.html").render({"visit": None, "problem": None} | context)
+def render(template: str, status: int = 200, /, **context: Any) -> HTMLResponse:
+    page = _templates.get_template(f"{template}.html").render({"viewer": None, "problem": None} | context)
     return HTMLResponse(page, status, {"content-security-policy": CSP})
