@@ -1,6 +1,7 @@
 """The calls between services. No agent can reach these subjects."""
 
 from dataclasses import dataclass
+from datetime import date
 from typing import Any, Generic
 
 from pydantic import Field
@@ -81,6 +82,23 @@ class MarkMail(Model):
     mail: MailRef
     add: list[str] = Field(default_factory=list)
     remove: list[str] = Field(default_factory=list)
+    unless_answered: bool = False
+
+
+class FindSent(Model):
+    since: date
+    outgoing_id: str | None = None
+    """Look for the copies of this Outgoing."""
+    in_reply_to: str | None = None
+    """Look for the answers to this Message-ID."""
+    original: MailRef | None = None
+    """Say whether this mail has the `\\Answered` flag."""
+
+
+class FoundSent(Model):
+    copies: list[Message]
+    """The mails in Sent that Postroom wrote, without bodies, each under the Message-ID that Postroom gave it."""
+    is_answered: bool = False
 
 
 class Announce(Model):
@@ -97,6 +115,7 @@ class Announced(Counted):
 DESCRIBE = Action("describe", Describe, Described, (), "looks", "Give the header of a mail that agents can see.")
 FIND_MAIL = Action("find_mail", FindMail, Described, (), "looks",
     "Describe the visible mail with this Message-ID, in any folder but Drafts, or answer `not_found`.")
+FIND_SENT = Action("find_sent", FindSent, FoundSent, (), "looks", "Say what the mailbox shows of an outgoing mail.")
 SAVE_MAIL = Action("save_mail", SaveMail, Saved, (), "changes",
     "Append a mail, as read, to Drafts or Sent, unless one with its Message-ID is there.")
 MARK_MAIL = Action("mark_mail", MarkMail, Counted, (), "changes",
@@ -142,6 +161,11 @@ class Named(Selection):
     """If given, only these mailboxes."""
 
 
+class AskClearance(Model):
+    key: str
+    """Of the outbox record."""
+
+
 class States(Model):
     states: dict[str, HealthState]
     next: str | None = None
@@ -157,6 +181,8 @@ LIST_LEASES = Endpoint("leases.list", Selection, Leases)
 REVOKE_LEASES = Endpoint("leases.revoke", RevokeLeases, Counted)
 ERASE_SECRETS = Endpoint("leases.erase", Erase, Counted)
 CHECK_VAULT = Endpoint("leases.check", Empty, Findings)
+CLEAR_MAIL = Endpoint("policy.clear", AskClearance, Empty)
+"""Policy compares a queued mail with the mailbox. If the mail is still queued afterwards, it may go out now."""
 CHECK_SMTP = Endpoint("sender.check", ForMailbox, Findings)
 
 SECRET_CHANGED = "notice.secret"

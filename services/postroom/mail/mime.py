@@ -16,6 +16,7 @@ from postroom.mail.machine import SIGNAL_HEADERS
 LISTING_HEADERS = (
     *("from", "to", "cc", "reply-to", "sender", "subject", "date", "message-id", "in-reply-to", "references"),
     *("content-type", "content-transfer-encoding", "authentication-results", *SIGNAL_HEADERS),
+    "x-microsoft-original-message-id",
 )
 """Every header that a field of Message is drawn from."""
 

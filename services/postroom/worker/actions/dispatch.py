@@ -27,7 +27,7 @@ _HANDLERS: tuple[Handler, ...] = (
     *(filing.mark_seen, filing.mark_unseen, filing.flag, filing.move, filing.copy),
     *(filing.archive, filing.junk, filing.trash, filing.expunge, filing.create_folder),
     *(tasks.describe, tasks.find_mail, tasks.save_mail, tasks.mark_mail, tasks.remove_draft, tasks.announce),
-    doctor.check_imap,
+    *(tasks.find_sent, doctor.check_imap),
 )
 HANDLERS = {handler.__name__: handler for handler in _HANDLERS}
 _REQUESTS = {name: (ACTIONS | WORKER_TASKS)[name].request for name in HANDLERS}

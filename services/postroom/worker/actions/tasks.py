@@ -5,7 +5,8 @@ import re
 from postroom.contract import internal
 from postroom.contract.errors import NotFound, StaleUid, Unavailable
 from postroom.contract.ids import Caller
-from postroom.contract.outbox import MailRef
+from postroom.contract.intake import is_own
+from postroom.contract.outbox import MailRef, outgoing_id_in
 from postroom.contract.requests import ListMail
 from postroom.contract.results import Counted, Saved
 from postroom.mail.reading import ReadOptions
@@ -18,11 +19,13 @@ from postroom.worker.actions.scan import Scan
 from postroom.worker.imap.client import Client
 from postroom.worker.imap.faults import Refused
 from postroom.worker.imap.folders import Folder
-from postroom.worker.imap.syntax import string
+from postroom.worker.imap.syntax import day, string
 from postroom.worker.reader import Mail, OpenFolder
 
 _ANNOUNCED_AT_ONCE = 25
 _MOST_COPIES = 20
+_OWN_ID_HEADERS = ("x-microsoft-original-message-id", "message-id")
+"""Outlook.com replaces the Message-ID, and keeps the one that it was given in the first of these."""
 _UNFINISHED = "The mailbox is too large to be searched in one call. Try again, or name the mail by its uid."
 
 
@@ -38,6 +41,33 @@ async def find_mail(context: ActionContext, request: internal.FindMail) -> inter
         raise NotFound("The mailbox has no mail with this Message-ID.")
     opened, mail = found
     return await describe(context, internal.Describe(folder=opened.name, uid=mail.uid, uidvalidity=opened.uidvalidity))
+
+
+async def find_sent(context: ActionContext, request: internal.FindSent) -> internal.FoundSent:
+    searches = [(name, f"<{request.outgoing_id}.") for name in _OWN_ID_HEADERS if request.outgoing_id]
+    searches += [("in-reply-to", request.in_reply_to[:900])] if request.in_reply_to else []
+    mails: list[Mail] = []
+    if searches and (folder := await context.special("sent")):
+        opened = await context.open(folder)
+        for name, text in searches:
+            scan = Scan(
+                context, opened, [b"SINCE", day(request.since), b"HEADER", string(name), string(text)], opened.shows
+            )
+            try:
+                mails += await scan.first(_MOST_COPIES)
+            except Refused:
+                if name == "message-id":  # Yahoo refuses to search by some other headers.
+                    raise
+            if scan.stopped_at:
+                raise Unavailable("The Sent folder could not be searched in time. Try again.")
+    copies = [
+        mail.message.model_copy(update={"message_id": own_id})
+        for mail in mails
+        for name in _OWN_ID_HEADERS
+        if outgoing_id_in(own_id := mail.message.headers.get(name, "")) and is_own(context.settings, mail.message)
+    ]
+    original = request.original and await _locate(context, request.original)
+    return internal.FoundSent(copies=copies, is_answered=bool(original and "\\Answered" in original.message.flags))
 
 
 async def save_mail(context: ActionContext, request: internal.SaveMail) -> Saved:
@@ -59,12 +89,9 @@ async def save_mail(context: ActionContext, request: internal.SaveMail) -> Saved
 
 async def mark_mail(context: ActionContext, request: internal.MarkMail) -> Counted:
     add, remove = ([normal_flag(name, "flags") for name in names] for names in (request.add, request.remove))
-    mail = request.mail
-    found = await _in_place(context, mail)
-    if not found and mail.message_id:
-        found = await _find(context, await _everywhere(context), mail.message_id, mail.fingerprint)
-    if found:
-        await filing.store(await context.session(), [found[1].uid], add, remove)
+    found = await _locate(context, request.mail)
+    if found and not (request.unless_answered and "\\Answered" in found.message.flags):
+        await filing.store(await context.session(), [found.uid], add, remove)
     return Counted(count=int(bool(found)))
 
 
@@ -96,6 +123,14 @@ async def _drafts(context: ActionContext) -> Folder:
     if not (folder := await context.special("drafts")):
         raise NotFound("The mailbox has no Drafts folder, and so no drafts.")
     return folder
+
+
+async def _locate(context: ActionContext, named: MailRef) -> Mail | None:
+    """The mail, wherever it has moved. Its folder is left open."""
+    found = await _in_place(context, named)
+    if not found and named.message_id:
+        found = await _find(context, await _everywhere(context), named.message_id, named.fingerprint)
+    return found[1] if found else None
 
 
 async def _in_place(context: ActionContext, named: MailRef) -> tuple[OpenFolder, Mail] | None:
