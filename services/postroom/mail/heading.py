@@ -11,10 +11,11 @@ from postroom.mail.addresses import parse_addresses
 from postroom.mail.authentication import authenticate
 from postroom.mail.characters import Warnings, one_line, visible
 from postroom.mail.fields import Header, message_ids, parse_date
+from postroom.mail.links import LINK_HEADERS, links_of, thread_id_for
 from postroom.mail.machine import classify
 from postroom.mail.mime import LISTING_HEADERS
 
-ESSENTIAL_HEADERS = ("list-id", "in-reply-to", "references")
+ESSENTIAL_HEADERS = ("list-id", *LINK_HEADERS)
 """Policy and threading read these, so they outlast any budget."""
 
 _ESSENTIAL_CHARACTERS = 2000
@@ -29,18 +30,18 @@ def describe(header: Header, trust: str, warnings: Warnings) -> dict[str, Any]:
         warnings.add(f"The subject is longer than {limits.SUBJECT_CHARACTERS} characters and was cut.")
     senders = _senders(header, warnings)
     own_id = message_ids(header.first("message-id"))[:1]
-    parents = message_ids(header.first("references")) or message_ids(header.first("in-reply-to"))
+    reply_to = addresses_in(header, "reply-to", limits.SENDER_BYTES, warnings)
     fingerprint = _digest(*own_id, " ".join(header.first("date").split()), *senders, " ".join(subject.split()))
     machine = classify(header, senders, subject)
     return {
         "message_id": own_id[0] if own_id else None,
-        "thread_id": _digest((parents or own_id or [fingerprint])[0]),
+        "thread_id": thread_id_for(links_of(header).first or " ".join([fingerprint, *reply_to])),
         "fingerprint": fingerprint,
         "date": parse_date(header.first("date")),
         "from_": senders,
         "to": addresses_in(header, "to", limits.RECIPIENT_BYTES, warnings),
         "cc": addresses_in(header, "cc", limits.RECIPIENT_BYTES, warnings),
-        "reply_to": addresses_in(header, "reply-to", limits.SENDER_BYTES, warnings),
+        "reply_to": reply_to,
         "subject": subject,
         "headers": _readable(header, warnings),
         "machine": machine,

@@ -11,10 +11,11 @@ from functools import cached_property
 from postroom.mail import limits, transfer
 from postroom.mail.characters import Warnings, decode
 from postroom.mail.fields import Header, only, parameters, split_header, starts_with_field
+from postroom.mail.links import LINK_HEADERS
 from postroom.mail.machine import SIGNAL_HEADERS
 
 LISTING_HEADERS = (
-    *("from", "to", "cc", "reply-to", "sender", "subject", "date", "message-id", "in-reply-to", "references"),
+    *("from", "to", "cc", "reply-to", "sender", "subject", "date", "message-id", *LINK_HEADERS),
     *("content-type", "content-transfer-encoding", "authentication-results", *SIGNAL_HEADERS),
     "x-microsoft-original-message-id",
 )

@@ -1,0 +1,1 @@
+"""Know which thread each mail of a mailbox is in, whichever folder holds it."""
