@@ -10,6 +10,8 @@ pytest.register_assert_rewrite("tests.support")
 from postroom.dev import servers  # noqa: E402
 from tests.support.agents import Agent  # noqa: E402
 from tests.support.commands import Shell  # noqa: E402
+from tests.support.servers.courier import Courier  # noqa: E402
+from tests.support.servers.cyrus import Cyrus  # noqa: E402
 from tests.support.stacks import RUNNING, running_stack  # noqa: E402
 from tests.support.tenants import Tenant  # noqa: E402
 
@@ -64,16 +66,38 @@ make_stack = pytest.fixture(_stack_factory, name="make_stack")
 make_module_stack = pytest.fixture(_stack_factory, name="make_module_stack", scope="module")
 
 
+@pytest.fixture(scope="session")
+def courier(stack):
+    """Courier, beside the shared stack. It has the methods of `stack.mail`: deliver, imap, messages, maildir."""
+    with Courier(stack) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def cyrus(stack):
+    """Cyrus in today's layout, in which `Sent` lies beside INBOX."""
+    with Cyrus(stack) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def cyrus_classic(stack):
+    """Cyrus in its older layout, in which every folder lies below INBOX: `INBOX.Sent`."""
+    with Cyrus(stack, classic=True) as server:
+        yield server
+
+
 @pytest.fixture
 async def make_tenant(request):
     """Make a tenant, applied and watched: `await make_tenant({"sales": {"approval": ["send"]}}, agents)`.
 
-    It is on the fixture named `stack`, which a module may override, unless it is given `stack=`.
+    It is on the fixture named `stack`, which a module may override, unless it is given `stack=`. With
+    `mail=courier` or the like, its mailboxes are on that server.
     """
     tenants, lasting = [], []
 
-    async def make(mailboxes=None, agents=None, *, stack=None, apply=True, **how):
-        made = Tenant(stack or request.getfixturevalue("stack"), mailboxes, agents)
+    async def make(mailboxes=None, agents=None, *, stack=None, mail=None, apply=True, **how):
+        made = Tenant(stack or request.getfixturevalue("stack"), mailboxes, agents, mail)
         tenants.append(made)
         if apply:
             await made.apply(**how)

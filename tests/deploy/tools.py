@@ -1,11 +1,9 @@
 """The programs that check a deployment: from PATH, or else fetched into the user's cache folder."""
 
-import fcntl
 import functools
 import re
 import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -51,15 +49,7 @@ def _from_conda_forge(package, root):
 
 
 def _cached(package, fetch, program):
-    root = servers.cache_folder() / package
-    root.parent.mkdir(parents=True, exist_ok=True)
-    with root.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not root.exists():
-            with tempfile.TemporaryDirectory(dir=root.parent, prefix=".unpacking-") as scratch:
-                fetch(package, Path(scratch) / "root")
-                (Path(scratch) / "root").rename(root)
-    return str(root / program)
+    return str(servers.unpack_once(package, functools.partial(fetch, package)) / program)
 
 
 def run(*arguments, check=True, timeout=600, **options):

@@ -11,8 +11,10 @@ from tests.support.agents import Agent
 class Tenant:
     """Change `mailboxes` and `agents`, which are as in the fleet file, and then `apply`."""
 
-    def __init__(self, stack, mailboxes=None, agents=None):
+    def __init__(self, stack, mailboxes=None, agents=None, mail=None):
         self.stack = stack
+        self.mail = mail or stack.mail
+        """The server that its mailboxes are on. Its correspondents are always on the stack's."""
         self.id = f"t{secrets.token_hex(5)}"
         self.domain = f"{self.id}.test"
         self.partners = f"partner-{self.domain}"
@@ -41,6 +43,11 @@ class Tenant:
         return {"tenants": {self.id: {"mailboxes": mailboxes, "agents": self.agents}}}
 
     async def apply(self, *, store_secrets=True, wait=True):
+        if store_secrets and self.mail is not self.stack.mail:
+            for name in self.mailboxes:
+                if self.ref(name) not in self.stack.state.addresses:
+                    self.write_secret(name)
+                    self.stack.state.addresses[self.ref(name)] = self.address(name)
         async with await connect_operator(self.stack) as operator:
             await enrol(self.stack, operator, Fleet.model_validate(self.fleet()), store_secrets=store_secrets)
         if wait and store_secrets and self.stack.options.services.get("worker"):
@@ -58,10 +65,10 @@ class Tenant:
 
     def deliver(self, mailbox="support", raw=None, **mail):
         """Mail from `partner`. Takes sender, subject, body, html and headers."""
-        return self.stack.deliver(self.address(mailbox), raw, **{"sender": self.partner, **mail})
+        return self.mail.deliver(self.address(mailbox), raw, **{"sender": self.partner, **mail})
 
     def imap(self, mailbox="support", folder="INBOX"):
-        return self.stack.mail.imap(self.address(mailbox), folder)
+        return self.mail.imap(self.address(mailbox), folder)
 
     def received(self, address=None):
         """What a correspondent, by default `partner`, has in their INBOX."""
@@ -69,7 +76,7 @@ class Tenant:
 
     def write_secret(self, mailbox="support", **changes):
         """A bare `vault kv put` of the working secret, with these fields changed."""
-        self.stack.vault.write_secret(self.ref(mailbox), self.stack.mail.secret(self.address(mailbox)) | changes)
+        self.stack.vault.write_secret(self.ref(mailbox), self.mail.secret(self.address(mailbox)) | changes)
 
     async def disconnect(self):
         while self._connections:

@@ -13,6 +13,7 @@ import smtplib
 import ssl
 import sys
 import time
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from email import message_from_bytes, policy
@@ -46,26 +47,16 @@ class Delivered:
     raw: bytes
 
 
-class MailServer:
-    def __init__(
-        self, supervisor: Supervisor, folder: Path, options: MailOptions, ports: MailPorts, password: str
-    ) -> None:
-        self.options, self.ports, self.password = options, ports, password
-        self.host = options.host
-        self.ca_file = folder / "ca.pem"
-        self._folder = folder
-        self._passwords = Passwords(folder / "passwords", password)
-        (folder / "mail").mkdir(parents=True, exist_ok=True)
-        (folder / "passwords").touch()
-        (folder / "submissions.jsonl").touch()
-        self._issue_certificate()
-        self.dovecot = supervisor.add("dovecot", self._dovecot_command(supervisor.scratch_folder()))
-        self.smtp = supervisor.add("smtp", self._submission_command())
+class ImapServer(ABC):
+    """A server on which any address has a mailbox."""
+
+    def __init__(self, host: str, imaps_port: int, ca_file: Path, passwords: Passwords) -> None:
+        self.host, self.imaps_port, self.ca_file, self.passwords = host, imaps_port, ca_file, passwords
 
     @property
+    @abstractmethod
     def url(self) -> str:
         """A mailbox secret's `email_url`."""
-        return f"imaps://{self.host}:{self.ports.imaps} smtp://{self.host}:{self.ports.smtp}"
 
     @cached_property
     def tls(self) -> ssl.SSLContext:
@@ -74,12 +65,7 @@ class MailServer:
 
     def secret(self, address: str) -> dict[str, str]:
         """What Vault must hold for the mailbox of this address."""
-        return {"email_url": self.url, "email_token": f"{login_name(address)}:{self._passwords.of(address)}"}
-
-    def start(self) -> None:
-        self.dovecot.start(wait=False)
-        self.smtp.start()
-        self.dovecot.wait_until_ready()
+        return {"email_url": self.url, "email_token": f"{login_name(address)}:{self.passwords.of(address)}"}
 
     def deliver(
         self,
@@ -104,14 +90,14 @@ class MailServer:
             delivered = Delivered(str(mail["Message-ID"]), subject, mail.as_bytes())
         else:
             delivered = Delivered(None, None, raw)
-        lmtp.deliver(self.options.reachable_at, self.ports.lmtp, parseaddr(sender)[1], [to], delivered.raw)
+        self._store(parseaddr(sender)[1], to, delivered.raw)
         return delivered
 
     def imap(self, address: str, folder: str | None = "INBOX") -> Any:
         """An IMAPClient of one's own, logged in and with `folder` selected. Use it in a `with`."""
-        client = IMAPClient(self.host, self.ports.imaps, ssl_context=self.tls, timeout=60)
+        client = IMAPClient(self.host, self.imaps_port, ssl_context=self.tls, timeout=60)
         try:
-            client.plain_login(login_name(address), self._passwords.of(address))
+            client.plain_login(login_name(address), self.passwords.of(address))
         except LoginError:
             client.shutdown()
             raise
@@ -125,6 +111,35 @@ class MailServer:
             rows = client.fetch(client.search(), ["BODY.PEEK[]"])
         return [message_from_bytes(rows[uid][b"BODY[]"], policy=policy.default) for uid in sorted(rows)]
 
+    @abstractmethod
+    def _store(self, sender: str, to: str, raw: bytes) -> None:
+        """Put the mail into the INBOX of `to`."""
+
+
+class MailServer(ImapServer):
+    def __init__(
+        self, supervisor: Supervisor, folder: Path, options: MailOptions, ports: MailPorts, password: str
+    ) -> None:
+        super().__init__(options.host, ports.imaps, folder / "ca.pem", Passwords(folder / "passwords", password))
+        self.options, self.ports, self.password = options, ports, password
+        self.certificate_file = folder / "server.pem"
+        self._folder = folder
+        (folder / "mail").mkdir(parents=True, exist_ok=True)
+        (folder / "passwords").touch()
+        (folder / "submissions.jsonl").touch()
+        self._issue_certificate()
+        self.dovecot = supervisor.add("dovecot", self._dovecot_command(supervisor.scratch_folder()))
+        self.smtp = supervisor.add("smtp", self._submission_command())
+
+    @property
+    def url(self) -> str:
+        return f"imaps://{self.host}:{self.ports.imaps} smtp://{self.host}:{self.ports.smtp}"
+
+    def start(self) -> None:
+        self.dovecot.start(wait=False)
+        self.smtp.start()
+        self.dovecot.wait_until_ready()
+
     def maildir(self, address: str) -> Path:
         """The INBOX on disk, which exists after the first login. Files put in `new` or `cur` are mail."""
         name = hashlib.md5(login_name(address).encode(), usedforsecurity=False).hexdigest()
@@ -137,7 +152,7 @@ class MailServer:
 
     def set_password(self, address: str, password: str) -> None:
         """Returns once IMAP and SMTP take this password and no other. Open sessions stay open."""
-        self._passwords.set(address, password)
+        self.passwords.set(address, password)
         deadline = time.monotonic() + PASSWORD_CHANGE_TIMEOUT
         while self.dovecot.pid is not None:  # Dovecot looks at the file at most once a second.
             with suppress(LoginError), self.imap(address, None):
@@ -145,6 +160,9 @@ class MailServer:
             if time.monotonic() > deadline:
                 raise StackError(f"Dovecot does not take the new password of {address}.")
             time.sleep(POLL_INTERVAL)
+
+    def _store(self, sender: str, to: str, raw: bytes) -> None:
+        lmtp.deliver(self.options.reachable_at, self.ports.lmtp, sender, [to], raw)
 
     def _issue_certificate(self) -> None:
         key_file = self._folder / "ca.key"
@@ -156,16 +174,15 @@ class MailServer:
             key_file.touch(0o600)
             authority.private_key_pem.write_to_path(key_file)
         certificate = authority.issue_cert(*dict.fromkeys([self.host, "localhost", "127.0.0.1"]))
-        (self._folder / "server.pem").touch(0o600)
-        certificate.private_key_and_cert_chain_pem.write_to_path(self._folder / "server.pem")
+        self.certificate_file.touch(0o600)
+        certificate.private_key_and_cert_chain_pem.write_to_path(self.certificate_file)
 
     def _dovecot_command(self, scratch: Path) -> Command:
         run = scratch / "run"  # Dovecot opens its folder to everybody, so the private one around it guards it.
         run.mkdir(0o755)
         program = servers.require(servers.DOVECOT)
-        account = pwd.getpwnam("nobody") if os.geteuid() == 0 else pwd.getpwuid(os.geteuid())
-        group = account.pw_gid if os.geteuid() == 0 else os.getegid()
-        site = Site(run, account.pw_name, grp.getgrgid(group).gr_name, unpacked=program.root is not None)
+        uid, gid = mail_owner()
+        site = Site(run, pwd.getpwuid(uid).pw_name, grp.getgrgid(gid).gr_name, unpacked=program.root is not None)
         for name, text in render_files(program.version, site, self.options, self.ports, self.password).items():
             (run / name).write_text(text)
         for name in ("mail", "passwords", "server.pem"):
@@ -174,13 +191,7 @@ class MailServer:
         if program.root:
             (run / "usr").symlink_to(program.root / "usr")
             environment["LD_LIBRARY_PATH"] = servers.library_path(run)
-        arguments: list[str | Path] = [program.path, "-F", "-c", run / "postroom.conf"]
-        if os.geteuid() == 0:
-            # Dovecot will not keep mail as root, and no other user may enter root's folders without this capability.
-            for path in (run, self._folder / "mail"):
-                os.chown(path, account.pw_uid, group)
-            identity = [f"--reuid={account.pw_uid}", f"--regid={group}", "--clear-groups"]
-            arguments[:0] = ["setpriv", *identity, *ENTER_ANY_FOLDER]
+        arguments = as_mail_owner([program.path, "-F", "-c", run / "postroom.conf"], run, self._folder / "mail")
         _allow_many_sockets()
         return Command(arguments, self._dovecot_serves, environment, run)
 
@@ -200,6 +211,25 @@ class MailServer:
             [sys.executable, "-W", "ignore::UserWarning", "-m", "postroom.dev.submission", file],
             lambda: accepts(self.options.reachable_at, self.ports.smtp),
         )
+
+
+def mail_owner() -> tuple[int, int]:
+    """The user and the group that a mail server runs as. None of them will keep mail as root."""
+    if os.geteuid() != 0:
+        return os.geteuid(), os.getegid()
+    nobody = pwd.getpwnam("nobody")
+    return nobody.pw_uid, nobody.pw_gid
+
+
+def as_mail_owner(arguments: list[str | Path], *folders: Path) -> list[str | Path]:
+    """The command that runs a program as `mail_owner`, who is given `folders`."""
+    if os.geteuid() != 0:
+        return arguments
+    uid, gid = mail_owner()
+    for folder in folders:
+        os.chown(folder, uid, gid)
+    # The program lies in root's folders, which no other user may enter without this capability.
+    return ["setpriv", f"--reuid={uid}", f"--regid={gid}", "--clear-groups", *ENTER_ANY_FOLDER, *arguments]
 
 
 def _allow_many_sockets() -> None:

@@ -114,6 +114,19 @@ def install(server: Server, say: Callable[[str], None]) -> Program:
     )
 
 
+def unpack_once(name: str, source: Source) -> Path:
+    """The cache's folder of that name, which `source` fills the first time. For programs that only tests need."""
+    root = cache_folder() / name
+    root.parent.mkdir(parents=True, exist_ok=True)
+    with root.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not root.exists():
+            with tempfile.TemporaryDirectory(dir=root.parent, prefix=".unpacking-") as scratch:
+                source(Path(scratch) / "root")
+                (Path(scratch) / "root").rename(root)
+    return root
+
+
 def install_all() -> None:
     for server in SERVERS:
         install(server, partial(print, file=sys.stderr))

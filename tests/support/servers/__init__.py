@@ -1,0 +1,1 @@
+"""Mail servers other than Dovecot, from Debian, unpacked privately and run on loopback."""
