@@ -20,7 +20,7 @@ def test_any_text_is_one_argument_of_a_command(text):
 @given(TRAPS.map(str.encode), st.integers(1, 9))
 def test_a_mail_s_bytes_never_pass_for_a_response_however_they_are_cut_into_packets(mail, packet):
     said = b"* 1 FETCH (BODY[]<0> {%d}\r\n%b UID 7)\r\np1 OK done {2}\r\n" % (len(mail), mail)
-    buffer, responses, row = bytearray(), [], Row(1)
+    buffer, responses, row = bytearray(), [], Row()
     for start in range(0, len(said), packet):
         buffer += said[start : start + packet]
         while response := take_response(buffer):
@@ -31,7 +31,7 @@ def test_a_mail_s_bytes_never_pass_for_a_response_however_they_are_cut_into_pack
 
 
 def test_a_quoted_body_cannot_pass_for_another_item():
-    row = Row(1)
+    row = Row()
     row.take(take_response(bytearray(b'* 1 FETCH (UID 7 BODY[] "a\\" UID 9 \\\\")\r\n')))
     assert (row.uid, row.data) == (7, b'a" UID 9 \\')
 

@@ -1,12 +1,12 @@
 from postroom.contract.fleet import SpecialFolders
-from postroom.worker.imap.folders import Catalogue, Folder
+from postroom.worker.imap.folders import Folder, FolderList
 
 UNNAMED = SpecialFolders()
 
 
 def catalogue(names, delimiter="/", **namespaces):
     listed = [Folder(name, name.encode(), delimiter, frozenset(marks.split())) for name, marks in names.items()]
-    return Catalogue(listed, **namespaces)
+    return FolderList(listed, **namespaces)
 
 
 def test_a_setting_goes_before_a_mark_and_a_mark_before_a_usual_name():

@@ -6,7 +6,7 @@ import time
 from postroom.contract.errors import RateLimited, Unavailable
 from postroom.contract.internal import NOT_OWNER
 from postroom.worker.account import Account
-from postroom.worker.imap.folders import Catalogue, read_catalogue
+from postroom.worker.imap.folders import FolderList, list_folders
 from postroom.worker.imap.session import Session
 from postroom.worker.reader import OpenFolder
 from postroom.worker.shared import Shared
@@ -24,7 +24,7 @@ class ActionConnection:
         self._is_retired = self._is_outdated = False
         self._session: Session | None = None
         self._cooling: asyncio.TimerHandle | None = None
-        self._catalogue: tuple[Catalogue, float] | None = None
+        self._catalogue: tuple[FolderList, float] | None = None
         self._folders: dict[str, OpenFolder] = {}
 
     async def acquire(self) -> None:
@@ -56,11 +56,11 @@ class ActionConnection:
             self._session = await self._account.open(self._on_outdated, urgent=True)
         return self._session
 
-    async def catalogue(self, session: Session, not_before: float = 0) -> Catalogue:
+    async def catalogue(self, session: Session, not_before: float = 0) -> FolderList:
         """The folders as they were lately, and at the earliest at `not_before`."""
         now = time.monotonic()
         if not self._catalogue or self._catalogue[1] < max(not_before, now - _CATALOGUE_SECONDS):
-            self._catalogue = await read_catalogue(session), now
+            self._catalogue = await list_folders(session), now
         return self._catalogue[0]
 
     def keep(self, opened: OpenFolder) -> None:

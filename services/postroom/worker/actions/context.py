@@ -8,7 +8,7 @@ from postroom.contract.fleet import Mailbox
 from postroom.contract.results import Role
 from postroom.contract.scopes import Scope
 from postroom.worker.imap.faults import Refused
-from postroom.worker.imap.folders import INBOX, USUAL_NAMES, Catalogue, Folder, create
+from postroom.worker.imap.folders import INBOX, USUAL_NAMES, Folder, FolderList, create
 from postroom.worker.imap.session import Answer, Selected, Session, fetching
 from postroom.worker.imap.syntax import Command, Row
 from postroom.worker.mailbox import OwnedMailbox
@@ -58,7 +58,7 @@ class ActionContext:
             self.mailbox.action_connection.release()
         self._has_connection, self._session = False, None
 
-    async def catalogue(self, *, fresh: bool = False) -> Catalogue:
+    async def catalogue(self, *, fresh: bool = False) -> FolderList:
         return await self.mailbox.action_connection.catalogue(await self.session(), self._began if fresh else 0)
 
     async def folder(self, name: str) -> Folder:
@@ -101,7 +101,7 @@ class ActionContext:
                 return await self._open_folder(folder, known, uidvalidity), rows
         opened, answer = await self._select(folder, uidvalidity, fetching(uids, items))
         if not (rows := _among(answer, uids)) and answer.refusals and await session.search(b"UID %d" % uids[0]):
-            rows = [Row(0, uids[0])]  # It is there, but the server cannot give it.
+            rows = [Row(uids[0])]  # It is there, but the server cannot give it.
         return opened, rows
 
     async def visible(

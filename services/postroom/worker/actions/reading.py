@@ -98,7 +98,7 @@ async def get_attachment(context: ActionContext, request: ask.GetAttachment) -> 
 
 async def _named(context: ActionContext, request: ask.OneMail) -> tuple[OpenFolder, Row]:
     opened, (mail,) = await context.visible(await context.folder(request.folder), request.uidvalidity, [request.uid])
-    return opened, Row(0, mail.uid, size=mail.message.size, arrived=mail.arrived)
+    return opened, Row(mail.uid, size=mail.message.size, arrived=mail.arrived)
 
 
 def _key(opened: OpenFolder, row: Row) -> tuple[object, ...]:

@@ -2,10 +2,9 @@
 
 import re
 
+from postroom.runtime.refusals import classify
+
 _CODE = re.compile(r"\[([A-Z-]+)[ \]]")
-_WAIT = re.compile(r"throttled.*?(\d{1,10}) ?(?:ms|milliseconds)", re.IGNORECASE)
-_LONGEST_WAIT = 3600
-_PASSING = frozenset({"UNAVAILABLE", "INUSE", "LIMIT", "SERVERBUG", "THROTTLED"})  # RFC 5530
 
 
 class ServerFault(Exception):
@@ -35,14 +34,19 @@ class Refused(ServerFault):
     def __init__(self, doing: str, answer: str) -> None:
         super().__init__(f"The mail server refused {doing}: {answer}")
         self.code = found[1] if (found := _CODE.search(answer)) else ""
-        self.may_pass = self.code in _PASSING or bool(re.search(r"too many|try again|temporar", answer, re.IGNORECASE))
+        self.may_pass = classify(answer).kind == "passing"
+
+
+class PartlyDone(ServerFault):
+    """The server carried out a part of a change, and refused the rest."""
 
 
 class LoginRefused(ServerFault):
     """The login or password is wrong, and trying again would only provoke the server."""
 
 
-def refusal(doing: str, answer: str) -> Throttled | Refused:
-    if wait := _WAIT.search(answer):
-        return Throttled(min(int(wait[1]) / 1000, _LONGEST_WAIT))
-    return Refused(doing, answer)
+def refusal(doing: str, answer: str, *, login: bool = False) -> Throttled | Refused | LoginRefused:
+    kind, wait = classify(answer, login=login)
+    if kind == "throttled":
+        return Throttled(wait)
+    return LoginRefused(str(Refused(doing, answer))) if kind == "bad_login" else Refused(doing, answer)

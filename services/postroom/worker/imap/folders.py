@@ -1,11 +1,11 @@
 """The folders of a login's personal namespace, and which of them is Sent, Drafts, Trash, Junk or Archive.
 
-A name that is not in the catalogue never reaches the server, so no spelling can lead into another user's folders.
+A name that is not in the list never reaches the server, so no spelling can lead into another user's folders.
 """
 
 import contextlib
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from imapclient import imap_utf7
@@ -16,6 +16,7 @@ from postroom.contract.results import Role
 from postroom.worker.imap.client import Client
 from postroom.worker.imap.faults import Refused
 from postroom.worker.imap.session import Session
+from postroom.worker.imap.syntax import decode_name
 
 USUAL_NAMES: dict[Role, tuple[str, ...]] = {
     "trash": (
@@ -57,12 +58,14 @@ class Folder:
 INBOX = Folder("INBOX", b"INBOX")
 
 
-class Catalogue:
-    def __init__(self, listed: Iterable[Folder], personal: Iterable[str] = (), foreign: Iterable[str] = ()) -> None:
+class FolderList:
+    def __init__(self, listed: Sequence[Folder], personal: Iterable[str] = (), foreign: Iterable[str] = ()) -> None:
         """`personal` and `foreign` are the prefixes of the namespaces (RFC 2342)."""
         self._personal = tuple(personal) or ("",)
         self._foreign = tuple(foreign)
         self.folders = {each.name: each for each in listed if self._is_personal(each.name, each.delimiter)}
+        self._shared = {_loosely(each.name) for each in listed if each.name not in self.folders}
+        self._roles: tuple[SpecialFolders, dict[str, Role]] | None = None
         self._delimiter = self.folders.setdefault("INBOX", INBOX).delimiter or "/"
 
     def find(self, name: str) -> Folder | None:
@@ -73,6 +76,15 @@ class Catalogue:
         alike = [folder for folder in self.folders.values() if _loosely(folder.name) in spellings]
         return alike[0] if len(alike) == 1 else None
 
+    def why_missing(self, name: str) -> str:
+        """For an operator who named a folder that `find` does not give."""
+        if _loosely(name) in self._shared or self._is_foreign(name, self._delimiter, 0):
+            return (
+                f"The watched folder {name[:100]!r} is a shared one, and Postroom opens only a login's own folders. "
+                "Add its owner as a mailbox, or have its mail delivered to a folder of this one."
+            )
+        return f"The watched folder {name[:100]!r} does not exist. Create it, or mend `watch`."
+
     def special(self, role: Role, named: SpecialFolders) -> Folder | None:
         if role == "inbox":
             return self.folders["INBOX"]
@@ -81,8 +93,10 @@ class Catalogue:
         return next(iter(self._candidates(role)), None)
 
     def roles(self, named: SpecialFolders) -> dict[str, Role]:
-        found = {role: self.special(role, named) for role in reversed(USUAL_NAMES)}
-        return {folder.name: role for role, folder in found.items() if folder} | {"INBOX": "inbox"}
+        if not self._roles or self._roles[0] != named:
+            found = {role: self.special(role, named) for role in reversed(USUAL_NAMES)}
+            self._roles = named, {folder.name: role for role, folder in found.items() if folder} | {"INBOX": "inbox"}
+        return self._roles[1]
 
     def is_trash(self, folder: Folder, named: SpecialFolders) -> bool:
         """Whether it is, or lies in, any folder that the server or a mail program may empty."""
@@ -119,7 +133,7 @@ class Catalogue:
         return any(len(prefix) > own_prefix and within.startswith(prefix.casefold()) for prefix in self._foreign)
 
 
-async def read_catalogue(session: Session) -> Catalogue:
+async def list_folders(session: Session) -> FolderList:
     return await session.call("to list its folders", _read)
 
 
@@ -129,28 +143,20 @@ async def create(session: Session, folder: Folder) -> None:
         await session.call("to subscribe", lambda client: client.subscribe_folder(folder.on_wire))
 
 
-def _read(client: Client) -> Catalogue:
+def _read(client: Client) -> FolderList:
     personal, foreign = [], ["#", "~", "Other Users/", "Shared Folders/"]
     if client.has_capability("NAMESPACE"):
         own, *others = client.namespace()
-        personal = [_decoded(prefix) for prefix, _ in own or ()]
-        foreign = [_decoded(prefix) for kind in others for prefix, _ in kind or ()]
+        personal = [decode_name(prefix) for prefix, _ in own or ()]
+        foreign = [decode_name(prefix) for kind in others for prefix, _ in kind or ()]
     listed = []
     for marks, delimiter, written in client.list_folders():
         on_wire = written.encode() if isinstance(written, str) else written
         if on_wire.isascii():
-            name = "INBOX" if on_wire.upper() == b"INBOX" else _decoded(on_wire)
+            name = "INBOX" if on_wire.upper() == b"INBOX" else decode_name(on_wire)
             attributes = frozenset(mark.decode(errors="replace").lstrip("\\").lower() for mark in marks)
             listed.append(Folder(name, on_wire, delimiter.decode() if delimiter else None, attributes))
-    return Catalogue(listed, personal, foreign)
-
-
-def _decoded(on_wire: bytes) -> str:
-    """A name that is not modified UTF-7 (RFC 3501 §5.1.3), such as R&D, stands for itself."""
-    with contextlib.suppress(UnicodeError):
-        if imap_utf7.encode(name := imap_utf7.decode(on_wire)) == on_wire:
-            return str(name)
-    return on_wire.decode(errors="replace")
+    return FolderList(listed, personal, foreign)
 
 
 def _loosely(name: str) -> str:

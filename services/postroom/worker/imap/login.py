@@ -15,7 +15,7 @@ from imapclient.exceptions import LoginError
 from postroom.runtime.secret import Secret
 from postroom.runtime.tls import mail_tls
 from postroom.worker.imap.client import Client
-from postroom.worker.imap.faults import Broken, LoginRefused, Refused, ServerFault, refusal
+from postroom.worker.imap.faults import Broken, ServerFault, refusal
 from postroom.worker.imap.pool import PER_SERVER, THREADS, Pool
 from postroom.worker.imap.session import Session, server_words
 from postroom.worker.imap.syntax import string
@@ -129,8 +129,7 @@ class _Attempt:
     def _refusal(self, error: Exception) -> ServerFault:
         if isinstance(error.__context__, imaplib.IMAP4.abort):
             return Broken(f"The mail server hung up during the login: {self._scrubbed(error)}")
-        fault = refusal("the login", self._scrubbed(error))
-        return LoginRefused(str(fault)) if isinstance(fault, Refused) and not fault.may_pass else fault
+        return refusal("the login", self._scrubbed(error), login=True)
 
     def _scrubbed(self, error: Exception) -> str:
         """Some servers repeat the command that they refuse."""

@@ -28,6 +28,8 @@ _LONGEST_ANSWER = MAIL_BYTES + MIB
 _RENUMBERED = "The mail server has renumbered the folder."
 _NUMBERED = re.compile(rb"\* (\d{1,10}) (EXISTS|EXPUNGE|FETCH)\b", re.IGNORECASE)
 _NUMBER_CODE = re.compile(rb"\* OK \[(UIDVALIDITY|UIDNEXT) (\d{1,19})\]", re.IGNORECASE)
+_FLAG_LIST = re.compile(rb"\* (?:OK \[)?((?:PERMANENT)?FLAGS) \(([^)]*)\)", re.IGNORECASE)
+_PARTIAL = re.compile(rb"(?:\S+ OK|\* NO) \[MESSAGELIMIT \d+(?: (\d{1,10}))?\]", re.IGNORECASE)
 _LIBRARY_WORDS = re.compile(r"^(?:\w+ failed: |\w+ command error: BAD )?(?:\[?b(['\"])(.*)\1\]?$)?", re.DOTALL)
 
 
@@ -46,6 +48,10 @@ class Selected:
     """0 where the server gives none."""
     uidnext: int | None
     exists: int
+    flags: frozenset[str] | None = None
+    """The flags and keywords that its mails may have, in lower case, if the server says."""
+    permanent_flags: frozenset[str] | None = None
+    """Likewise, those that can be stored. `\\*` stands for any keyword."""
 
 
 @dataclass(slots=True)
@@ -54,6 +60,10 @@ class Answer:
     """By the command's place among those that were sent together."""
     found: list[int] = field(default_factory=list)
     numbers: dict[bytes, int] = field(default_factory=dict)
+    flag_lists: dict[bytes, frozenset[str]] = field(default_factory=dict)
+    statuses: list[Response] = field(default_factory=list)
+    stopped_at: int | None = None
+    """RFC 9738: the server says OK, but has left out the mails below this UID. 0 if it does not say which."""
     fetched: list[Row] = field(default_factory=list)
     by_number: dict[int, Row] = field(default_factory=dict)
     saw_expunge: bool = False
@@ -87,14 +97,27 @@ class Session:
     def offers(self, capability: str) -> bool:
         return bool(self._client.has_capability(capability))
 
+    @property
+    def message_limit(self) -> int | None:
+        """RFC 9738: the most mails that the server handles in one command."""
+        named = (re.fullmatch(rb"(?:MESSAGE|SAVE)LIMIT=(\d{1,10})", each) for each in self._client.capabilities())
+        return min((max(int(found[1]), 1) for found in named if found), default=None)
+
     async def select(self, name: bytes, *then: Command, read_only: bool = False) -> tuple[Selected, Answer]:
         """Open a folder afresh, and run `then` in the same round trip."""
         self.selected = self.listener = None
         answer = await self.run((b"EXAMINE" if read_only else b"SELECT", string(name)), *then)
         if 0 in answer.refusals:
             raise answer.refusals[0]
-        told = answer.numbers
-        self.selected = Selected(name, told.get(b"UIDVALIDITY", 0), told.get(b"UIDNEXT"), told.get(b"EXISTS", 0))
+        told, lists = answer.numbers, answer.flag_lists
+        self.selected = Selected(
+            name,
+            told.get(b"UIDVALIDITY", 0),
+            told.get(b"UIDNEXT"),
+            told.get(b"EXISTS", 0),
+            lists.get(b"FLAGS"),
+            lists.get(b"PERMANENTFLAGS"),
+        )
         self._client.assume_selected()
         return self.selected, answer
 
@@ -112,15 +135,31 @@ class Session:
         self.selected = replace(self.selected, uidnext=uidnext)
 
     async def fetch(self, uids: Iterable[int], items: bytes) -> Answer:
-        return await self.run(fetching(uids, items))
+        wanted = list(uids)
+        answer = part = await self.run(fetching(wanted, items))
+        while part.stopped_at is not None:
+            below = _below(part.stopped_at, max(wanted) + 1)
+            if not (wanted := [uid for uid in wanted if uid < below]):
+                break
+            part = await self.run(fetching(wanted, items))
+            answer.fetched += part.fetched
+            answer.refusals |= part.refusals
+            answer.saw_expunge |= part.saw_expunge
+        return answer
 
     async def search(self, *criteria: bytes) -> list[int]:
         """The matching UIDs, ascending. The caller keeps the answer small by naming a window."""
-        if not all(word.isascii() for word in criteria):  # Exchange refuses CHARSET; the others need it for this.
-            answer = await self.run((b"UID SEARCH CHARSET UTF-8", *criteria))
-            if not answer.refusals:
-                return sorted(set(answer.found))
-        return sorted(set((await self.run((b"UID SEARCH", *criteria))).checked().found))
+        is_ascii = all(word.isascii() for word in criteria)  # Exchange refuses CHARSET, even where it is not needed.
+        command = (b"UID SEARCH" if is_ascii else b"UID SEARCH CHARSET UTF-8", *criteria)
+        answer = await self.run(command)
+        if answer.refusals and not is_ascii:
+            answer = await self.run(command := (b"UID SEARCH", *criteria))
+        answer.checked()
+        found, below = set(answer.found), 2**32
+        while answer.stopped_at is not None and (below := _below(answer.stopped_at, below)) > 1:
+            answer = (await self.run((*command, b"UID 1:%d" % (below - 1)))).checked()
+            found.update(answer.found)
+        return sorted(found)
 
     async def run(self, *commands: Command) -> Answer:
         """Send the commands together, ending IDLE first if need be, and read until each has its answer."""
@@ -174,7 +213,7 @@ class Session:
         try:
             while self.is_open and self._wire.drain():
                 self._handle_buffered(Answer())
-        except Broken:
+        except (Broken, Throttled):
             self.close()
         return self.is_open
 
@@ -263,13 +302,15 @@ class Session:
     def _handle(self, response: Response, answer: Answer) -> None:
         text = response.text
         first, _, rest = text.partition(b" ")
+        if partial := _PARTIAL.match(text):
+            answer.stopped_at = int(partial[1] or 0)
         if numbered := _NUMBERED.match(text):
             self._handle_numbered(int(numbered[1]), numbered[2].upper(), response, answer)
         elif first in self._owed:
             place, name = self._owed.pop(first)
             if rest[:2].upper() != b"OK":
                 fault = refusal(name.decode(), rest.partition(b" ")[2].decode(errors="replace"))
-                if isinstance(fault, Throttled):
+                if not isinstance(fault, Refused):
                     raise fault
                 if place >= 0:
                     answer.refusals[place] = fault
@@ -278,7 +319,12 @@ class Session:
         elif rest[:6].upper() == b"SEARCH":
             answer.found += [int(word) for word in rest.split() if word.isdigit() and len(word) <= 10]
         elif rest[:3].upper() == b"BYE":
-            raise Broken(f"The mail server ended the session: {rest[4:].decode(errors='replace')}")
+            fault = refusal("to go on", words := rest[4:].decode(errors="replace"))
+            raise fault if isinstance(fault, Throttled) else Broken(f"The mail server ended the session: {words}")
+        elif rest[:7].upper() == b"STATUS ":
+            answer.statuses.append(response)
+        elif listed := _FLAG_LIST.match(text):
+            answer.flag_lists[listed[1].upper()] = frozenset(listed[2].decode(errors="replace").lower().split())
         elif code := _NUMBER_CODE.match(text):
             answer.numbers[code[1].upper()] = number = int(code[2])
             if self.selected and code[1].upper() == b"UIDVALIDITY" and number != self.selected.uidvalidity:
@@ -296,7 +342,7 @@ class Session:
                 self.listener.on_expunge(number)
         else:
             if number not in answer.by_number:
-                answer.by_number[number] = Row(number)
+                answer.by_number[number] = Row(number=number)
                 answer.fetched.append(answer.by_number[number])
             row = answer.by_number[number]
             told = row.take(response)
@@ -306,6 +352,13 @@ class Session:
 
 def fetching(uids: Iterable[int], items: bytes) -> Command:
     return b"UID FETCH", uid_set(uids), items
+
+
+def _below(stopped_at: int, before: int) -> int:
+    """Where a partial answer is continued. One that shows no progress must never pass for a whole one."""
+    if not 0 < stopped_at < before:
+        raise Broken("The mail server gave a part of an answer, and did not say which.")
+    return stopped_at
 
 
 def server_words(error: Exception) -> str:

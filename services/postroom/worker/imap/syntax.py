@@ -3,22 +3,35 @@
 Text enters a command only through `string` or `flag`, so it can never end the command or add an argument.
 """
 
+import contextlib
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import date, datetime
+from functools import lru_cache
 from typing import NamedTuple
 
+from imapclient import imap_utf7
+
+from postroom.worker.imap.faults import Broken
+from postroom.worker.imap.fetched import DRAFT, FetchedMail
+
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+_LONGEST_TEXT, _MOST_LITERALS = 1_000_000, 200
+"""In one response. It is scanned again as each packet of it comes, on the event loop."""
 _QUOTABLE = re.compile(rb"[ -~]*")
 _FLAG = re.compile(r"\\?[A-Za-z0-9$_][A-Za-z0-9$_.:/+-]*")
 _LITERAL = re.compile(rb"\{(\d{1,12})\}\Z")
 _STATUS = re.compile(rb"\+|\S+ (?:OK|NO|BAD|BYE)\b", re.IGNORECASE)
+_QUOTED = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?'
+_STRING = re.compile(rb'%b|[^ "]+' % _QUOTED)
 # Each item is consumed whole, so a keyword or a quoted body cannot pass for another item.
+# Closing marks are optional, so that an item left open is scanned once and not from every place in it.
 _ITEM = re.compile(
-    rb"[( ](?:UID (?P<uid>\d{1,10})|RFC822\.SIZE (?P<size>\d{1,19})|FLAGS \((?P<flags>[^)]*)\)"
+    rb"[( ](?:UID (?P<uid>\d{1,10})|RFC822\.SIZE (?P<size>\d{1,19})|FLAGS \((?P<flags>[^)]*)\)?"
     rb'|INTERNALDATE "(?P<arrived>[^"]*)"'
-    rb'|BODY\[[^]]*\](?:<\d+>)? (?:NIL|(?P<literal>~?\{\d+\})|"(?P<quoted>[^"\\]*(?:\\.[^"\\]*)*)"))',
+    rb'|X-GM-THRID (?P<thread>\d{1,20})|X-GM-LABELS \((?P<labels>(?:%b|[^)"])*+)\)?'
+    rb"|BODY\[[^][]*\](?:<\d+>)? (?:NIL|(?P<data>~?\{\d+\}|%b)))" % (_QUOTED, _QUOTED),
     re.IGNORECASE,
 )
 _TIME = re.compile(r" ?(\d\d?)-(\w{3})-(\d{4}) (\d\d:\d\d:\d\d) ([+-]\d{4})")
@@ -49,6 +62,18 @@ def day(when: date) -> bytes:
     return f"{when.day}-{_MONTHS[when.month - 1]}-{when.year:04}".encode()
 
 
+@lru_cache(maxsize=64)
+def fetch_items(limit: int, fields: tuple[str, ...] = (), *, offset: int = 0, gmail: bool = False) -> bytes:
+    """Ask for `limit` bytes of the named header fields, or else of the whole mail.
+
+    iCloud answers RFC822 with no body, and only PEEK leaves a mail unread.
+    """
+    names = b" ".join(name.encode() if _FLAG.fullmatch(name) else string(name) for name in dict.fromkeys(fields))
+    section = b"HEADER.FIELDS (%b)" % names.upper() if fields else b""
+    extras = b" X-GM-LABELS X-GM-THRID" * gmail
+    return b"(UID FLAGS INTERNALDATE RFC822.SIZE%b BODY.PEEK[%b]<%d.%d>)" % (extras, section, offset, limit)
+
+
 def uid_set(uids: Iterable[int]) -> bytes:
     runs: list[list[int]] = []
     for uid in sorted(set(uids)):
@@ -77,7 +102,10 @@ class Response(NamedTuple):
 def take_response(buffer: bytearray) -> Response | None:
     """Remove the first response from `buffer`, if all of it is there."""
     start, lines, spans = 0, list[bytes](), list[tuple[int, int]]()
+    room = _LONGEST_TEXT
     while (end := buffer.find(b"\n", start)) >= 0:
+        if (room := room - (end - start)) < 0 or len(spans) > _MOST_LITERALS:
+            raise Broken("The mail server's answer is too long.")
         line = bytes(buffer[start:end]).removesuffix(b"\r")
         lines.append(line)
         literal = line.endswith(b"}") and not _STATUS.match(lines[0]) and _LITERAL.search(line[-14:])
@@ -92,28 +120,24 @@ def take_response(buffer: bytearray) -> Response | None:
 
 
 @dataclass(slots=True)
-class Row:
-    """What FETCH told of one mail. A server may leave out anything, or tell it in several responses."""
+class Row(FetchedMail):
+    """A mail that is being put together from FETCH responses, of which a server may send several."""
 
-    number: int
+    number: int = 0
     """Its place in the folder, from 1."""
-    uid: int = 0
-    flags: list[str] = field(default_factory=list)
-    size: int | None = None
-    arrived: datetime | None = None
-    data: bytes | None = None
-    """The header or body that was asked for."""
 
     def take(self, response: Response) -> set[str]:
         """Add the items of a FETCH response, and say which they were."""
-        told = set()
+        told, literals = set(), iter(response.literals)
         for item in _ITEM.finditer(response.text):
             if name := item.lastgroup:
                 told.add(name)
-                self._set(name, item[name], response)
+                self._set(name, item[name], literals)
+        if self.labels and DRAFT in self.labels and DRAFT not in self.flags:  # Gmail leaves it out in All Mail.
+            self.flags.append(DRAFT)
         return told
 
-    def _set(self, name: str, value: bytes, response: Response) -> None:
+    def _set(self, name: str, value: bytes, literals: Iterator[bytes]) -> None:
         if name == "uid":
             self.uid = int(value)
         elif name == "size":
@@ -123,10 +147,27 @@ class Row:
             self.flags = [each for each in value.decode(errors="replace").split() if each.lower() != "\\recent"]
         elif name == "arrived":
             self.arrived = _time(value.decode(errors="replace"))
-        elif name == "quoted":
-            self.data = re.sub(rb"\\(.)", rb"\1", value)
-        elif response.literals:
-            self.data = response.literals[-1]
+        elif name == "thread":
+            self.provider_thread = int(value)
+        elif name == "labels":
+            self.labels = [decode_name(read_string(word, literals)) for word in _STRING.findall(value)]
+        else:
+            self.data = read_string(value, literals)
+
+
+def read_string(word: bytes, literals: Iterator[bytes]) -> bytes:
+    """The value of an atom, of a quoted string, or of the next literal."""
+    if word.startswith(b'"'):
+        return re.sub(rb"\\(.)", rb"\1", word[1:-1])
+    return next(literals, b"") if _LITERAL.search(word) else word
+
+
+def decode_name(written: bytes) -> str:
+    """A folder's or label's name. One that is not modified UTF-7 (RFC 3501 §5.1.3), such as R&D, stands for itself."""
+    with contextlib.suppress(UnicodeError):
+        if imap_utf7.encode(name := imap_utf7.decode(written)) == written:
+            return str(name)
+    return written.decode(errors="replace")
 
 
 def _time(text: str) -> datetime | None:

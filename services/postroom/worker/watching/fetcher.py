@@ -53,7 +53,7 @@ class Fetcher:
             del self._strikes[asked[0]]
             raise ServerFault("The mail server gives no mail at present.")
         if strikes >= _GIVEN_UP:
-            return Fetched(asked, [Row(0, asked[0])], is_degraded)
+            return Fetched(asked, [Row(asked[0])], is_degraded)
         if strikes > 1:
             await asyncio.sleep(_PAUSE)  # Most failures pass.
         with self.blaming(asked):

@@ -19,7 +19,7 @@ from postroom.runtime.service import report_fault, until
 from postroom.worker import metrics
 from postroom.worker.account import Account
 from postroom.worker.imap.faults import Broken, LoginRefused, ServerFault, Silent, Throttled
-from postroom.worker.imap.folders import INBOX, read_catalogue
+from postroom.worker.imap.folders import INBOX, list_folders
 from postroom.worker.imap.session import Selected, Session
 from postroom.worker.reader import OpenFolder
 from postroom.worker.shared import Shared
@@ -170,7 +170,7 @@ class Watcher:
         account, cursor = self._account, self._cursor
         folder, role = INBOX, None
         if self.folder != "INBOX":
-            catalogue = await read_catalogue(session)
+            catalogue = await list_folders(session)
             if not (found := catalogue.find(self.folder)):
                 raise ServerFault(
                     f"The watched folder {self.folder[:100]!r} does not exist. Create it, or mend `watch`."
