@@ -107,6 +107,14 @@ async def test_a_handler_that_fails_after_forwarding_does_not_forward_again(tena
     assert [mail["Subject"] for mail in tenant.received()] == ["Fwd: Filed"]
 
 
+async def test_a_handlers_two_mails_to_one_person_both_go_out_once(tenant, postroom):
+    tenant.deliver()
+    send = f'postroom send --to {tenant.partner} --body "Try $POSTROOM_ATTEMPT" --subject'
+    script = f"{send} One && {send} Two && [ $POSTROOM_ATTEMPT = 2 ]"
+    await postroom("watch", "--exec", script, "--limit", 2, *QUICKLY)
+    assert [mail["Subject"] for mail in tenant.received()] == ["One", "Two"]
+
+
 async def test_no_more_handlers_run_or_are_claimed_for_than_allowed(tenant, postroom, admin):
     for _ in range(5):
         tenant.deliver()

@@ -1,5 +1,6 @@
 import asyncio
 import random
+from functools import partial
 
 import pytest
 
@@ -59,6 +60,29 @@ async def test_an_agent_that_fails_after_forwarding_gets_the_mail_again_and_does
     assert (mail.attempt, again.id, again.warnings) == (2, first.id, [REPEATED])
     assert other.id != first.id
     assert len(tenant.received()) == 1
+
+
+async def test_two_different_mails_to_one_person_both_go_out_and_neither_is_repeated_by_the_next_try(tenant, client):
+    tenant.deliver()
+    tries = []
+    async for mail in client.inbox(limit=2, idle=TIMEOUT):
+        send = partial(client.send, tenant.partner, "Order", wait=TIMEOUT)
+        files = [File("a.txt", b"Invoice")], [File("a.txt", b"Receipt")], [File("a.txt", b"Invoice")]
+        tries.append([await send(f"Try {mail.attempt}", attachments=each) for each in files])
+        await mail.release(delay=0)
+    invoice, receipt, invoice_again = tries[0]
+    assert invoice.id == invoice_again.id != receipt.id
+    assert [each.repeated for each in tries[0] + tries[1]] == [False, False, True, True, True, True]
+    assert [each.id for each in tries[1]] == [each.id for each in tries[0]]
+    assert len(tenant.received()) == 2
+
+
+async def test_a_second_reply_in_one_try_is_refused_and_not_reported_as_sent(tenant, client):
+    tenant.deliver()
+    async for mail in client.inbox(limit=1, idle=TIMEOUT):
+        await mail.reply("One moment.")
+        with pytest.raises(AlreadyReplied):
+            await mail.reply("Here it is.")
 
 
 async def test_a_draft_that_is_written_and_sent_again_goes_out_once(tenant, client):

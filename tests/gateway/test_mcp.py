@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import json
 import os
@@ -11,8 +12,9 @@ from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 from postroom.contract.actions import ACTIONS
+from postroom.contract.requests import Submission
 from postroom.gateway.tools import UNTRUSTED, tool
-from tests.support.waiting import TIMEOUT
+from tests.support.waiting import TIMEOUT, eventually
 
 FEED = {"mailboxes", "next", "ack", "extend", "release"}
 COMMAND = ["-m", "postroom", "mcp"]
@@ -109,3 +111,43 @@ def test_every_schema_is_valid_short_and_flat():
 def test_what_cannot_be_taken_back_is_hinted_as_destructive():
     destructive = {name for name in ACTIONS if tool(name).annotations.destructive_hint}
     assert destructive == {"trash", "expunge", "send", "reply", "forward", "send_draft", "approve", "reject"}
+
+
+async def test_a_call_that_a_host_repeats_sends_one_mail_by_whichever_way_it_comes(stack, tenant, agent):
+    tenant.deliver()
+    await agent.next_message()
+    draft = await agent.call("draft", to=tenant.partner, subject="Draft", body="Drafted.")
+    calls = {
+        "send": {"to": [tenant.partner], "subject": "Hello", "body": "Once."},
+        "reply": {"uid": 1, "body": "Once.", "again": True},
+        "forward": {"uid": 1, "to": [tenant.partner]},
+        "send_draft": {"uid": draft.uid},
+    }
+    assert calls.keys() == {name for name, action in ACTIONS.items() if issubclass(action.request, Submission)}
+    async with over_http(stack, tenant.key()) as http, over_stdio(stack, tenant.key(), "legacy") as stdio:
+        for name, arguments in calls.items():
+            twins = await asyncio.gather(*(each.call_tool(name, arguments) for each in (http, stdio, http)))
+            later = (await stdio.call_tool(name, arguments | {"wait": 40})).structured_content
+            assert {each.structured_content["id"] for each in twins} == {later["id"]}
+            assert (later["state"], later["repeated"]) == ("sent", True)
+        other = await http.call_tool("send", calls["send"] | {"body": "Another.", "wait": 40})
+    assert not other.structured_content["repeated"]
+    assert len(tenant.received()) == 5
+
+
+async def test_the_same_mail_is_a_new_one_once_its_window_is_over(tenant, agent):
+    mail = {"to": tenant.partner, "body": "Still alive."}
+    first = await agent.call("send", **mail, repeat_window=300)
+
+    async def a_new_one():
+        return (await agent.call("send", **mail, repeat_window=0.001)).id != first.id
+
+    await eventually(a_new_one)
+    assert (await agent.call("send", **mail, repeat_window=300)).id != first.id
+    assert len((await agent.call("list_outbox")).outgoing) == 2
+
+
+async def test_a_request_of_countless_values_is_refused_before_it_is_parsed(stack, http):
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "send", "arguments": [[]] * 9000}}
+    answer = await http(stack.admin_key).post("/mcp", json=call)
+    assert (answer.status_code, answer.json()["error"]["code"]) == (413, "too_large")

@@ -9,15 +9,24 @@ import random
 import secrets
 from typing import cast
 
+from pydantic import Field
+
 from postroom.client.connection import TIMEOUT, Connection
 from postroom.client.handling import Handling
 from postroom.contract import actions
 from postroom.contract.actions import Action, Q, R
 from postroom.contract.errors import Conflict, PostroomError, Unavailable
+from postroom.contract.ids import digest
 from postroom.contract.message import Message
-from postroom.contract.requests import GetMessage, InMailbox, SendDraft, Submission
+from postroom.contract.requests import Attach, GetMessage, InMailbox, SendDraft, Submission
 
-REPEATED = "This was asked for before, for the same mail and recipients, so nothing new was sent."
+REPEATED = "This is the earlier mail to the same recipients, for the same event, so nothing new was sent."
+
+
+class UploadedFile(Attach):
+    """An upload whose bytes are known, so that the same file uploaded twice counts as the same attachment."""
+
+    sha256: str = Field(exclude=True)
 
 
 def backoff(failures: int, ceiling: float = 2) -> float:
@@ -27,21 +36,31 @@ def backoff(failures: int, ceiling: float = 2) -> float:
 async def call(
     connection: Connection, action: Action[Q, R], request: Q, handling: Handling | None, patience: float
 ) -> R:
-    if not isinstance(request, Submission) or request.idempotency_key or request.dry_run:
+    if not isinstance(request, Submission) or request.idempotency_key or request.repeat_window or request.dry_run:
         return await retrying(connection, action, request, patience)
-    draft = await _draft(connection, request, patience) if handling and isinstance(request, SendDraft) else None
-    key = handling.key(action.name, request, draft) if handling else secrets.token_hex(16)
-    try:
+
+    async def send_under(key: str) -> R:
         return await retrying(connection, action, request.model_copy(update={"idempotency_key": key}), patience)
-    except Conflict as conflict:
-        if not (handling and (first := conflict.outgoing)):
-            raise
-        return cast(R, first.model_copy(update={"warnings": [*first.warnings, REPEATED]}))
-    except Unavailable as error:
-        if handling:
-            raise
-        advice = f"So that it cannot go out twice, repeat it with the idempotency key {key}."
-        raise Unavailable(f"{error.message} {advice}", retryable=False) from None
+
+    if handling is None:
+        try:
+            return await send_under(key := secrets.token_hex(16))
+        except Unavailable as error:
+            advice = f"So that it cannot go out twice, repeat it with the idempotency key {key}."
+            raise Unavailable(f"{error.message} {advice}", retryable=False) from None
+    draft = await _draft(connection, request, patience) if isinstance(request, SendDraft) else None
+    with handling.reserve(handling.key(action.name, request, draft), _content(request)) as key:
+        try:
+            return await send_under(key)
+        except Conflict as conflict:
+            if not (first := conflict.outgoing):
+                raise
+            return cast(R, first.model_copy(update={"repeated": True, "warnings": [*first.warnings, REPEATED]}))
+
+
+def _content(request: Submission) -> str:
+    files = [getattr(each, "sha256", each) for each in getattr(request, "attachments", ())]
+    return digest(request.model_dump(exclude={*Submission.model_fields, "attachments", "uidvalidity"}), *files)
 
 
 async def _draft(connection: Connection, request: SendDraft, patience: float) -> Message:

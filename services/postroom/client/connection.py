@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import functools
+import ssl
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +17,7 @@ from postroom.contract.answers import result_of
 from postroom.contract.errors import Invalid, TooLarge, Unauthenticated, Unavailable
 from postroom.contract.ids import Caller
 from postroom.contract.keys import caller_of
+from postroom.contract.wire import Model
 from postroom.runtime.nats_tls import nats_tls
 
 TIMEOUT = 45.0
@@ -25,6 +28,8 @@ TIMEOUT = 45.0
 _LOGIN_TIMEOUT = 4
 _INVALID_KEY = "Invalid API key. It may be mistyped, expired or revoked; `postroom key create` makes a new one."
 _GRACE_SECONDS = 4
+# nats-py would load the system's certificates anew for each connection, which takes a tenth of a second.
+_default_tls = functools.cache(ssl.create_default_context)
 
 
 class _PingTolerantClient(Client):
@@ -32,6 +37,11 @@ class _PingTolerantClient(Client):
 
     It would then never count as connected or, if the login fails after all, close for good.
     """
+
+    @property
+    def ssl_context(self) -> ssl.SSLContext:
+        context: ssl.SSLContext = self.options.get("tls") or _default_tls()
+        return context
 
     async def _process_connect_init(self) -> None:
         transport: Any = self._transport
@@ -114,10 +124,14 @@ class Connection:
             body = request.model_dump_json(exclude_unset=True).encode()
         except PydanticSerializationError:
             raise Invalid("The request holds text that is not Unicode: stray bytes, or half a character.") from None
-        safe = action.effect in ("looks", "changes") or bool(getattr(request, "idempotency_key", None))
-        timeout += getattr(request, "wait", 0)
-        answer = await self.ask(action.name, body, timeout=timeout, repeatable=safe)
-        return action.result.model_validate_json(result_of(answer))
+        return action.result.model_validate_json(await self.call_raw(action, body, request, timeout))
+
+    async def call_raw(self, action: Action[Any, Any], body: bytes, request: Model, timeout: float) -> bytes:
+        """The result's JSON for `body`, which is the JSON of `request`."""
+        timeout += getattr(request, "wait", None) or 0
+        is_keyed = any(getattr(request, name, None) for name in ("idempotency_key", "repeat_window"))
+        repeatable = is_keyed or action.effect in ("looks", "changes")
+        return result_of(await self.ask(action.name, body, timeout=timeout, repeatable=repeatable))
 
     async def ask(self, action: str, body: bytes, *, timeout: float = TIMEOUT, repeatable: bool = False) -> bytes:
         """The raw answer to a raw request. While nothing can have received it, it is tried again for a few seconds."""

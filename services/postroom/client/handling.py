@@ -1,12 +1,16 @@
 """The mail that is being handled, and the idempotency keys that follow from it.
 
-A key depends on that mail, the action and the recipients, and on nothing that an agent words. So an agent that dies
-after sending, and gets the mail again, sends nothing more.
+A key depends on that mail, the action, the recipients, and how many other mails this try has sent them. The wording
+is no part of it. So an agent that dies after sending, and gets the mail again, sends nothing more.
 """
 
+import contextlib
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Self
 
-from pydantic import ValidationError
+from pydantic import PrivateAttr, ValidationError
 
 from postroom.contract.addresses import comparable, parse_recipients
 from postroom.contract.errors import Invalid
@@ -26,6 +30,10 @@ class Handling(Model):
     folder: str | None = None
     uid: int | None = None
     uidvalidity: int | None = None
+    scratch: Path | None = None
+    """A folder for this try of a handler script, whose commands are separate processes. It stands in for `_used`."""
+    _used: dict[str, str] = PrivateAttr(default_factory=dict)
+    """The keys that this try has used, each with a digest of its mail."""
 
     @classmethod
     def of(cls, mailbox: str, message: Message) -> Self:
@@ -54,3 +62,31 @@ class Handling(Model):
         is_own = draft is not None or source == (self.mailbox, self.folder, self.uid)
         again = getattr(request, "again", False)
         return "auto-" + digest(self.identity, action, mailbox, "" if is_own else source, again, *sorted(recipients))
+
+    @contextlib.contextmanager
+    def reserve(self, key: str, content: str) -> Iterator[str]:
+        """`key`, or a numbered one if this try has used it for other content. A failed send frees what it took."""
+        for number in itertools.count(1):
+            numbered = key if number == 1 else f"{key}-{number}"
+            if (earlier := self._take(numbered, content)) in (None, content):
+                break
+        try:
+            yield numbered
+        except BaseException:
+            if earlier is None and self._used.pop(numbered, None) is None and self.scratch:
+                (self.scratch / numbered).unlink(missing_ok=True)
+            raise
+
+    def _take(self, key: str, content: str) -> str | None:
+        """The content for which the key was used before. If there is none, it is now used for this."""
+        if self.scratch:
+            try:
+                (self.scratch / key).symlink_to(content)  # One atomic step creates the name with its value.
+                return None
+            except FileExistsError:
+                return str((self.scratch / key).readlink())
+            except OSError:  # The script has passed its variables on to a container or another machine.
+                pass
+        earlier = self._used.get(key)
+        self._used.setdefault(key, content)
+        return earlier

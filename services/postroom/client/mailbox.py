@@ -5,6 +5,7 @@ renumbered folder gives `StaleUid` and never another mail.
 """
 
 import contextlib
+import hashlib
 import io
 import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
@@ -177,12 +178,14 @@ class Mailbox:
             else:
                 source = stack.enter_context(Path(file).open("rb"))  # noqa: ASYNC230
                 size, about = os.fstat(source.fileno()).st_size, {"filename": Path(file).name}
-            done = await self._do(actions.UPLOAD, data=source.read(CHUNK_SIZE), **about)
+            content = hashlib.sha256(ascii(about).encode() + (data := source.read(CHUNK_SIZE)))
+            done = await self._do(actions.UPLOAD, data=data, **about)
             while data := source.read(CHUNK_SIZE):
+                content.update(data)
                 if progress:
                     progress(done.size, size)
                 done = await self._do(actions.UPLOAD, data=data, id=done.id, offset=done.size, **about)
-        return Attach(upload=done.id)
+        return calls.UploadedFile(upload=done.id, sha256=content.hexdigest())
 
     async def outbox(self, id: str, *, wait: float = 0) -> Outgoing:
         return await self._do(actions.OUTBOX, id=id, wait=wait)

@@ -97,5 +97,7 @@ class Outgoing(Model):
     decided_by: str | None = None
     """Who last approved, rejected, retried or cancelled it."""
     warnings: list[str] = Field(default_factory=list)
+    repeated: bool = False
+    """If true, an earlier call made this mail, and this call sent nothing. A repeat under your own key has no mark."""
     dry_run: bool = False
     """If true, this is only the verdict: nothing was stored or sent."""

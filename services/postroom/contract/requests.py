@@ -206,6 +206,8 @@ class Content(InMailbox):
 class Submission(InMailbox):
     idempotency_key: str | None = Field(None, min_length=1, max_length=256)
     """A repeat with the same key returns the first Outgoing and sends nothing."""
+    repeat_window: float = Field(0, ge=0, le=3600)
+    """With no `idempotency_key`: for this many seconds, the very same request returns the first Outgoing."""
     dry_run: bool = False
     """Give the verdict and send nothing."""
     wait: Wait = 0

@@ -1,7 +1,6 @@
 """The routes under /v1: one for each action, with the same bodies and answers as over NATS."""
 
 import asyncio
-import codecs
 import functools
 from typing import Any
 
@@ -13,19 +12,17 @@ from postroom.client.connection import Connection
 from postroom.contract.actions import Action
 from postroom.contract.answers import success
 from postroom.contract.errors import Invalid
-from postroom.contract.wire import MAX_PAYLOAD
 from postroom.gateway.downloads import DOWNLOADS
-from postroom.gateway.http import JSON, BearerEndpoint, read_body
+from postroom.gateway.http import JSON, BearerEndpoint
 from postroom.gateway.openapi import document
 from postroom.gateway.pool import ConnectionPool
 from postroom.gateway.relay import EVERY_ACTION, relay
 
 
 def api_routes(pool: ConnectionPool, stopping: asyncio.Event) -> list[Route]:
-    async def call(action: Action[Any, Any], request: Request, connection: Connection) -> Response:
+    async def call(action: Action[Any, Any], request: Request, body: bytes, connection: Connection) -> Response:
         if request.url.query:  # Ignored, `?dry_run=true` would send the mail.
             raise Invalid("An action takes no query parameters. Put its fields in the body, as a JSON object.")
-        body = (await read_body(request, MAX_PAYLOAD)).removeprefix(codecs.BOM_UTF8)
         result = await relay(connection, action, body, request.is_disconnected, stopping)
         return Response(success(result), media_type=JSON)
 

@@ -34,7 +34,7 @@ class Download:
     def path(self) -> str:
         return f"/v1/download/{self.name}"
 
-    async def answer(self, request: Request, connection: Connection) -> Response:
+    async def answer(self, request: Request, _: bytes, connection: Connection) -> Response:
         query = dict(request.query_params)
         if unknown := NOT_FOR_DOWNLOADS & query.keys():
             raise Invalid(f"{min(unknown)}: unknown key.")

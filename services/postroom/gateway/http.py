@@ -1,6 +1,7 @@
 """How errors, keys and bodies look in HTTP."""
 
 import asyncio
+import codecs
 from collections.abc import Awaitable, Callable
 
 from starlette.requests import Request
@@ -10,6 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from postroom.client.connection import Connection
 from postroom.contract.answers import failure
 from postroom.contract.errors import ErrorCode, Invalid, PostroomError, TooLarge, Unauthenticated
+from postroom.contract.wire import MAX_PAYLOAD
 from postroom.gateway.pool import ConnectionPool
 
 JSON = "application/json"
@@ -41,7 +43,7 @@ def refusal(error: PostroomError, status: int | None = None) -> Response:
     return response
 
 
-async def read_body(request: Request, limit: int) -> bytes:
+async def read_body(request: Request, limit: int = MAX_PAYLOAD) -> bytes:
     too_large = TooLarge(f"The request is over {limit // 1024} KiB. Send large content in chunks, with `upload`.")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
@@ -66,9 +68,11 @@ def is_cross_origin(request: Request) -> bool:
 
 
 class BearerEndpoint:
-    """An endpoint that has the bearer key's connection until its answer is sent. It never looks at a cookie."""
+    """An endpoint that has the body, and the bearer key's connection until it has answered. It ignores cookies."""
 
-    def __init__(self, pool: ConnectionPool, answer: Callable[[Request, Connection], Awaitable[ASGIApp]]) -> None:
+    def __init__(
+        self, pool: ConnectionPool, answer: Callable[[Request, bytes, Connection], Awaitable[ASGIApp]]
+    ) -> None:
         self._pool = pool
         self._answer = answer
 
@@ -78,4 +82,6 @@ class BearerEndpoint:
         if scheme.lower() != "bearer" or not key.strip():
             raise Unauthenticated("No API key. Send it in the header `Authorization: Bearer <key>`.")
         async with self._pool.use(key.strip()) as connection:
-            await (await self._answer(request, connection))(scope, receive, send)
+            body = (await read_body(request)).removeprefix(codecs.BOM_UTF8)
+            await self._pool.wait_in_line(connection)
+            await (await self._answer(request, body, connection))(scope, receive, send)

@@ -12,21 +12,23 @@ from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.requests import Request
 from starlette.routing import Route
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Message
 
 from postroom.client.connection import Connection
-from postroom.contract.actions import ACTIONS, MAILBOXES
-from postroom.contract.errors import Forbidden, PostroomError
+from postroom.contract.actions import ACTIONS, MAILBOXES, NEXT
+from postroom.contract.errors import Forbidden, PostroomError, TooLarge
 from postroom.contract.wire import MAX_PAYLOAD, Empty
 from postroom.gateway import tools
 from postroom.gateway.http import BearerEndpoint, is_cross_origin
 from postroom.gateway.pool import ConnectionPool
-from postroom.gateway.relay import relay
+from postroom.gateway.relay import MAX_VALUES, has_few_values, relay
 
 Context = ServerRequestContext[Any, Request]
 
 
-def mcp_server(connection_of: Callable[[Any], Connection], stopping: asyncio.Event) -> Server[Any]:
+def mcp_server(
+    connection_of: Callable[[Any], Connection], stopping: asyncio.Event, pool: ConnectionPool | None = None
+) -> Server[Any]:
     """`connection_of` is given the HTTP request, or None on stdio."""
 
     async def list_tools(context: Context, _: types.PaginatedRequestParams | None) -> types.ListToolsResult:
@@ -44,7 +46,10 @@ def mcp_server(connection_of: Callable[[Any], Connection], stopping: asyncio.Eve
             raise MCPError(types.INVALID_PARAMS, f"Unknown tool {call.name[:80]!r}.")
         body = tools.request_body(action, call.arguments or {})
         try:
-            return tools.answered(action, await relay(connection_of(context.request), action, body, gone, stopping))
+            result = await relay(connection := connection_of(context.request), action, body, gone, stopping)
+            if pool and action is not NEXT:
+                await pool.wait_in_line(connection)
+            return tools.answered(action, result)
         except PostroomError as error:
             return tools.refused(error)
 
@@ -66,15 +71,22 @@ async def serve_stdio(connection: Connection) -> None:
 
 def mcp_over_http(pool: ConnectionPool, stopping: asyncio.Event) -> tuple[Route, StreamableHTTPSessionManager]:
     """The route works while the transport's `run()` is entered."""
-    server = mcp_server(lambda request: request.state.connection, stopping)
+    server = mcp_server(lambda request: request.state.connection, stopping, pool)
     transport = StreamableHTTPSessionManager(
         server, json_response=True, stateless=True, max_request_body_size=MAX_PAYLOAD
     )
 
-    async def answer(request: Request, connection: Connection) -> ASGIApp:
+    async def answer(request: Request, body: bytes, connection: Connection) -> ASGIApp:
         if is_cross_origin(request):
             raise Forbidden("A page of another site may not call /mcp.")
+        if not has_few_values(body):
+            raise TooLarge(f"The request holds more than {MAX_VALUES} JSON values.")
         request.state.connection = connection
-        return transport.handle_request
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def receive() -> Message:
+            return unread.pop() if unread else await request.receive()
+
+        return lambda scope, _, send: transport.handle_request(scope, receive, send)
 
     return Route("/mcp", BearerEndpoint(pool, answer)), transport

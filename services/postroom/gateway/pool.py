@@ -1,16 +1,17 @@
 """One NATS connection for each API key in use, and never more than a bound.
 
 NATS checks the key at login and cuts the connection when the key is revoked, so nothing here knows what a key may do.
-A key takes an entry only once it has logged in: wrong keys cannot push right ones out.
+A key counts against a bound only once it has logged in, so wrong keys cannot push right ones out.
 """
 
 import asyncio
 import contextlib
 import time
-from collections import OrderedDict
-from collections.abc import AsyncIterator
+from collections import Counter, OrderedDict
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
+from weakref import WeakValueDictionary
 
 from postroom.client.connection import Connection
 from postroom.contract.errors import RateLimited, Unavailable
@@ -20,6 +21,11 @@ from postroom.gateway.settings import GatewaySettings
 from postroom.runtime.tls import trusting
 
 IDLE_SECONDS = 300
+
+
+def _tenants_share(whole: int) -> int:
+    """A tenth of each bound is out of any one tenant's reach."""
+    return whole - whole // 10
 
 
 @dataclass(eq=False)
@@ -44,6 +50,9 @@ class ConnectionPool:
         self._settings = settings
         self._entries: OrderedDict[str, _Entry] = OrderedDict()
         """By the key's hash, the longest unused first."""
+        self._requests: Counter[str] = Counter()
+        """Those in flight, by tenant."""
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self.reachable = False
         """Whether NATS answered the last `probe`."""
         CONNECTIONS.set_function(lambda: len(self._connected()))
@@ -59,24 +68,52 @@ class ConnectionPool:
         self._entries.move_to_end(name)
         entry.users += 1
         try:
-            yield await asyncio.shield(entry.login)
+            connection = await asyncio.shield(entry.login)
+            with self._counted(connection.caller.tenant):
+                yield connection
         finally:
             entry.users -= 1
             entry.last_used = time.monotonic()
             if entry.dead:
                 await self._drop(name, entry)
 
+    @contextlib.contextmanager
+    def _counted(self, tenant: str) -> Iterator[None]:
+        if self._requests[tenant] >= _tenants_share(self._settings.max_requests):
+            raise RateLimited("This tenant has too many requests in flight. Wait for some to finish.")
+        self._requests[tenant] += 1
+        try:
+            yield
+        finally:
+            self._requests[tenant] -= 1
+            if not self._requests[tenant]:
+                del self._requests[tenant]
+
+    def tenant_lock(self, connection: Connection) -> asyncio.Lock:
+        return self._locks.setdefault(connection.caller.tenant, asyncio.Lock())
+
+    async def wait_in_line(self, connection: Connection) -> None:
+        """Let one request of a tenant go on in each pass of the event loop, so that a flood delays only its tenant."""
+        async with self.tenant_lock(connection):
+            await asyncio.sleep(0)
+
     async def _log_in(self, key: str, replaced: _Entry | None) -> Connection:
         if replaced and replaced.connection:
             await replaced.connection.close()
         connection = await Connection.open(self._settings.url, key, ca_file=self._settings.nats_ca_file)
-        while len(connected := self._connected()) >= self._settings.max_keys:
-            unused = next(((name, entry) for name, entry in connected if not entry.users), None)
+        while rivals := self._rivals(connection.caller.tenant):
+            unused = next(((name, entry) for name, entry in rivals if not entry.users), None)
             if unused is None:
                 await connection.close()
                 raise Unavailable("The gateway is serving as many keys as it may. Try again shortly.")
             await self._drop(*unused)
         return connection
+
+    def _rivals(self, tenant: str) -> list[tuple[str, _Entry]]:
+        """The connections of which one must close before the tenant gets another. None, while there is room."""
+        connected, most = self._connected(), self._settings.max_keys
+        own = [(name, entry) for name, entry in connected if entry.login.result().caller.tenant == tenant]
+        return own if len(own) >= _tenants_share(most) else connected if len(connected) >= most else []
 
     def _connected(self) -> list[tuple[str, _Entry]]:
         return [(name, entry) for name, entry in self._entries.items() if entry.connection]

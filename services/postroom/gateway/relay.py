@@ -16,13 +16,16 @@ from anyio.lowlevel import checkpoint
 from postroom.client.connection import TIMEOUT, Connection
 from postroom.contract import actions, operations
 from postroom.contract.actions import Action
-from postroom.contract.answers import parse_request, result_of
+from postroom.contract.answers import parse_request
 from postroom.contract.errors import Invalid, PostroomError
-from postroom.contract.requests import Next, Release
+from postroom.contract.requests import Next, Release, Wait
 from postroom.contract.results import Batch
+from postroom.contract.wire import Model
 from postroom.runtime.logs import log
 
 SLICE_SECONDS = 2.0
+MAX_VALUES = 5000
+"""In a request that the gateway parses. The largest valid one, with 1,000 UIDs or receipts, has a fifth of these."""
 EVERY_ACTION = actions.ACTIONS | operations.OPERATIONS
 _APPLY_TIMEOUT = 600
 _SLICE_TIMEOUT = 15
@@ -33,18 +36,34 @@ Gone = Callable[[], Awaitable[bool]]
 """Says whether the caller has hung up."""
 
 
+class _Peeked(Model):
+    """All that the gateway needs of a request. Checking the rest, such as addresses, is policy's work."""
+
+    wait: Wait | None = 0
+    idempotency_key: str | None = None
+    repeat_window: float | None = None
+
+
 async def relay(
     connection: Connection, action: Action[Any, Any], body: bytes, gone: Gone, stopping: asyncio.Event
 ) -> bytes:
     """The result's JSON. Raises the answer's error. `stopping` ends a long poll early."""
-    request = None
-    with contextlib.suppress(Invalid):  # Policy refuses it, in the same words and order as at its own door.
-        request = parse_request(action.request, body)
-    if isinstance(request, Next):
-        return await _long_poll(connection, request, gone, stopping)
-    timeout = (_APPLY_TIMEOUT if action is operations.APPLY else TIMEOUT) + getattr(request, "wait", 0)
-    repeatable = action.effect in ("looks", "changes") or bool(getattr(request, "idempotency_key", None))
-    return result_of(await connection.ask(action.name, body, timeout=timeout, repeatable=repeatable))
+    peeked: Model = _Peeked()
+    # A request that cannot be read goes to policy too, and is refused in the same words as over NATS.
+    with contextlib.suppress(Invalid):
+        if has_few_values(body):
+            peeked = parse_request(Next if action is actions.NEXT else _Peeked, body)
+    if isinstance(peeked, Next):
+        return await _long_poll(connection, peeked, gone, stopping)
+    timeout = _APPLY_TIMEOUT if action is operations.APPLY else TIMEOUT
+    return await connection.call_raw(action, body, peeked, timeout)
+
+
+def has_few_values(body: bytes) -> bool:
+    """Whether JSON is cheap to parse. A megabyte of text takes a millisecond, and one of `[],` a third of a second."""
+    pieces = body.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * MAX_VALUES)
+    outside_strings = b"".join(pieces[::2])
+    return len(pieces) <= 4 * MAX_VALUES and sum(map(outside_strings.count, (b",", b"[", b"{"))) <= MAX_VALUES
 
 
 async def _long_poll(connection: Connection, request: Next, gone: Gone, stopping: asyncio.Event) -> bytes:

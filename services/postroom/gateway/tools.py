@@ -26,7 +26,10 @@ UNTRUSTED = (
 )
 CHUNK_LENGTH = 32 * 1024
 """The default `length` of a chunk. The usual one would fill a model's context."""
+REPEAT_WINDOW = 300
+"""Hosts repeat calls, and models give no idempotency key. For this many seconds the same send is the same mail."""
 
+_DEFAULTS = {"length": CHUNK_LENGTH, "repeat_window": REPEAT_WINDOW}
 _HOLD_MAIL = (Message, Listing, Thread, Chunk, Batch, Previewed, Outgoing, Outbox)
 _KEPT = ("type", "description", "enum", "format", "default", "required")
 
@@ -45,6 +48,7 @@ def tool(name: str) -> Tool:
     schema = action.request.model_json_schema()
     arguments = shortened(schema, schema.get("$defs", {}))
     arguments.pop("description", None)
+    arguments["properties"].pop("repeat_window", None)
     if "length" in arguments["properties"]:
         arguments["properties"]["length"]["default"] = CHUNK_LENGTH
     claims = action.result is Batch  # Each call takes other events.
@@ -74,7 +78,7 @@ def shortened(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, 
 
 
 def request_body(action: Action[Any, Any], arguments: dict[str, Any]) -> bytes:
-    defaults = {"length": CHUNK_LENGTH} if "length" in action.request.model_fields else {}
+    defaults = {name: value for name, value in _DEFAULTS.items() if name in action.request.model_fields}
     given = {name: value for name, value in arguments.items() if value is not None}  # Some models fill every field.
     return json.dumps(defaults | given, ensure_ascii=False).encode(errors="backslashreplace")
 

@@ -28,6 +28,7 @@ from postroom.policy.outbox.drafts import Drafts
 from postroom.policy.outbox.oversight import Oversight
 from postroom.policy.outbox.plans import Planner
 from postroom.policy.outbox.records import Records
+from postroom.policy.outbox.repeats import Repeats
 from postroom.policy.outbox.sources import Sources
 from postroom.policy.outbox.sweeper import Sweeper
 from postroom.policy.outbox.uploads import Uploads
@@ -90,10 +91,11 @@ class Parts:
         uploads = Uploads(bus, registry, self.budgets, settings)
         planner = Planner(Sources(self.workers, uploads, settings.max_mail_mb), self.workbench)
         acceptance = Acceptance(registry, self.records, self.claims, planner, self.chores, self.audit, settings)
+        repeats = Repeats(bus, registry, acceptance.submit)
         feed = Feed(bus, registry, self.consumers, self.aside, Receipts(settings.callout_seed.get_secret_value()))
         return {
             **dict.fromkeys(ACTIONS, mailboxes.by_worker),
-            **{name: acceptance.submit for name, action in ACTIONS.items() if issubclass(action.request, Submission)},
+            **{name: repeats.submit for name, action in ACTIONS.items() if issubclass(action.request, Submission)},
             "mailboxes": mailboxes.granted,
             "draft": Drafts(registry, planner, self.records.bodies, self.workers).save,
             "upload": uploads.upload,

@@ -13,7 +13,6 @@ from typing import Any, Literal, NamedTuple
 
 from postroom.cli import output
 from postroom.client import Mail
-from postroom.client.handling import VARIABLE
 from postroom.client.settings import ClientSettings
 from postroom.contract.errors import Invalid
 
@@ -50,7 +49,6 @@ def handler_input(mail: Mail, format: Format) -> tuple[dict[str, Any], dict[str,
     for each in document["attachments"] or ():
         each["contentType"] = each["content_type"]
     variables = {
-        VARIABLE: mail.handling.model_dump_json(),
         "POSTROOM_MAILBOX": mailbox,
         "POSTROOM_FOLDER": str(message.folder),
         "POSTROOM_UID": str(message.uid),

@@ -25,7 +25,7 @@ def describe(outgoing: Outgoing) -> str:
     if outgoing.dry_run:
         head = f"Dry run: it would be {'held' if outgoing.state is State.HELD else 'sent'}"
     else:
-        head = f"{outgoing.id} is {outgoing.state}"
+        head = f"{'The earlier mail ' * outgoing.repeated}{outgoing.id} is {outgoing.state}"
     lines = [
         head + (f": {outgoing.reason}" if outgoing.reason else "."),
         *(

@@ -7,10 +7,12 @@ import asyncio
 import contextlib
 import math
 import signal
+import tempfile
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -20,6 +22,7 @@ from postroom.cli.agent.check import check_unread
 from postroom.cli.agent.handlers import Format, Outcome, check_script, handler_input, run_script
 from postroom.cli.arguments import InFolder, duration
 from postroom.client import Client, Delivery, Mail
+from postroom.client.handling import VARIABLE
 from postroom.contract import subjects
 from postroom.contract.errors import Forbidden, Invalid, Unauthenticated
 from postroom.contract.events import Event
@@ -170,7 +173,10 @@ class _Dispatcher:
 async def _exec(command: str, format: Format, timeout: float, delivery: Delivery) -> Outcome:
     if not isinstance(delivery, Mail):
         return Outcome("skipped", "A handler gets only mail.")
-    return await run_script(command, *handler_input(delivery, format), timeout)
+    stdin, variables = handler_input(delivery, format)
+    with tempfile.TemporaryDirectory(prefix="postroom-handler-") as scratch:
+        handling = delivery.handling.model_copy(update={"scratch": Path(scratch)})
+        return await run_script(command, stdin, variables | {VARIABLE: handling.model_dump_json()}, timeout)
 
 
 async def _print(format: Format, delivery: Delivery) -> Outcome:

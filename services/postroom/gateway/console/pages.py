@@ -1,5 +1,6 @@
 """The console's pages. Each asks policy with the visitor's own key, so it can show only what that key may see."""
 
+import asyncio
 import contextlib
 from dataclasses import dataclass
 from typing import Any, get_args
@@ -39,6 +40,7 @@ class Viewer:
     session: Session
     connection: Connection
     form: dict[str, str]
+    tenant_lock: asyncio.Lock
 
     @property
     def is_operator(self) -> bool:
@@ -51,6 +53,11 @@ class Viewer:
 
     async def ask(self, action: Action[Q, R], **fields: Any) -> R:
         return await self.connection.call(action, parse_request(action.request, fields))
+
+    async def render(self, template: str, status: int = 200, /, **context: Any) -> Response:
+        """In a thread, and one at a time for a tenant: an agent can write a mail that takes long to show."""
+        async with self.tenant_lock:
+            return await asyncio.to_thread(render, template, status, viewer=self, **context)
 
     def the_mail(self) -> dict[str, str]:
         """The Outgoing in the path, as this key must name it."""
@@ -68,11 +75,11 @@ async def mailboxes(viewer: Viewer) -> Response:
     filters, place = viewer.query("search", "state"), viewer.query("after")
     if viewer.is_operator:
         health = await viewer.ask(operations.HEALTH, limit=ROWS, **filters, **place)
-        return render("health", viewer=viewer, health=health, filters=filters, place=place, states=_HEALTH_STATES)
+        return await viewer.render("health", health=health, filters=filters, place=place, states=_HEALTH_STATES)
     grant = await viewer.ask(actions.MAILBOXES)
     search = filters.get("search", "")
     found = [each for each in grant.mailboxes if search in f"{grant.tenant}.{each.mailbox} {each.address}".lower()]
-    return render("grant", viewer=viewer, grant=grant, found=found, rows=ROWS, filters=filters)
+    return await viewer.render("grant", grant=grant, found=found, rows=ROWS, filters=filters)
 
 
 async def _outbox_page(viewer: Viewer, template: str, filters: dict[str, str]) -> Response:
@@ -83,9 +90,7 @@ async def _outbox_page(viewer: Viewer, template: str, filters: dict[str, str]) -
         else:
             asked["mailbox"] = where.removeprefix(f"{viewer.connection.caller.tenant}.")
     page = await viewer.ask(actions.LIST_OUTBOX, limit=ROWS, **asked, **place)
-    return render(
-        template, viewer=viewer, page=page, filters=filters, place=place, states=[str(each) for each in State]
-    )
+    return await viewer.render(template, page=page, filters=filters, place=place, states=[str(each) for each in State])
 
 
 async def held(viewer: Viewer) -> Response:
@@ -108,9 +113,7 @@ async def mail(viewer: Viewer, problem: str | None = None) -> Response:
         steps = [step for step in _DECISIONS if viewer.is_operator and (outgoing.state, step) in NEXT]
     decisions = [_DECISIONS[step].name for step in steps]
     status = 409 if problem else 200
-    return render(
-        "mail", status, viewer=viewer, outgoing=outgoing, preview=preview, decisions=decisions, problem=problem
-    )
+    return await viewer.render("mail", status, outgoing=outgoing, preview=preview, decisions=decisions, problem=problem)
 
 
 async def decide(viewer: Viewer) -> Response:
@@ -142,7 +145,7 @@ async def audit(viewer: Viewer) -> Response:
     if "." in filters.get("mailbox", ""):  # As the other pages write it.
         filters["tenant"], _, filters["mailbox"] = filters["mailbox"].partition(".")
     page = await viewer.ask(operations.AUDIT, limit=ROWS, **filters, **place)
-    return render("audit", viewer=viewer, page=page, filters=filters, place=place, kinds=get_args(AuditKind))
+    return await viewer.render("audit", page=page, filters=filters, place=place, kinds=get_args(AuditKind))
 
 
 async def missing(_: Viewer) -> Response:

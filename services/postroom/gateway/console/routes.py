@@ -63,7 +63,7 @@ class _SessionEndpoint:
             if request.method == "POST" and not session.made(form):
                 raise Forbidden(_FORGED)
             async with self._pool.use(session.key) as connection:
-                viewer = Viewer(request, session, connection, form)
+                viewer = Viewer(request, session, connection, form, self._pool.tenant_lock(connection))
                 response = await self._page(viewer)
                 begun = True
                 return await response(scope, receive, send)

@@ -104,7 +104,9 @@ class Door:
             async with throttle.running():
                 result = await handler(call, request)
             metrics.REQUEST_SECONDS.observe(time.monotonic() - started)
-            return await self._outcome_of(result, wait) if wait and isinstance(result, Outgoing) else result
+            if wait and isinstance(result, Outgoing):
+                return (await self._outcome_of(result, wait)).model_copy(update={"repeated": result.repeated})
+            return result
 
 
 def _action(caller: Caller, name: str) -> Action[Any, Any]:
