@@ -119,6 +119,16 @@ def normal_entry(text: str) -> str:
     raise ValueError(f"{text[:80]!r} is not an address, a domain, *.domain or *")
 
 
+def normal_relay(text: str) -> str:
+    """An address, or a List-Id with or without its name and angle brackets."""
+    entry = text.strip().removesuffix(">").rpartition("<")[2]
+    if "@" in entry and "*" not in entry and (address := comparable(entry)):
+        return address
+    if "." in entry and "*" not in entry and len(entry) <= 255 and _LOCAL_PART.fullmatch(entry):  # RFC 2919 §2
+        return entry.lower()
+    raise ValueError(f"{text[:80]!r} is not an address such as forms@example.com or a List-Id such as help.example.com")
+
+
 def split_list(value: object) -> object:
     """Let a list be typed as one comma-separated string, or be left empty."""
     if value is None:

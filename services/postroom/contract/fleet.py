@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from postroom.contract.addresses import Address, AddressList, split_list, untagged
+from postroom.contract.addresses import Address, AddressList, normal_relay, split_list, untagged
 from postroom.contract.ids import SYSTEM, Id
 from postroom.contract.keys import HASH_PATTERN
 from postroom.contract.scopes import Scope, expand
@@ -106,6 +106,8 @@ class Mailbox(Input):
     """Scopes whose mail a person must approve."""
     converse: AddressList = ()
     """Automated senders, or List-Ids, that may be answered."""
+    relays: Listed[Annotated[str, AfterValidator(normal_relay)]] = ()
+    """Contact forms and groups, by From address or List-Id. Their mail counts as that of the person who wrote it."""
     unmetered: AddressList = ()
     """Recipients outside the per-correspondent limits."""
     mark_automatic: bool = True

@@ -6,8 +6,8 @@ from postroom.contract.message import Message
 
 
 def is_own(mailbox: Mailbox, mail: Message) -> bool:
-    """The Echo lock: mail from the mailbox's own addresses is outside the working set."""
-    return any(mailbox.owns(address) for address in mail.from_)
+    """The Echo lock: mail from the mailbox's own addresses is outside the working set. Relayed mail is its writer's."""
+    return any(map(mailbox.owns, [mail.correspondent] if mail.relay and mail.correspondent else mail.from_))
 
 
 def passes_intake(mailbox: Mailbox, mail: Message) -> bool:

@@ -50,6 +50,10 @@ class Bounce(Model):
     """The Outgoing that this bounce answers, if this mailbox sent it."""
 
 
+def sole_sender(from_: list[str]) -> str | None:
+    return from_[0] if len(from_) == 1 and "@" in from_[0] else None
+
+
 class Message(Model):
     folder: str | None = None
     """Null, like `uid` and `uidvalidity`, only for a mail read from a file."""
@@ -64,6 +68,10 @@ class Message(Model):
     date: datetime | None = None
     from_: list[str] = Field(default_factory=list, alias="from")
     """Bare addresses, as in `to`, `cc` and `reply_to`."""
+    correspondent: str | None = Field(default_factory=lambda fields: sole_sender(fields.get("from_", [])))
+    """Who wrote: the sole From, or the person behind one of the mailbox's `relays`. Null if that is not one address."""
+    relay: str | None = None
+    """The entry of `relays` through which the mail came."""
     to: list[str] = Field(default_factory=list)
     cc: list[str] = Field(default_factory=list)
     reply_to: list[str] = Field(default_factory=list)

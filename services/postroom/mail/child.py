@@ -49,7 +49,7 @@ def main() -> None:
 def _answer(job: dict[str, Any], data: bytes) -> tuple[dict[str, Any], bytes]:
     try:
         if job["do"] == "read":
-            options = ReadOptions(job["trust"], frozenset(job["include"]), job["offset"], job["budget"])
+            options = ReadOptions(job["trust"], frozenset(job["include"]), job["offset"], job["budget"], job["relays"])
             return {}, read_message(data, options, html_failure=job["html_failure"]).model_dump_json().encode()
         if job["do"] == "extract":
             attachment, content = extract_attachment(data, **job["which"])

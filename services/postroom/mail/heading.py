@@ -1,11 +1,12 @@
 """Make the part of a Message that comes from its header. The same header always gives the same identity."""
 
 import hashlib
+from collections.abc import Collection
 from typing import Any
 
 from pydantic_core import to_json
 
-from postroom.contract.message import Bounce, FailedRecipient
+from postroom.contract.message import Bounce, FailedRecipient, sole_sender
 from postroom.mail import limits
 from postroom.mail.addresses import parse_addresses
 from postroom.mail.authentication import authenticate
@@ -14,6 +15,7 @@ from postroom.mail.fields import Header, message_ids, parse_date
 from postroom.mail.links import LINK_HEADERS, links_of, thread_id_for
 from postroom.mail.machine import classify
 from postroom.mail.mime import LISTING_HEADERS
+from postroom.mail.relays import as_the_person_sent_it, find_relayed
 
 ESSENTIAL_HEADERS = ("list-id", *LINK_HEADERS)
 """Policy and threading read these, so they outlast any budget."""
@@ -22,7 +24,7 @@ _ESSENTIAL_CHARACTERS = 2000
 _SINGLE = frozenset({"subject", "date", "message-id", "content-type", "return-path", *ESSENTIAL_HEADERS})
 
 
-def describe(header: Header, trust: str, warnings: Warnings) -> dict[str, Any]:
+def describe(header: Header, trust: str, relays: Collection[str], warnings: Warnings) -> dict[str, Any]:
     """The Message's fields, by name."""
     subject = one_line(header.text("subject"), warnings)
     if len(subject) > limits.SUBJECT_CHARACTERS:
@@ -32,13 +34,18 @@ def describe(header: Header, trust: str, warnings: Warnings) -> dict[str, Any]:
     own_id = message_ids(header.first("message-id"))[:1]
     reply_to = addresses_in(header, "reply-to", limits.SENDER_BYTES, warnings)
     fingerprint = _digest(*own_id, " ".join(header.first("date").split()), *senders, " ".join(subject.split()))
-    machine = classify(header, senders, subject)
+    if relayed := find_relayed(header, senders, relays):
+        machine = classify(as_the_person_sent_it(header, relayed.person), [relayed.person], subject)
+    else:
+        machine = classify(header, senders, subject)
     return {
         "message_id": own_id[0] if own_id else None,
         "thread_id": thread_id_for(links_of(header).first or " ".join([fingerprint, *reply_to])),
         "fingerprint": fingerprint,
         "date": parse_date(header.first("date")),
         "from_": senders,
+        "correspondent": relayed.person if relayed else sole_sender(senders),
+        "relay": relayed and relayed.relay,
         "to": addresses_in(header, "to", limits.RECIPIENT_BYTES, warnings),
         "cc": addresses_in(header, "cc", limits.RECIPIENT_BYTES, warnings),
         "reply_to": reply_to,

@@ -15,8 +15,10 @@ _AUTO_REPLY_HEADERS = (
     *("x-autoreply", "x-auto-reply", "x-autoreply-from", "x-mail-autoreply", "x-qq-auto-reply"),
     *("x-autorespond", "x-autoresponder", "x-autoresponse"),
 )
-_LIST_HEADERS = ("list-id", "list-unsubscribe", "list-post", "list-help", "list-subscribe", "mailing-list")
-_LIST_HEADERS_OF_OLD = ("x-mailing-list", "x-ml-name", "x-mlserver")
+LIST_HEADERS = (
+    *("list-id", "list-unsubscribe", "list-post", "list-help", "list-subscribe", "mailing-list"),
+    *("x-mailing-list", "x-ml-name", "x-mlserver"),
+)
 _AUTO_REPLY_VALUES = {
     "precedence": "auto_reply",
     "x-precedence": "auto_reply",
@@ -31,7 +33,7 @@ SIGNAL_HEADERS = (
     *("return-path", "auto-submitted", "x-auto-response-suppress", "x-cron-env", "user-agent"),
     "x-ms-exchange-generated-message-source",
     *(*_BOUNCE_HEADERS, *_REPORT_HEADERS, *_AUTO_REPLY_HEADERS, *_AUTO_REPLY_VALUES),
-    *(*_LIST_HEADERS, *_LIST_HEADERS_OF_OLD),
+    *LIST_HEADERS,
 )
 
 
@@ -136,7 +138,7 @@ def classify(header: Header, senders: list[str], subject: str) -> Machine | None
     if submitted == "auto-replied" or (is_by_rule and "in-reply-to" in fields):
         return "auto_reply"
     precedence = header.keyword("precedence")
-    if any(name in fields for name in (*_LIST_HEADERS, *_LIST_HEADERS_OF_OLD)) or precedence == "list":
+    if any(name in fields for name in LIST_HEADERS) or precedence == "list":
         return "list"
     if (automatic or precedence in ("bulk", "junk")) and _ABSENCE_WORDS.search(subject):
         return "auto_reply"

@@ -13,11 +13,12 @@ from postroom.mail.characters import Warnings, decode
 from postroom.mail.fields import Header, only, parameters, split_header, starts_with_field
 from postroom.mail.links import LINK_HEADERS
 from postroom.mail.machine import SIGNAL_HEADERS
+from postroom.mail.relays import RELAY_HEADERS
 
 LISTING_HEADERS = (
     *("from", "to", "cc", "reply-to", "sender", "subject", "date", "message-id", *LINK_HEADERS),
     *("content-type", "content-transfer-encoding", "authentication-results", *SIGNAL_HEADERS),
-    "x-microsoft-original-message-id",
+    *RELAY_HEADERS,
 )
 """Every header that a field of Message is drawn from."""
 

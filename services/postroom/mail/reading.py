@@ -34,6 +34,8 @@ class ReadOptions:
     """Characters to skip, in every form of the body."""
     budget: int = limits.MESSAGE_BYTES
     """The most bytes of the Message as JSON. Addresses, subject and essential headers are never cut to meet it."""
+    relays: tuple[str, ...] = ()
+    """The mailbox's contact forms and groups."""
 
 
 _DEFAULT = ReadOptions()
@@ -72,10 +74,10 @@ def unread_message(raw: bytes, options: ReadOptions, cause: str) -> Message:
 
 def _heading(header: Header, options: ReadOptions, warnings: Warnings) -> dict[str, Any]:
     try:
-        return describe(header, options.trust, warnings)
+        return describe(header, options.trust, options.relays, warnings)
     except Exception as error:
         warnings.add(f"The header could not be read ({type(error).__name__}).")
-        return describe(Header({}, set()), options.trust, warnings)
+        return describe(Header({}, set()), options.trust, (), warnings)
 
 
 def _add_body(fields: dict[str, Any], root: Part, reader: BodyReader, options: ReadOptions, warnings: Warnings) -> None:

@@ -62,6 +62,12 @@ class OpenFolder:
         self.index.follow(self.account.settings)
         return self.index[uid]
 
+    def read_options(self, options: ReadOptions = _DEFAULT) -> ReadOptions:
+        """The options with the mailbox's settings. Mail in Sent and Drafts came through no relay."""
+        settings = self.account.settings
+        relays = () if self.role in ("sent", "drafts") else settings.relays
+        return replace(options, trust=settings.trust_authentication, relays=relays)
+
     def shows(self, visibility: int) -> bool:
         return is_visible(visibility, self.role)
 
@@ -132,7 +138,7 @@ class Reader:
     ) -> Mail:
         """The mail with its body. `cut` is the reason why `row` holds only its start."""
         room = options.budget - len(ascii([opened.name, shown_flags(row.flags)]))
-        options = replace(options, trust=opened.account.settings.trust_authentication, budget=room)
+        options = opened.read_options(replace(options, budget=room))
         message = await self._converter.read(row.data or b"", options, lane=opened.account.ref.tenant)
         if cut:
             warnings = [*message.warnings, f"{cut} Only its start was read, and its attachments are not listed."]
@@ -142,17 +148,17 @@ class Reader:
 
     async def read_without_body(self, opened: OpenFolder, row: Row) -> Mail:
         """For a mail of which the server gives only the header, or nothing at all."""
-        options = ReadOptions(trust=opened.account.settings.trust_authentication)
-        message = unread_message(row.data or b"", options, "")
+        message = unread_message(row.data or b"", opened.read_options(), "")
         what = "body" if row.data else "header or body"
         warning = f"The mail server did not give this mail's {what}. Asking for the mail again may work later."
         message = message.model_copy(update={"warnings": [warning], "size": row.size})
         return self._judged(opened, row, await self._tied(opened, message))
 
     def _heading(self, opened: OpenFolder, row: Row, is_cut: bool) -> Message:
-        message = read_headers(row.data or b"", ReadOptions(trust=opened.account.settings.trust_authentication))
+        message = read_headers(row.data or b"", opened.read_options())
         if is_cut:  # Every From must pass intake, and one may lie beyond the cut.
-            return message.model_copy(update={"from_": [], "warnings": ["The header is too long to be listed."]})
+            nobody: dict[str, Any] = {"from_": [], "correspondent": None, "relay": None}
+            return message.model_copy(update=nobody | {"warnings": ["The header is too long to be listed."]})
         if row.data is None:
             return message.model_copy(update={"warnings": ["The mail server did not give this mail's header."]})
         return message

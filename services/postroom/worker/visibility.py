@@ -62,7 +62,7 @@ class VisibilityIndex:
         """Forget what was judged by other rules."""
         rules = (
             *(settings.address, settings.aliases, settings.intake, settings.since),
-            *(settings.trust_authentication, settings.require_authentication),
+            *(settings.trust_authentication, settings.require_authentication, settings.relays),
         )
         if rules != self.rules:
             self.rules = rules

@@ -49,7 +49,8 @@ def found(addresses: Iterable[str]) -> list[Recipient]:
 
 def answering(original: Message, mailbox: Mailbox, *, to_all: bool) -> tuple[list[Recipient], list[Recipient]]:
     """To and Cc of an answer. A Bcc is never inherited."""
-    to = [address for address in original.reply_to or original.from_ if "@" in address]
+    writers = [original.correspondent or ""] if original.relay else original.reply_to or original.from_
+    to = [address for address in writers if "@" in address]
     if not to_all:
         return found(to), []
     others = [address for address in [*original.to, *original.cc] if "@" in address and not mailbox.owns(address)]
@@ -61,7 +62,9 @@ def goes_beyond(original: Message, mailbox: Mailbox, recipients: Envelope) -> bo
     """Whether an answer also goes to someone who had no part in the mail, and so is new mail to them."""
     if is_own(mailbox, original):  # The agent may have written it, as a draft, to anyone.
         return True
-    known = set(map(comparable, [*original.from_, *original.reply_to, *original.to, *original.cc]))
+    known = set(
+        map(comparable, [original.correspondent or "", *original.from_, *original.reply_to, *original.to, *original.cc])
+    )
     return any(comparable(address) not in known for address in recipients.addresses)
 
 

@@ -64,7 +64,7 @@ class Proposal:
     """`reply`, `send` or both."""
     answers: Message | None = None
     to_its_sender: bool = False
-    """Whether `reply_to_sender` may admit the From of `answers`."""
+    """Whether `reply_to_sender` may admit the correspondent of `answers`."""
     once: str | None = None
     """What may be done only once: the answer to a mail, or the sending of a draft."""
     again: bool = False
@@ -134,7 +134,7 @@ def _is_listed(entries: tuple[str, ...], address: str) -> bool:
 
 
 def _sole_sender(mail: Proposal) -> str | None:
-    return mail.answers.from_[0] if mail.to_its_sender and mail.answers and len(mail.answers.from_) == 1 else None
+    return mail.answers.correspondent if mail.to_its_sender and mail.answers else None
 
 
 def _check_machine(original: Message, mailbox: Mailbox) -> None:
@@ -144,7 +144,8 @@ def _check_machine(original: Message, mailbox: Mailbox) -> None:
         return
     list_id = re.fullmatch(r"(?:[^<>]*<)?([^<>@\s]+)>?", original.headers.get("list-id", "").strip())  # RFC 2919 §3
     by_list = list_id and matching_entry(mailbox.converse, f"list@{list_id[1]}")
-    if not by_list and not all(_is_listed(mailbox.converse, sender) for sender in original.from_ or [""]):
+    senders = [original.correspondent] if original.correspondent else original.from_
+    if not by_list and not all(_is_listed(mailbox.converse, sender) for sender in senders or [""]):
         raise MachineMail(
             f"That mail was sent by a program ({original.machine}), and an answer could start a loop. "
             "Mark it as read. An operator can allow answers to its sender with `converse`."
