@@ -168,7 +168,7 @@ async def test_an_operator_is_warned_before_sending_uncertain_mail_again_and_can
     listed = await operator.get("/console/outbox", params={"mailbox": tenant.id, "state": "uncertain"})
     assert texts(listed, "tbody .badge") == ["uncertain"]
     page = await operator.get(page_of(lost))
-    assert texts(page, ".decision button[name]") == ["Send again", "Cancel the mail"]
+    assert texts(page, ".decision button[name]") == ["It was delivered", "Send again", "Cancel the mail"]
     assert "could send it twice" in page.text
     assert texts(page, "pre")[0] == "Hello."
     done = await operator.post(page_of(lost), data=hidden_fields(page) | {"decision": "outbox_cancel"})

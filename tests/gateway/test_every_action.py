@@ -86,6 +86,8 @@ async def write(helper, operator, tenant):
     cancelled = await helper("forward", uid=1, to=tenant.partner)
     retried = await helper("send", to=f"data-554-x1@{tenant.partners}", body="Again.")
     assert len((await helper("list_outbox", state="held")).outgoing) == 4
+    delivered = await helper("send", to=tenant.partner, body="By other means.")
+    assert (await operator("outbox_confirm", id=delivered.id)).state == "sent"
 
     digest = (await operator("preview", id=approved.id)).digest
     assert (await operator("approve", id=approved.id, digest=digest, wait=40)).state == "sent"

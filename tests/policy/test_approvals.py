@@ -91,3 +91,17 @@ async def test_a_mail_stays_answered_whichever_of_two_replies_is_rejected(tenant
         await settled(tenant.stack, await boss.call("reject", id=held[rejected].id))
         assert "\\Seen" in (await agent.call("get_message", uid=mail.uid)).flags
         assert (await agent.refusal("reply", uid=mail.uid, body="Hello")).outgoing.id == sent.id
+
+
+async def test_no_header_spares_a_reply_to_others_its_approval(make_tenant):
+    tenant = await make_tenant({"support": {"approval": ["send"]}})
+    agent, cfo = await tenant.connect(), f"cfo@{tenant.partners}"
+    for headers, state in (
+        ({"Reply-To": cfo}, "held"),
+        ({"Cc": cfo}, "held"),
+        ({"Reply-To": tenant.partner.upper()}, "queued"),
+    ):
+        mail = await arrival(tenant, agent, headers=headers)
+        assert (await agent.call("reply", uid=mail.uid, body="Pay", reply_all=True)).state == state
+    two = await arrival(tenant, agent, raw=f"From: {tenant.partner}, {cfo}\r\n\r\nHello".encode())
+    assert (await agent.call("reply", uid=two.uid, body="Pay")).state == "held"

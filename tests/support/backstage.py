@@ -10,13 +10,15 @@ from datetime import UTC, datetime
 
 from postroom.contract import subjects
 from postroom.contract.admission import admit
+from postroom.contract.answers import success
 from postroom.contract.fleet import Fleet
 from postroom.contract.ids import Caller, MailboxRef
-from postroom.contract.internal import SECRET_CHANGED, Notice
+from postroom.contract.internal import CLEAR_MAIL, SECRET_CHANGED, Notice
 from postroom.contract.keys import StoredKey, hash_key, new_key
 from postroom.contract.operations import Pause
 from postroom.contract.outbox import OutboxRecord, advance, commit, message_id_for
 from postroom.contract.outgoing import Outgoing, State
+from postroom.contract.wire import Empty
 from postroom.runtime import stores
 from postroom.runtime.blobs import Blobs
 from postroom.runtime.registry import TenantRecord
@@ -52,6 +54,11 @@ async def policys_bus(stack):
     config["ack_wait"] = stores.nanoseconds(5)
     async with core_bus(stack) as bus:
         await bus.api(f"CONSUMER.CREATE.OUTBOX.{stores.SENDER_CONSUMER}", {"stream_name": "OUTBOX", "config": config})
+
+        async def clear(message):
+            await message.respond(success(Empty()))
+
+        await bus.client.subscribe(CLEAR_MAIL.subject, cb=clear)
         yield bus
 
 

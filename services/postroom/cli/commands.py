@@ -48,6 +48,7 @@ _AGENT = (
 )
 _OPERATOR = (
     ("outbox retry", "outbox:retry", "Send a failed or uncertain mail again."),
+    ("outbox confirm", "outbox:confirm", "Record that an uncertain mail was delivered."),
     ("outbox cancel", "outbox:cancel", "Cancel a held, queued or uncertain mail."),
     ("apply", "fleet:apply", "Check a fleet file, show what changes, and store it."),
     ("fleet", "fleet:show_fleet", "Print the stored fleet as a fleet file."),

@@ -296,6 +296,8 @@ LEASE_LIST = Action("lease_list", Selection, Leases, (), "looks", "List the live
 LEASE_REVOKE = Action("lease_revoke", RevokeLeases, Counted, (), "changes", "Revoke leases.")
 OUTBOX_RETRY = Action("outbox_retry", Decide, Outgoing, (), "sends", "Queue a failed or uncertain mail again.")
 OUTBOX_CANCEL = Action("outbox_cancel", Decide, Outgoing, (), "destroys", "Cancel a held, queued or uncertain mail.")
+OUTBOX_CONFIRM = Action("outbox_confirm", Decide, Outgoing, (), "changes",
+    "Record that an uncertain, queued or held mail was delivered. Nothing is sent.")
 DOCTOR = Action("doctor", Examine, Findings, (), "looks", "Test NATS, Vault and one mailbox's logins.")
 # fmt: on
 

@@ -81,6 +81,19 @@ class OutboxRecord(Model):
     """How much of the day of retries is used."""
     provider_files_sent: bool = False
     """Whether the SMTP server puts its own copy in Sent."""
+    deferred: list[str] = Field(default_factory=list)
+    """The recipients whom the server put off at RCPT, and whom the latest DATA therefore cannot have reached."""
+    retried: datetime | None = None
+    """When an operator last queued it again."""
+    unchecked: bool = False
+    """Whether it was accepted under an idempotency key while the mailbox could not be asked for an earlier copy."""
+
+    def needs_clearance(self, store_seen_since: datetime) -> bool:
+        """Whether the mailbox must be consulted before the mail goes out.
+
+        A record that is older than the reader's unbroken connection to NATS may have come from a backup.
+        """
+        return self.unchecked or self.outgoing.created < store_seen_since
 
     @property
     def key(self) -> str:
@@ -131,15 +144,21 @@ def advance(
         raise Conflict(f"Outgoing {before.id} is {before.state}, so this cannot be done to it.", outgoing=before)
     changes = {"state": state, "reason": reason, "revision": before.revision + 1, "updated": now, "expires": None}
     after = before.model_copy(update=changes | (shown or {}))
-    after = after.model_copy(update={"recipients": [_delivery_after(each, step, after) for each in after.recipients]})
+    recipients = [_delivery_after(each, step, after, record.deferred) for each in after.recipients]
+    after = after.model_copy(update={"recipients": recipients})
     unannounced = record.unannounced if state is before.state else [*record.unannounced, after][-_MAX_UNANNOUNCED:]
     if step in (Step.APPROVE, Step.RETRY):  # A person has vouched for it, whichever key it came from.
         kept = {"keys": [], "not_before": None, "attempt": None, "retry_seconds": 0} | kept
+    if step is Step.RETRY:
+        kept["retried"] = now
     owed = _owed_after(record, step, after)
     return record.model_copy(update={"outgoing": after, "owed": owed, "unannounced": unannounced} | kept)
 
 
-def _delivery_after(delivery: Delivery, step: Step, outgoing: Outgoing) -> Delivery:
+def _delivery_after(delivery: Delivery, step: Step, outgoing: Outgoing, deferred: list[str]) -> Delivery:
+    if step is Step.CONFIRM and delivery.state == "pending":
+        outcome = {"state": "failed"} if delivery.address in deferred else {"state": "sent", "reason": None}
+        return delivery.model_copy(update=outcome)
     if step is Step.RETRY and delivery.state == "failed":
         return delivery.model_copy(update={"state": "pending", "reason": None})
     if outgoing.state in UNDELIVERED and delivery.state == "pending":

@@ -33,6 +33,7 @@ class Step(StrEnum):
     FAIL = "a permanent failure, or a day of retries is over"
     LOSE_ANSWER = "the answer to DATA is lost or overdue"
     RETRY = "an operator says to send it again"
+    CONFIRM = "an operator, or a copy in Sent, says that it was delivered"
 
 
 NEXT: dict[tuple[State, Step], State] = {
@@ -40,11 +41,13 @@ NEXT: dict[tuple[State, Step], State] = {
     (State.HELD, Step.REJECT): State.REJECTED,
     (State.HELD, Step.EXPIRE): State.EXPIRED,
     (State.HELD, Step.CANCEL): State.CANCELLED,
+    (State.HELD, Step.CONFIRM): State.SENT,
     (State.QUEUED, Step.START_DATA): State.SENDING,
     (State.QUEUED, Step.DEFER): State.QUEUED,
     (State.QUEUED, Step.CANCEL): State.CANCELLED,
     (State.QUEUED, Step.FAIL): State.FAILED,
     (State.QUEUED, Step.HOLD): State.HELD,
+    (State.QUEUED, Step.CONFIRM): State.SENT,
     (State.SENDING, Step.ACCEPTED): State.SENT,
     (State.SENDING, Step.DEFER): State.QUEUED,
     (State.SENDING, Step.FAIL): State.FAILED,
@@ -52,6 +55,7 @@ NEXT: dict[tuple[State, Step], State] = {
     (State.UNCERTAIN, Step.ACCEPTED): State.SENT,
     (State.UNCERTAIN, Step.RETRY): State.QUEUED,
     (State.UNCERTAIN, Step.CANCEL): State.CANCELLED,
+    (State.UNCERTAIN, Step.CONFIRM): State.SENT,
     (State.FAILED, Step.RETRY): State.QUEUED,
 }
 
@@ -95,7 +99,7 @@ class Outgoing(Model):
     expires: datetime | None = None
     """When it expires, if it is held."""
     decided_by: str | None = None
-    """Who last approved, rejected, retried or cancelled it."""
+    """Who last approved, rejected, retried, confirmed or cancelled it."""
     warnings: list[str] = Field(default_factory=list)
     repeated: bool = False
     """If true, an earlier call made this mail, and this call sent nothing. A repeat under your own key has no mark."""

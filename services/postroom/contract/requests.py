@@ -292,6 +292,8 @@ class Decide(GetOutgoing):
     reason: Line | None = None
     digest: str | None = Field(None, max_length=100)
     """The `digest` that `preview` gave. If it differs, the decision is refused."""
+    attempt: int | None = Field(None, ge=0)
+    """The Outgoing's `attempts` as the decider saw it. If there has been another since, the decision is refused."""
 
 
 class Next(Request):

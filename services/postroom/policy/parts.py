@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from postroom.contract.actions import ACTIONS
+from postroom.contract.internal import CLEAR_MAIL
 from postroom.contract.requests import Submission
 from postroom.policy.admin.erasure import Erasure
 from postroom.policy.admin.feeds import FeedAdmin
@@ -25,6 +26,7 @@ from postroom.policy.outbox.acceptance import Acceptance
 from postroom.policy.outbox.chores import Chores
 from postroom.policy.outbox.claims import Claims
 from postroom.policy.outbox.drafts import Drafts
+from postroom.policy.outbox.history import MailboxHistory
 from postroom.policy.outbox.oversight import Oversight
 from postroom.policy.outbox.plans import Planner
 from postroom.policy.outbox.records import Records
@@ -61,6 +63,7 @@ class Parts:
         self.aside = Aside(bus)
         self.claims = Claims(bus, registry, self.records, self.budgets)
         self.chores = Chores(bus, registry, self.records, self.claims, self.workers, self.audit)
+        self.history = MailboxHistory(self.workers, self.records, self.claims)
         self.workbench = Workbench()
         self.oversight = Oversight(bus.service, registry, self.records, self.workbench, self.audit)
         self.keys = KeyAdmin(bus, registry, self.keyring, self.audit)
@@ -69,8 +72,9 @@ class Parts:
 
     async def start(self) -> None:
         await self.records.mirror.start()
-        sweeper = Sweeper(self.bus, self.registry, self.records, self.claims, self.chores, self.replicas)
+        sweeper = Sweeper(self.bus, self.registry, self.records, self.claims, self.chores, self.history, self.replicas)
         sweeper.start()
+        await self.bus.serve(CLEAR_MAIL, self.history.clear)
         every, kept = self.bus.service.every, self.settings.removal_seconds
         every(1, self.workers.peers.refresh, "listing the workers")
         every(_HOUR, sweeper.forget_old, "dropping old outbox records")
@@ -90,7 +94,9 @@ class Parts:
         mailboxes = MailboxActions(registry, self.workers, self.budgets)
         uploads = Uploads(bus, registry, self.budgets, settings)
         planner = Planner(Sources(self.workers, uploads, settings.max_mail_mb), self.workbench)
-        acceptance = Acceptance(registry, self.records, self.claims, planner, self.chores, self.audit, settings)
+        acceptance = Acceptance(
+            registry, self.records, self.claims, planner, self.history, self.chores, self.audit, settings
+        )
         repeats = Repeats(bus, registry, acceptance.submit)
         feed = Feed(bus, registry, self.consumers, self.aside, Receipts(settings.callout_seed.get_secret_value()))
         return {
@@ -136,5 +142,6 @@ class Parts:
             "lease_revoke": logins.revoke_leases,
             "outbox_retry": self.oversight.decide,
             "outbox_cancel": self.oversight.decide,
+            "outbox_confirm": self.oversight.decide,
             "doctor": logins.doctor,
         }

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
 from typing import Any, Self
 
 from nats import errors as nats_errors
@@ -38,6 +39,8 @@ class Bus:
     def __init__(self, service: Service, client: Client) -> None:
         self.service = service
         self.client = client
+        self.unbroken_since = datetime.now(UTC)
+        """When the connection was made or last lost. NATS may have been restored from a backup until then."""
         self._served: list[Subscription] = []
         self._answering: set[asyncio.Task[None]] = set()
 
@@ -55,6 +58,9 @@ class Bus:
                 last_cause = cause
                 log.warning("nats error", user=user, cause=cause)
 
+        async def on_disconnect() -> None:
+            bus.unbroken_since = datetime.now(UTC)
+
         async def on_reconnect() -> None:
             nonlocal last_cause
             last_cause = ""
@@ -65,6 +71,7 @@ class Bus:
                 log.warning("nats closed the connection for good; stopping", user=user, cause=str(client.last_error))
                 service.stopping.set()
 
+        bus = cls(service, client)
         service.checks[f"nats:{user}"] = lambda: client.is_connected
         await client.connect(
             [url.strip() for url in settings.url.split(",")],
@@ -78,10 +85,11 @@ class Bus:
             ping_interval=2,
             max_outstanding_pings=3,
             error_cb=on_error,
+            disconnected_cb=on_disconnect,
             reconnected_cb=on_reconnect,
             closed_cb=on_close,
         )
-        return cls(service, client)
+        return bus
 
     async def request(
         self, subject: str, data: bytes = b"", *, timeout: float = TIMEOUT, headers: dict[str, str] | None = None
@@ -182,4 +190,4 @@ def _checked(answer: Msg) -> dict[str, Any]:
 
 def _part(subject: str) -> str:
     first = subject.partition(".")[0]
-    return f"The {first} service" if first in ("worker", "leases", "sender") else "JetStream"
+    return f"The {first} service" if first in ("worker", "leases", "sender", "policy") else "JetStream"

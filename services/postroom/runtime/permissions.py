@@ -55,6 +55,7 @@ PERMISSIONS: dict[str, Permissions] = {
             "$JS.ACK.OUTBOX.>",
             "$JS.ACK.*.*.OUTBOX.>",  # From 2.14, NATS can put its domain and the account's hash first.
             "leases.issue",
+            "policy.clear",
         ],
         [],
     ),

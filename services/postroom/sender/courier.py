@@ -10,8 +10,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from postroom.contract.errors import NotFound
+from postroom.contract.errors import NotFound, RateLimited, Unavailable
 from postroom.contract.fleet import Mailbox
+from postroom.contract.internal import CLEAR_MAIL, AskClearance
 from postroom.contract.outbox import OutboxRecord, advance
 from postroom.contract.outgoing import State, Step
 from postroom.runtime.logs import log
@@ -27,6 +28,9 @@ from postroom.sender.smtp import LoginRefused, Unreachable
 PAUSED = "Sending is paused for this mailbox. The mail goes out when an operator resumes it."
 _SLOWEST_BYTES_PER_SECOND = 64 * 1024
 _WHILE_ANOTHER_SENDS = 1
+_CLEARANCE_LIFE = timedelta(seconds=20)
+_WHILE_UNCLEARED = 5
+_UNCLEARED = "It waits until the mailbox can be read, to make sure that the mail is still to be sent."
 _OUTCOMES = {State.SENT: "sent", State.QUEUED: "deferred", State.FAILED: "failed", State.UNCERTAIN: "uncertain"}
 
 
@@ -75,13 +79,15 @@ class Courier:
         self._depot = depot
         self._access = access
         self._login: Login | None = None
+        self._cleared: datetime | None = None
+        """When policy was asked to clear the mail in hand."""
 
     @property
     def has_connection(self) -> bool:
         return self._login is not None and self._access.can_reuse(self._login)
 
     async def deliver(self, key: str) -> Next:
-        self.committed = False
+        self.committed, self._cleared = False, None
         registry = self._depot.registry
         record = await self._depot.records.get(key)
         if record is None or record.mailbox != self._access.mailbox:  # It would go out on another's login.
@@ -95,6 +101,8 @@ class Courier:
             return await self._store_if_unmoved(record, lambda current: withdrawn(current, registry, now))
         if registry.pause(record.mailbox) or (mailbox := registry.mailbox(record.mailbox)) is None:
             return await self._rest(record, PAUSED)
+        if not self._is_cleared(record) and (instead := await self._ask_clearance(record)):
+            return instead
         try:
             return await self._attempt(record, mailbox)
         except Parked as error:
@@ -105,6 +113,24 @@ class Courier:
             self._login = None
             metrics.CONNECTIONS.dec()
             await login.session.quit()
+
+    async def _ask_clearance(self, record: OutboxRecord) -> Next | None:
+        """None if the mail may go out now."""
+        asked = datetime.now(UTC)
+        try:
+            await self._depot.bus.call(CLEAR_MAIL, AskClearance(key=record.key), timeout=_CLEARANCE_LIFE.seconds)
+        except (Unavailable, RateLimited):
+            await self._rest(record, _UNCLEARED)
+            return Later(_WHILE_UNCLEARED)
+        self._cleared = asked
+        current = await self._depot.records.get(record.key)
+        return None if current and _is_unmoved(current, record) else next_for(current, datetime.now(UTC))
+
+    def _is_cleared(self, record: OutboxRecord) -> bool:
+        since = self._depot.bus.unbroken_since
+        if not record.needs_clearance(since):
+            return True
+        return self._cleared is not None and self._cleared > max(since, datetime.now(UTC) - _CLEARANCE_LIFE)
 
     async def _attempt(self, record: OutboxRecord, mailbox: Mailbox) -> Next:
         began, recipients = time.monotonic(), pending(record)
@@ -162,7 +188,7 @@ class Courier:
         def claim(current: OutboxRecord | None) -> OutboxRecord | None:
             if current is None or not _is_unmoved(current, record):
                 return current
-            if self._is_stopped(current) or not self._access.is_current(login):
+            if self._is_stopped(current) or not self._access.is_current(login) or not self._is_cleared(current):
                 return current
             now, files_sent = datetime.now(UTC), login.provider.files_sent
             return start_data(

@@ -45,7 +45,8 @@ def for_all(addresses: Iterable[str], result: Result) -> Results:
 def start_data(record: OutboxRecord, refused: Results, now: datetime, **kept: Any) -> OutboxRecord:
     """The `sending` record. It has the answers to RCPT, which a crash would otherwise lose."""
     shown = {"recipients": _recipients(record, refused), "attempts": record.outgoing.attempts + 1}
-    return advance(record, Step.START_DATA, now, shown=shown, not_before=None, **kept)
+    deferred = [address for address, result in refused.items() if result.kind == "deferred"]
+    return advance(record, Step.START_DATA, now, shown=shown, not_before=None, deferred=deferred, **kept)
 
 
 def conclude(record: OutboxRecord, results: Results, now: datetime, retries: Retries, took: float) -> OutboxRecord:
@@ -64,7 +65,9 @@ def conclude(record: OutboxRecord, results: Results, now: datetime, retries: Ret
             return advance(record, Step.FAIL, now, reason=reason, shown=shown, retry_seconds=used)
         wait = min(retries.wait_after(attempts), retries.total - used)
         kept: dict[str, Any] = {"retry_seconds": used + wait, "not_before": now + timedelta(seconds=wait)}
-        return advance(record, Step.DEFER, now, reason=waiting[0].reason, shown=shown, deadline=None, **kept)
+        return advance(
+            record, Step.DEFER, now, reason=waiting[0].reason, shown=shown, deadline=None, deferred=[], **kept
+        )
     if not any(each.state == "sent" for each in recipients):
         return advance(record, Step.FAIL, now, reason=recipients[0].reason, shown=shown)
     if record.outgoing.state is State.QUEUED:  # An earlier attempt reached some, and now the rest are refused for good.

@@ -26,6 +26,8 @@ def describe(outgoing: Outgoing) -> str:
         head = f"Dry run: it would be {'held' if outgoing.state is State.HELD else 'sent'}"
     else:
         head = f"{'The earlier mail ' * outgoing.repeated}{outgoing.id} is {outgoing.state}"
+    if outgoing.state in (State.UNCERTAIN, State.FAILED):
+        head += f" after attempt {outgoing.attempts}"
     lines = [
         head + (f": {outgoing.reason}" if outgoing.reason else "."),
         *(

@@ -27,6 +27,7 @@ _SETTLE_SECONDS = 2
 _DECISIONS = {
     Step.APPROVE: actions.APPROVE,
     Step.REJECT: actions.REJECT,
+    Step.CONFIRM: operations.OUTBOX_CONFIRM,
     Step.RETRY: operations.OUTBOX_RETRY,
     Step.CANCEL: operations.OUTBOX_CANCEL,
 }
@@ -120,7 +121,7 @@ async def decide(viewer: Viewer) -> Response:
     action = next((each for each in _DECISIONS.values() if each.name == viewer.form.get("decision")), None)
     if action is None:
         raise Invalid("The form names no decision.")
-    given = {name: text for name in ("reason", "digest") if (text := viewer.form.get(name, "").strip())}
+    given = {name: text for name in ("reason", "digest", "attempt") if (text := viewer.form.get(name, "").strip())}
     if action is actions.APPROVE and "digest" not in given:
         raise Invalid("The form does not say which bytes were shown. Open the mail again.")
     try:

@@ -8,14 +8,16 @@ import asyncio
 import contextlib
 import secrets
 from collections import defaultdict
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from postroom.contract import requests as ask
 from postroom.contract.addresses import matching_entry
-from postroom.contract.errors import Conflict, PostroomError, Unavailable
+from postroom.contract.errors import Conflict, PostroomError, RateLimited, Unavailable
 from postroom.contract.ids import MailboxRef, digest
+from postroom.contract.message import Message
 from postroom.contract.outbox import OutboxRecord, commit, message_id_for
-from postroom.contract.outgoing import Outgoing, State
+from postroom.contract.outgoing import Delivery, Outgoing, State
 from postroom.contract.scopes import Scope
 from postroom.policy import metrics
 from postroom.policy.access import authorize
@@ -25,10 +27,11 @@ from postroom.policy.ledger import Exhausted, new_tag
 from postroom.policy.outbox.chores import Chores
 from postroom.policy.outbox.claims import Claims
 from postroom.policy.outbox.envelope import require_somebody
+from postroom.policy.outbox.history import MailboxHistory, confirmed_by, is_copy_of
 from postroom.policy.outbox.plans import Plan, Planner, mail_ref
 from postroom.policy.outbox.records import Records
 from postroom.policy.outbox.room import check_room
-from postroom.policy.outbox.verdict import LOCK_OF, Proposal, Taken, Verdict, judge, meters
+from postroom.policy.outbox.verdict import LOCK_OF, Proposal, Rule, Taken, Verdict, judge, meters
 from postroom.policy.settings import PolicySettings
 from postroom.runtime import stores
 from postroom.runtime.audit import Audit
@@ -58,6 +61,7 @@ class Acceptance:
         records: Records,
         claims: Claims,
         planner: Planner,
+        history: MailboxHistory,
         chores: Chores,
         audit: Audit,
         settings: PolicySettings,
@@ -66,6 +70,7 @@ class Acceptance:
         self._records = records
         self._claims = claims
         self._planner = planner
+        self._history = history
         self._chores = chores
         self._audit = audit
         self._settings = settings
@@ -104,9 +109,14 @@ class Acceptance:
         tag = new_tag()
         message_id = message_id_for(outgoing_id, tag, grant.mailbox.address)
         plan = await self._planner.plan(grant, request, message_id)
-        verdict = await verdict_on(plan.proposal, grant, self._claims)
-        self._refuse_if_so(call, grant, plan, verdict, dry_run=request.dry_run)
-        body = await plan.render()
+        copy, unchecked = await self._earlier_copy(grant, request, outgoing_id)
+        if copy:
+            body, verdict = b"", _as_sent(copy, plan.proposal)
+        else:
+            plan = replace(plan, proposal=replace(plan.proposal, is_answered=await self._is_answered(grant, plan)))
+            verdict = await verdict_on(plan.proposal, grant, self._claims)
+            self._refuse_if_so(call, grant, plan, verdict, dry_run=request.dry_run)
+            body = await plan.render()
         async with self._turns[grant.ref]:  # Not for safety: it only keeps this replica's requests from colliding.
             now = datetime.now(UTC)
             outgoing = Outgoing(
@@ -137,7 +147,10 @@ class Acceptance:
                 hold_seconds=self._settings.hold_seconds,
                 answers=plan.proposal.answers and mail_ref(plan.proposal.answers),
                 draft=plan.draft,
+                unchecked=unchecked,
             )
+            if copy:
+                return await self._remember(grant, intent, copy, plan.proposal)
             self._check_room(intent, grant, verdict, before=0)
             if request.dry_run:
                 self._audit.note(call.entry("access", **_sketched(plan, grant, verdict, dry_run=True)))
@@ -145,6 +158,39 @@ class Acceptance:
             record = await self._store(call, grant, plan, intent, body)
         await self._chores.after_commit(record)
         return record.outgoing
+
+    async def _earlier_copy(
+        self, grant: Grant, request: ask.Submission, outgoing_id: str
+    ) -> tuple[Message | None, bool]:
+        """The copy, and whether the search must be left to the moment of sending. New mail needs no IMAP till then."""
+        if not request.idempotency_key:
+            return None, False
+        is_new_mail = isinstance(request, ask.Send)
+        try:
+            return await self._history.earlier_copy(grant.ref, outgoing_id, is_new_mail=is_new_mail), False
+        except (Unavailable, RateLimited):
+            if not is_new_mail:
+                raise
+            return None, True
+
+    async def _is_answered(self, grant: Grant, plan: Plan) -> bool:
+        mail = plan.proposal
+        if mail.once and mail.answers and await self._claims.has_format_1_claim(mail.once, mail.answers):
+            return True
+        return await self._history.shows_answer(grant.ref, mail)
+
+    async def _remember(self, grant: Grant, intent: OutboxRecord, copy: Message, mail: Proposal) -> Outgoing:
+        """Give a mail that went out under this idempotency key the record that it has lost."""
+        shown = {"subject": copy.subject, "size": copy.size or 0, "dry_run": False}
+        lost: dict[str, object] = {"outgoing": intent.outgoing.model_copy(update=shown), "body": None}
+        if not is_copy_of(copy, mail):
+            lost |= {"request_digest": "", "once": None, "answers": None, "draft": None}
+        record = confirmed_by(copy, commit(intent.model_copy(update=lost), State.QUEUED, None))
+        record = record.model_copy(update={"unannounced": [record.outgoing]})
+        await self._records.table.change(record.key, lambda stored: stored or record)
+        if first := await self._first(grant, record.outgoing.id, intent.request_digest):
+            return first
+        raise Outdated("A request with the same idempotency_key is under way. Try again.")
 
     async def _store(self, call: Call, grant: Grant, plan: Plan, intent: OutboxRecord, body: bytes) -> OutboxRecord:
         earlier, revision = await self._records.table.read(intent.key)
@@ -218,6 +264,11 @@ class Acceptance:
             if not dry_run:
                 _count(grant, verdict)
             raise verdict.refusal
+
+
+def _as_sent(copy: Message, mail: Proposal) -> Verdict:
+    recipients = mail.recipients if is_copy_of(copy, mail) else [*copy.to, *copy.cc]
+    return Verdict(Rule.SEND_TO, [Delivery(address=address) for address in recipients])
 
 
 def _body_name(grant: Grant, outgoing_id: str, tag: str) -> str:

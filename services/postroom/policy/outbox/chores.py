@@ -6,6 +6,7 @@ Paperwork needs only NATS. Errands need the mail server, so they are done apart 
 import contextlib
 from collections.abc import Set
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from postroom.contract import internal, subjects
 from postroom.contract.audit import AuditEntry
@@ -22,9 +23,9 @@ from postroom.runtime.events import store_direct_event, store_event
 from postroom.runtime.registry import Registry
 
 PAPERWORK = frozenset({Chore.WAKE, Chore.CHARGE, Chore.TAKE_ONCE, Chore.FREE_ONCE})
-_FLAGS = {
+_FLAGS: dict[Chore, dict[str, Any]] = {
     Chore.MARK_SEEN: {"add": ["\\Seen"]},
-    Chore.MARK_UNSEEN: {"remove": ["\\Seen"]},
+    Chore.MARK_UNSEEN: {"remove": ["\\Seen"], "unless_answered": True},
     Chore.MARK_ANSWERED: {"add": ["\\Answered"]},
 }
 _ERRAND_SECONDS = 10

@@ -6,6 +6,7 @@ A claim is only as good as the record that it names, so one that a crash leaves 
 import asyncio
 from datetime import UTC, datetime, timedelta
 
+from postroom.contract.message import Message
 from postroom.contract.outbox import OutboxRecord
 from postroom.contract.outgoing import UNDELIVERED, Outgoing
 from postroom.contract.wire import Model
@@ -72,6 +73,16 @@ class Claims:
 
     async def look_once(self, key: str) -> Taken | None:
         return await self._standing(await self._once.get(key))
+
+    async def has_format_1_claim(self, key: str, original: Message) -> bool:
+        """Format 1 locked a mail with no Message-ID by its fingerprint alone. Only its record tells which was meant."""
+        claim = None if original.message_id else await self._once.get(key.rpartition(".")[0])
+        if claim is None or not await self._standing(claim):
+            return False
+        record = await self._records.read(claim.record)
+        if not (record and (meant := record.answers)):
+            return True
+        return (meant.folder, meant.uidvalidity) != (original.folder, original.uidvalidity) or meant.uid == original.uid
 
     async def take_once(self, record: OutboxRecord) -> Taken | None:
         """Take it for the record, or say who has it. A mail that has gone out takes it from one that has not."""

@@ -5,14 +5,14 @@ import contextlib
 import heapq
 import re
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from postroom.contract import requests as ask
 from postroom.contract.admission import readmit
 from postroom.contract.errors import Conflict, Forbidden, Invalid, NotFound, Unavailable
 from postroom.contract.ids import MailboxRef
 from postroom.contract.outbox import OutboxRecord, advance
-from postroom.contract.outgoing import IN_FLIGHT, Outgoing, Step
+from postroom.contract.outgoing import IN_FLIGHT, Outgoing, State, Step
 from postroom.contract.results import Outbox, Previewed
 from postroom.contract.scopes import Scope
 from postroom.policy.access import agent_of, authorize
@@ -26,10 +26,21 @@ from postroom.runtime.audit import Audit
 from postroom.runtime.registry import Registry
 from postroom.runtime.service import Service, until
 
-_STEPS = {"approve": Step.APPROVE, "reject": Step.REJECT, "outbox_retry": Step.RETRY, "outbox_cancel": Step.CANCEL}
-_REASONS = {Step.REJECT: "An approver rejected it.", Step.CANCEL: "An operator cancelled it."}
+_STEPS = {
+    "approve": Step.APPROVE,
+    "reject": Step.REJECT,
+    "outbox_retry": Step.RETRY,
+    "outbox_cancel": Step.CANCEL,
+    "outbox_confirm": Step.CONFIRM,
+}
+_REASONS = {
+    Step.REJECT: "An approver rejected it.",
+    Step.CANCEL: "An operator cancelled it.",
+    Step.CONFIRM: "An operator confirmed that it was delivered.",
+}
 _NO_SUCH = "No outgoing mail with this id is visible to this key. `list_outbox` gives the ids."
 _CHORE_SECONDS = 2
+_REPEATED_CLICK = timedelta(minutes=1)
 
 
 class Oversight:
@@ -88,6 +99,7 @@ class Oversight:
             )
             if request.digest not in (None, digest_of(record)):
                 raise Conflict("digest: this is not the mail that was previewed.", outgoing=record.outgoing)
+            _check_attempt(record, step, request.attempt, now)
             if step in (Step.APPROVE, Step.RETRY):
                 self._check_may_go(call, after)
             return after
@@ -96,7 +108,7 @@ class Oversight:
         entry = call.entry(
             "approval",
             recipients=[each.address for each in mail.recipients],
-            verdict="refused" if step in _REASONS else "allowed",
+            verdict="refused" if step in (Step.REJECT, Step.CANCEL) else "allowed",
             outgoing=mail.id,
             detail=request.reason,
         )
@@ -170,6 +182,22 @@ class Oversight:
                 raise Forbidden(f"`{call.action.name}` needs the {call.action.scope[0]} scope, which this agent lacks.")
             return [MailboxRef(caller.tenant, name) for name in allowed]
         return [(await authorize(self._registry, call, request)).ref]
+
+
+def _check_attempt(record: OutboxRecord, step: Step, attempt: int | None, now: datetime) -> None:
+    """A retry can end as uncertain again within milliseconds, and a second click would then send a third copy."""
+    mail = record.outgoing
+    if attempt is None:
+        was_just_retried = record.retried is not None and now - record.retried < _REPEATED_CLICK
+        is_stale = step is Step.RETRY and mail.state is State.UNCERTAIN and was_just_retried
+    else:
+        is_stale = attempt != mail.attempts
+    if is_stale:
+        raise Conflict(
+            f"attempt: its latest attempt is {mail.attempts}, and this decision may be about another, so nothing was "
+            f"done. If you mean that one, give attempt {mail.attempts}.",
+            outgoing=mail,
+        )
 
 
 def _place(cursor: str) -> tuple[datetime, str]:

@@ -92,13 +92,16 @@ class Planner:
         recipients = envelope(to, [*cc, *typed(request.cc)], typed(request.bcc))
         is_a_send = attaches_other_mail(request) or goes_beyond(original, grant.mailbox, recipients)
         letter = _letter(grant, request, recipients, reply_subject(original.subject), message_id, original)
+        once = f"{grant.ref}.{digest(original.fingerprint)}"
+        if original.message_id is None:  # A form can write two mails with one From, Subject and Date.
+            once += f".{await self._sources.content_digest(grant, original)}"
         proposal = Proposal(
             recipients=recipients.addresses,
             subject=letter.subject,
             scopes=_REPLY | _SEND if is_a_send else _REPLY,
             answers=original,
             to_its_sender=not attaches_other_mail(request),
-            once=f"{grant.ref}.{digest(original.fingerprint)}",
+            once=once,
             again=request.again,
         )
         return Plan(proposal, lambda: self._compose(grant, letter, request.attachments), letter.in_reply_to)

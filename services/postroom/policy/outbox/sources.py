@@ -3,9 +3,13 @@
 Stored mail comes through the worker like any other read, so `intake` holds here too.
 """
 
+import hashlib
+import re
+
 from postroom.contract import actions, internal
 from postroom.contract import requests as ask
 from postroom.contract.errors import TooLarge
+from postroom.contract.ids import digest
 from postroom.contract.internal import Describe, Described
 from postroom.contract.message import Message
 from postroom.mail.compose import File
@@ -14,6 +18,7 @@ from postroom.policy.outbox.uploads import Uploads
 from postroom.policy.settings import MIB
 from postroom.policy.workers import Workers
 
+_COMPARED_BYTES = 256 * 1024
 _ENCODED = 1.4
 """A whole mail carries its attachments as base64, and is weighed as if it did not."""
 
@@ -45,6 +50,14 @@ class Sources:
             self._check(room)
             files.append(file)
         return files
+
+    async def content_digest(self, grant: Grant, mail: Message) -> str:
+        """What tells two mails apart that share a fingerprint: whom they name, and the body's start and length."""
+        request = ask.GetRaw(**mail.model_dump(include={"folder", "uid", "uidvalidity"}))
+        chunk = await self.workers.call(grant.ref, actions.GET_RAW, request)
+        start = blank.end() if (blank := re.search(rb"\n\r?\n", chunk.data)) else 0
+        body = hashlib.sha256(chunk.data[start : start + _COMPARED_BYTES]).hexdigest()
+        return digest(mail.reply_to, mail.to, chunk.size - start, body)
 
     async def whole(self, grant: Grant, mail: Message) -> bytes:
         request = ask.GetRaw(**mail.model_dump(include={"folder", "uid", "uidvalidity"}))

@@ -16,6 +16,7 @@ from postroom.contract.outbox import Chore, OutboxRecord, advance
 from postroom.contract.outgoing import FINAL, State, Step
 from postroom.policy.outbox.chores import PAPERWORK, Chores, is_reserved
 from postroom.policy.outbox.claims import RECORD_LIFE, Claims
+from postroom.policy.outbox.history import MailboxHistory
 from postroom.policy.outbox.records import Records
 from postroom.policy.peers import Peers
 from postroom.runtime import stores
@@ -52,14 +53,23 @@ def has_spare_body(record: OutboxRecord, now: datetime) -> bool:
 
 class Sweeper:
     def __init__(
-        self, bus: Bus, registry: Registry, records: Records, claims: Claims, chores: Chores, peers: Peers
+        self,
+        bus: Bus,
+        registry: Registry,
+        records: Records,
+        claims: Claims,
+        chores: Chores,
+        history: MailboxHistory,
+        peers: Peers,
     ) -> None:
         self._bus = bus
         self._registry = registry
         self._records = records
         self._claims = claims
         self._chores = chores
+        self._history = history
         self._peers = peers
+        self._compared: dict[str, tuple[int, datetime]] = {}
         self._busy: set[tuple[Job, str]] = set()
         self._retry: dict[tuple[Job, str], tuple[float, float]] = {}
         self._slots = asyncio.Semaphore(_AT_ONCE)
@@ -78,6 +88,7 @@ class Sweeper:
             if count % 500 == 0:
                 await asyncio.sleep(0)
         self._retry = {job: when for job, when in self._retry.items() if self._records.latest(job[1])}
+        self._compared = {key: when for key, when in self._compared.items() if self._records.latest(key)}
         await asyncio.sleep(0.05)
 
     def _consider(self, record: OutboxRecord) -> None:
@@ -97,6 +108,10 @@ class Sweeper:
             self._begin(self._step, record.key)
         if has_spare_body(record, now):
             self._begin(self._drop_body, record.key)
+        mail, since = record.outgoing, self._bus.unbroken_since
+        may_be_out = mail.state is State.UNCERTAIN or (mail.state is State.HELD and record.needs_clearance(since))
+        if may_be_out and self._compared.get(record.key) != (mail.revision, since):
+            self._begin(self._compare, record.key)
 
     def _begin(self, work: Job, key: str) -> None:
         job = (work, key)
@@ -135,6 +150,14 @@ class Sweeper:
         if record := await self._records.read(key):
             async with self._turns[record.mailbox]:
                 await self._chores.do_errands(key)
+
+    async def _compare(self, key: str) -> None:
+        """Spare people a decision on mail that has gone out. The sender asks for this itself before it sends."""
+        if record := self._records.latest(key):
+            as_of = record.outgoing.revision, self._bus.unbroken_since
+            async with self._turns[record.mailbox]:
+                await self._history.compare(key)
+            self._compared[key] = as_of
 
     async def _step(self, key: str) -> None:
         async with self._slots:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
-from postroom.contract.addresses import matching_entry, untagged
+from postroom.contract.addresses import comparable, matching_entry, untagged
 from postroom.contract.admission import REPLY_TO_SENDER, admit
 from postroom.contract.errors import (
     AlreadyReplied,
@@ -68,6 +68,8 @@ class Proposal:
     once: str | None = None
     """What may be done only once: the answer to a mail, or the sending of a draft."""
     again: bool = False
+    is_answered: bool = False
+    """Whether something other than Once shows that `answers` has been answered."""
 
 
 @dataclass(frozen=True)
@@ -100,12 +102,15 @@ def judge(mail: Proposal, mailbox: Mailbox, taken: Taken | None, exhausted: Exha
     except (OwnAddress, MachineMail, RecipientNotAllowed) as error:
         rules = {OwnAddress: Rule.SELF, MachineMail: Rule.MACHINE, RecipientNotAllowed: Rule.ALLOWLIST}
         return Verdict(rules[type(error)], reason=error.message, refusal=error)
-    if taken and not mail.again:
-        repeat = _repeat(mail, taken)
+    if (taken or mail.is_answered) and not mail.again:
+        repeat = _repeat(mail, taken or Taken(None))
         return Verdict(Rule.ONCE, reason=repeat.message, refusal=repeat)
     if needed := sorted(mail.scopes.intersection(mailbox.approval)):
         reason = f"This mailbox needs a person's approval for each {needed[0]}. Do not resend it."
         return Verdict(Rule.APPROVAL, deliveries, reason)
+    if Scope.SEND in mailbox.approval and (others := _did_not_write(mail)):
+        reason = f"This mailbox needs a person's approval to write to {others[0]}, who did not send the mail."
+        return Verdict(Rule.APPROVAL, deliveries, f"{reason} Do not resend it.")
     if exhausted:
         return Verdict(Rule(exhausted.window.name), deliveries, _spent(exhausted))
     by_sender = any(delivery.rule == REPLY_TO_SENDER for delivery in deliveries)
@@ -135,6 +140,12 @@ def _is_listed(entries: tuple[str, ...], address: str) -> bool:
 
 def _sole_sender(mail: Proposal) -> str | None:
     return mail.answers.correspondent if mail.to_its_sender and mail.answers else None
+
+
+def _did_not_write(mail: Proposal) -> list[str]:
+    """A sender can name anyone in Reply-To, To, Cc or a second From, and that must not spare a mail its approval."""
+    sender = comparable(_sole_sender(mail) or "")
+    return [address for address in mail.recipients if comparable(address) != sender]
 
 
 def _check_machine(original: Message, mailbox: Mailbox) -> None:
