@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
-from postroom.runtime.service import Service, patiently
+from postroom.runtime.service import Service, retry_until_available
 from postroom.runtime.settings import CoreSettings
 
 STORAGE_BYTES = 2**30
@@ -29,4 +29,4 @@ async def create_stores(stack):
     async with core_bus(stack) as bus:
         for stream in stores.STREAMS:
             config = stores.stream_config(stream, STORAGE_BYTES, stack.options.nats_nodes)
-            await patiently(lambda config=config: stores.ensure_stream(bus, config), "JetStream")
+            await retry_until_available(lambda config=config: stores.ensure_stream(bus, config), "JetStream")

@@ -7,7 +7,7 @@ import pytest
 from postroom.contract.internal import MEMBERS_CHANGED, WORKER_STATES
 from postroom.contract.operations import Selection
 from postroom.runtime.membership import owner_of
-from postroom.runtime.service import patiently
+from postroom.runtime.service import retry_until_available
 from tests.support.waiting import eventually
 
 BOXES = {f"box{number}": {} for number in range(20)}
@@ -111,5 +111,5 @@ async def test_a_worker_cut_off_from_nats_lets_go_and_announces_what_it_missed(p
         proxied.put("never fetched")
     finally:
         stack.thaw("nats")
-    await patiently(lambda: proxied.unread_becomes(2), "the test's own connection, which was cut off too")
+    await retry_until_available(lambda: proxied.unread_becomes(2), "the test's own connection, which was cut off too")
     assert await proxied.announced() == ["fetched but not stored", "never fetched"]

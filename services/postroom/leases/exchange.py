@@ -25,7 +25,7 @@ from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus
 from postroom.runtime.logs import log
 from postroom.runtime.secret import NoSecret, parse_auth, secret_path, text_fields
-from postroom.runtime.service import patiently
+from postroom.runtime.service import retry_until_available
 from postroom.runtime.table import Table
 
 _TURN = timedelta(seconds=3 * tokens.SECONDS)
@@ -167,7 +167,7 @@ class Exchange:
                     await self._extend(name, turn)
                 raise
 
-        return await patiently(store, "Vault, to store a rotated refresh token")
+        return await retry_until_available(store, "Vault, to store a rotated refresh token")
 
     async def _read(self, name: str, mailboxes: Sequence[MailboxRef]) -> tuple[Version | None, list[Use]]:
         async def read(mailbox: MailboxRef) -> Use | None:

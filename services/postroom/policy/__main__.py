@@ -19,7 +19,7 @@ from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus
 from postroom.runtime.membership import RENEW_SECONDS, Member
 from postroom.runtime.registry import Registry
-from postroom.runtime.service import Service, patiently, run
+from postroom.runtime.service import Service, retry_until_available, run
 
 _OPERATOR_RATE = 2000
 
@@ -28,7 +28,7 @@ async def serve(service: Service, settings: PolicySettings) -> None:
     core = await Bus.connect(service, settings)
     logins = await Bus.connect(service, settings, "policy-auth")
     system = await Bus.connect(service, settings, "policy-system")
-    await patiently(lambda: create_stores(core, settings), "JetStream")
+    await retry_until_available(lambda: create_stores(core, settings), "JetStream")
     registry = await Registry.open(core)
     audit, throttles, replicas = Audit(core), Throttles(), Peers(core, "policy")
     keyring = Keyring(core, registry, settings.admin_key.get_secret_value())

@@ -10,6 +10,7 @@ from typing import Any
 
 from postroom.contract.actions import Action, Q, R
 from postroom.contract.answers import result_of
+from postroom.contract.backoff import Backoff
 from postroom.contract.errors import Unavailable
 from postroom.contract.ids import MailboxRef
 from postroom.contract.internal import MAILBOX_CALL, NOT_OWNER, MailboxCall
@@ -42,7 +43,7 @@ class Workers:
         started = time.monotonic()
         repeatable = action.effect in ("looks", "changes")
         arguments = request.model_dump(mode="json", exclude_unset=True)
-        pause = 0.02
+        backoff = Backoff(0.02, 0.5)
         while True:
             if owner := self.peers.owner(mailbox):
                 call = MailboxCall(
@@ -57,8 +58,7 @@ class Workers:
                     return result
             if time.monotonic() - started > min(_HAND_OVER_SECONDS if owner else _NO_WORKER_SECONDS, timeout):
                 raise Unavailable("No worker has this mailbox just now. Try again shortly.")
-            await asyncio.sleep(pause)
-            pause = min(pause * 2, 0.5)
+            await backoff.sleep()
             await self.peers.refresh()
 
     async def _ask(self, worker: str, call: MailboxCall, repeatable: bool) -> bytes | None:

@@ -8,7 +8,7 @@ from prometheus_client import Counter
 from postroom.contract import subjects
 from postroom.contract.audit import AuditEntry
 from postroom.runtime.bus import Bus
-from postroom.runtime.service import patiently
+from postroom.runtime.service import retry_until_available
 
 _MAX_WAITING = 20_000
 _BATCH = 32
@@ -42,7 +42,7 @@ class Audit:
 
     async def _write_waiting(self) -> None:
         async def write(entry: AuditEntry) -> None:
-            await patiently(lambda: self.record(entry), "the audit stream")
+            await retry_until_available(lambda: self.record(entry), "the audit stream")
             self._waiting.task_done()
 
         while True:

@@ -13,7 +13,7 @@ from nats.aio.msg import Msg
 from postroom.contract import subjects
 from postroom.contract.errors import Unavailable
 from postroom.runtime.bus import Bus
-from postroom.runtime.service import patiently
+from postroom.runtime.service import retry_until_available
 from postroom.runtime.stores import Bucket
 from postroom.runtime.streams import get_stored, scan
 
@@ -40,7 +40,7 @@ class Mirror:
 
     async def start(self) -> None:
         await self._bus.client.subscribe(subjects.changed(self._bucket.name), cb=self._on_change)
-        await patiently(self.sync, f"the {self._bucket.name} bucket")
+        await retry_until_available(self.sync, f"the {self._bucket.name} bucket")
         self._bus.service.every(1, self.sync, f"following {self._bucket.name}", self._behind)
 
     async def sync(self) -> None:

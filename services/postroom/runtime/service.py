@@ -23,6 +23,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
+from postroom.contract.backoff import Backoff
 from postroom.contract.errors import PostroomError, Unavailable
 from postroom.runtime.logs import configure_logs, log
 from postroom.runtime.settings import Settings
@@ -101,7 +102,7 @@ class Service:
                     failing = True
                 except Exception:
                     report_fault(doing)
-                await until(early, seconds)
+                await wait_for_event(early, seconds)
 
         return self.spawn(repeat(), doing)
 
@@ -126,7 +127,7 @@ class Service:
             await asyncio.wait(self._tasks, timeout=0.2)
 
 
-async def until(event: asyncio.Event, seconds: float) -> bool:
+async def wait_for_event(event: asyncio.Event, seconds: float) -> bool:
     """Wait for `event`, for at most `seconds`. Says whether it is set."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
@@ -134,9 +135,9 @@ async def until(event: asyncio.Event, seconds: float) -> bool:
     return event.is_set()
 
 
-async def patiently(work: Callable[[], Awaitable[T]], waiting_for: str) -> T:
+async def retry_until_available(work: Callable[[], Awaitable[T]], waiting_for: str) -> T:
     """Try `work` until it is no longer unavailable. A service waits for what it needs; it does not crash."""
-    delay, cause = 0.1, None
+    backoff, cause = Backoff(0.1, 1), None
     while True:
         try:
             return await work()
@@ -144,8 +145,7 @@ async def patiently(work: Callable[[], Awaitable[T]], waiting_for: str) -> T:
             if error.message != cause:
                 cause = error.message
                 log.info("waiting", waiting_for=waiting_for, cause=cause)
-        await asyncio.sleep(delay)
-        delay = min(delay * 1.5, 1)
+        await backoff.sleep()
 
 
 class HttpServer(uvicorn.Server):

@@ -6,7 +6,7 @@ from typing import Any
 from postroom.contract import subjects
 from postroom.contract.errors import Invalid
 from postroom.runtime.bus import Bus, JetStreamError
-from postroom.runtime.service import patiently
+from postroom.runtime.service import retry_until_available
 
 FORMAT = 1
 """The version of what is stored. A release refuses to open a later one."""
@@ -136,7 +136,9 @@ async def ensure_stream(bus: Bus, config: dict[str, Any]) -> None:
 
 async def wait_for_stores(bus: Bus) -> None:
     """Return once policy has created the stores, of which OUTBOX is the last."""
-    _check_format(await patiently(lambda: bus.api(f"STREAM.INFO.{OUTBOX.name}"), "policy to create the stores"))
+    _check_format(
+        await retry_until_available(lambda: bus.api(f"STREAM.INFO.{OUTBOX.name}"), "policy to create the stores")
+    )
 
 
 def _check_format(info: dict[str, Any]) -> None:

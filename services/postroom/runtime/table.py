@@ -1,11 +1,10 @@
 """Models in a bucket. Every change that depends on what was there is a compare-and-set."""
 
-import asyncio
-import random
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from postroom.contract.backoff import Backoff
 from postroom.contract.errors import Unavailable
 from postroom.contract.wire import Model
 from postroom.runtime.bus import Bus, JetStreamError
@@ -64,7 +63,8 @@ class Table(Generic[M]):
 
         `edit` returns its argument to change nothing, None to delete, or raises to refuse.
         """
-        for tried in range(_TRIES):
+        backoff = Backoff(0.002, 0.08)
+        for _ in range(_TRIES):
             current, revision = await self.read(key)
             edited = edit(current)
             try:
@@ -72,7 +72,7 @@ class Table(Generic[M]):
                     await (self.delete(key, revision) if edited is None else self.put(key, edited, revision))
                 return edited
             except Outdated:
-                await asyncio.sleep(random.uniform(0, 0.004 * tried))
+                await backoff.sleep()
         raise Outdated("Too many requests are changing the same record. Try again shortly.")
 
     async def rows(self, keys: str = ">") -> AsyncIterator[Row[M]]:

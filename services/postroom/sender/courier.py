@@ -16,7 +16,7 @@ from postroom.contract.internal import CLEAR_MAIL, AskClearance
 from postroom.contract.outbox import OutboxRecord, advance
 from postroom.contract.outgoing import State, Step
 from postroom.runtime.logs import log
-from postroom.runtime.service import patiently
+from postroom.runtime.service import retry_until_available
 from postroom.runtime.standing import withdrawn
 from postroom.sender import metrics
 from postroom.sender.access import ONLY_READS, Access, Login, OnlyReads, Parked
@@ -208,7 +208,7 @@ class Courier:
 
         # A write whose answer was lost is tried again, and the attempt's name then shows whether it had been stored.
         self.committed = True
-        claimed = await patiently(claim_by_todays_rules, "the outbox")
+        claimed = await retry_until_available(claim_by_todays_rules, "the outbox")
         if claimed is None or claimed.attempt != attempt:
             return next_for(claimed, datetime.now(UTC))
         if claimed.outgoing.state is State.SENDING and claimed.deadline:
@@ -216,7 +216,7 @@ class Courier:
         else:
             result = Result("deferred", "The deadline passed before DATA.")
         results = {**refused, **for_all(taken, result)}
-        stored = await patiently(lambda: depot.records.change(record.key, finish), "the outbox")
+        stored = await retry_until_available(lambda: depot.records.change(record.key, finish), "the outbox")
         if stored and stored.attempt == attempt and stored.outgoing.state in _OUTCOMES:
             _report(stored)
         else:

@@ -8,7 +8,7 @@ import time
 
 from postroom.contract.errors import Unavailable
 from postroom.contract.ids import MailboxRef
-from postroom.runtime.service import report_fault, until
+from postroom.runtime.service import report_fault, wait_for_event
 from postroom.sender.access import Access
 from postroom.sender.courier import Courier, Done, Hold, Later, Next, Rest
 from postroom.sender.depot import Depot
@@ -111,7 +111,7 @@ class Lane:
                     await self._serve(courier, _take_oldest(self._waiting))
                     continue
                 self._stirred.clear()
-                if not (courier.has_connection and await until(self._stirred, _KEEP_CONNECTION_SECONDS)):
+                if not (courier.has_connection and await wait_for_event(self._stirred, _KEEP_CONNECTION_SECONDS)):
                     break
         finally:
             try:

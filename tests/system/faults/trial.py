@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
-from postroom.runtime.service import patiently
+from postroom.runtime.service import retry_until_available
 from postroom.runtime.stores import OUTBOX
 from tests.support.core import core_bus
 from tests.support.waiting import eventually
@@ -114,4 +114,6 @@ def ask_mail_servers(rig: Rig, ledger: Ledger) -> None:
 
 async def _wake_ups(rig: Rig) -> int:
     async with core_bus(rig.stack) as bus:
-        return (await patiently(lambda: bus.api(f"STREAM.INFO.{OUTBOX.name}"), "JetStream"))["state"]["messages"]
+        return (await retry_until_available(lambda: bus.api(f"STREAM.INFO.{OUTBOX.name}"), "JetStream"))["state"][
+            "messages"
+        ]

@@ -16,7 +16,7 @@ from postroom.policy.outbox.verdict import Taken, meters
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
-from postroom.runtime.service import until
+from postroom.runtime.service import wait_for_event
 from postroom.runtime.table import Outdated, Table
 
 RECORD_LIFE = timedelta(days=30)
@@ -43,7 +43,7 @@ class Claims:
             give_up = datetime.now(UTC) + _PATIENCE
             while (record := await self._records.read(key)) and record.phase == "preparing":
                 left = (min(record.outgoing.created + _PATIENCE, give_up) - datetime.now(UTC)).total_seconds()
-                if left <= 0 or not await until(changed, left):
+                if left <= 0 or not await wait_for_event(changed, left):
                     await self.abandon(record)
                 changed.clear()
         return record if record and record.phase == "committed" else None

@@ -24,7 +24,7 @@ from postroom.policy.outbox.workbench import Workbench
 from postroom.policy.pages import chunk_of, fitting, is_under
 from postroom.runtime.audit import Audit
 from postroom.runtime.registry import Registry
-from postroom.runtime.service import Service, until
+from postroom.runtime.service import Service, wait_for_event
 
 _STEPS = {
     "approve": Step.APPROVE,
@@ -131,7 +131,7 @@ class Oversight:
                     deadline = min(deadline, time.monotonic() + _CHORE_SECONDS) if record.owed else 0
                 if (left := deadline - time.monotonic()) <= 0:
                     break
-                await until(changed, min(left, 2))
+                await wait_for_event(changed, min(left, 2))
         return mail
 
     def _check_may_go(self, call: Call, record: OutboxRecord) -> None:

@@ -15,7 +15,7 @@ from typing import Literal
 from postroom.contract.errors import Unavailable
 from postroom.contract.events import MailboxState
 from postroom.runtime.secret import NoSecret
-from postroom.runtime.service import report_fault, until
+from postroom.runtime.service import report_fault, wait_for_event
 from postroom.worker import metrics
 from postroom.worker.account import Account
 from postroom.worker.imap.faults import Broken, LoginRefused, ServerFault, Silent, Throttled
@@ -113,7 +113,7 @@ class Watcher:
                 self._session = self.follower = None
             if not self._is_retry_asked:
                 self._pause = asyncio.Event()
-                await until(self._pause, wait)
+                await wait_for_event(self._pause, wait)
                 self._pause = None
 
     def _fail(self, fault: Exception) -> float:
