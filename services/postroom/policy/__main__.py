@@ -20,6 +20,7 @@ from postroom.runtime.bus import Bus
 from postroom.runtime.membership import RENEW_SECONDS, Member
 from postroom.runtime.registry import Registry
 from postroom.runtime.service import Service, retry_until_available, run
+from postroom.runtime.shares import Shares
 
 _OPERATOR_RATE = 2000
 
@@ -45,7 +46,7 @@ async def serve(service: Service, settings: PolicySettings) -> None:
         return ((agent and agent.requests_per_second) or usual) / max(len(replicas.live), 1)
 
     membership = service.every(RENEW_SECONDS, stay_a_member, "renewing the membership")
-    parts = Parts(core, registry, keyring, replicas, audit, settings)
+    parts = Parts(core, registry, keyring, replicas, Shares(core, registry), audit, settings)
     await parts.start()
     enforcer = Enforcer(system, registry, keyring, throttles)
     await enforcer.start()

@@ -41,6 +41,7 @@ from postroom.policy.workers import Workers
 from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
+from postroom.runtime.shares import Shares
 
 _HOUR = 3600
 
@@ -51,6 +52,7 @@ class Parts:
     registry: Registry
     keyring: Keyring
     replicas: Peers
+    shares: Shares
     audit: Audit
     settings: PolicySettings
 

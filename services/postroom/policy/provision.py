@@ -1,22 +1,27 @@
-"""Create the streams and buckets, or bring them in line with the settings."""
+"""Create the streams and buckets, or bring them in line with the settings and with this release's format."""
 
+from postroom.policy import migration
 from postroom.policy.settings import MIB, PolicySettings
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
+from postroom.runtime.logs import log
 
 
 async def create_stores(bus: Bus, settings: PolicySettings) -> None:
+    found = await stores.stored_format(bus)
+    if migrating := found not in (None, stores.FORMAT):
+        await migration.require_old_services_stopped(bus)
+        log.info("migrating", stored_format=found, to=stores.FORMAT)
     for stream in stores.STREAMS:
         config = stores.stream_config(stream, settings.storage_mb * MIB, settings.replicas)
         if stream is stores.EVENTS:
             config["max_age"] = stores.nanoseconds(settings.events_days * stores.DAY)
             config["max_bytes"] = int((settings.events_mb or 0) * MIB) or config["max_bytes"]
+        if migrating and stream is stores.OUTBOX:  # The last, which marks the fleet's format.
+            for step in migration.STEPS:
+                await step(bus)
         await stores.ensure_stream(bus, config)
-    senders = {
-        "durable_name": stores.SENDER_CONSUMER,
-        "ack_policy": "explicit",
-        "ack_wait": stores.nanoseconds(15),
-        "max_ack_pending": -1,  # Mail that waits for one mailbox must not use up the places of the others.
-    }
-    name = stores.OUTBOX.name
-    await bus.api(f"CONSUMER.CREATE.{name}.{stores.SENDER_CONSUMER}", {"stream_name": name, "config": senders})
+    with bus.jetstream() as jetstream:
+        # No bound on unacknowledged wake-ups: mail that waits for one mailbox must not use up the others' places.
+        name = stores.SENDER_CONSUMER
+        await jetstream.add_consumer(stores.OUTBOX.name, name=name, durable_name=name, ack_wait=15, max_ack_pending=-1)

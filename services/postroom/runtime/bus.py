@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from datetime import UTC, datetime
 from typing import Any, Self
 
@@ -11,6 +11,8 @@ from nats import errors as nats_errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
+from nats.js import JetStreamContext
+from nats.js import errors as jetstream_errors
 
 from postroom.contract.actions import Q, R
 from postroom.contract.answers import failure, parse_request, result_of, success
@@ -30,9 +32,9 @@ class NobodyThere(Unavailable):
 
 
 class JetStreamError(Unavailable):
-    def __init__(self, error: dict[str, Any]) -> None:
-        super().__init__(f"JetStream refused: {error.get('description')}.")
-        self.number: int = error.get("err_code", 0)
+    def __init__(self, description: str | None, number: int) -> None:
+        super().__init__(f"JetStream refused: {description}.")
+        self.number = number
 
 
 class Bus:
@@ -41,6 +43,7 @@ class Bus:
         self.client = client
         self.unbroken_since = datetime.now(UTC)
         """When the connection was made or last lost. NATS may have been restored from a backup until then."""
+        self._jetstream = client.jetstream(timeout=TIMEOUT)
         self._served: list[Subscription] = []
         self._answering: set[asyncio.Task[None]] = set()
 
@@ -94,16 +97,33 @@ class Bus:
     async def request(
         self, subject: str, data: bytes = b"", *, timeout: float = TIMEOUT, headers: dict[str, str] | None = None
     ) -> Msg:
-        if not self.client.is_connected:  # The client would keep it, and send it after we have given up.
+        with self._asking(_part(subject)):
+            return await self.client.request(subject, data, timeout, headers=headers)
+
+    @contextlib.contextmanager
+    def jetstream(self) -> Iterator[JetStreamContext]:
+        """nats-py's JetStream client, for one call."""
+        with self._asking("JetStream"):
+            yield self._jetstream
+
+    @contextlib.contextmanager
+    def _asking(self, whom: str) -> Iterator[None]:
+        if not self.client.is_connected:  # The client would keep the request, and send it after we have given up.
             raise NobodyThere("NATS cannot be reached. Try again shortly.")
         try:
-            return await self.client.request(subject, data, timeout, headers=headers)
-        except nats_errors.NoRespondersError:
-            raise NobodyThere(f"{_part(subject)} is not running. Try again shortly.") from None
+            yield
+        except (
+            nats_errors.NoRespondersError,
+            jetstream_errors.NoStreamResponseError,
+            jetstream_errors.APIError,
+        ) as error:
+            if isinstance(error, jetstream_errors.APIError) and error.err_code:
+                raise JetStreamError(error.description, error.err_code) from None
+            raise NobodyThere(f"{whom} is not running. Try again shortly.") from None
         except nats_errors.MaxPayloadError:
             raise TooLarge("The request is larger than a NATS message can be. Send less at a time.") from None
         except (nats_errors.Error, TimeoutError):
-            raise Unavailable(f"{_part(subject)} did not answer in time. Try again shortly.") from None
+            raise Unavailable(f"{whom} did not answer in time. Try again shortly.") from None
 
     async def publish(self, subject: str, data: bytes = b"", reply: str = "") -> None:
         try:
@@ -112,12 +132,17 @@ class Bus:
             raise Unavailable("NATS cannot be reached. Try again shortly.") from None
 
     async def api(self, operation: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
-        """Call the JetStream API."""
-        return _checked(await self.request(f"$JS.API.{operation}", json.dumps(body).encode() if body else b""))
+        """Call the JetStream API itself, where nats-py's client lacks an option."""
+        answer = await self.request(f"$JS.API.{operation}", json.dumps(body).encode() if body else b"")
+        result: dict[str, Any] = json.loads(answer.data)
+        if error := result.get("error"):
+            raise JetStreamError(error.get("description"), error.get("err_code", 0))
+        return result
 
     async def store(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> int:
         """Publish to a stream, and return the sequence number once the message is stored."""
-        sequence: int = _checked(await self.request(subject, data, headers=headers)).get("seq", 0)
+        with self.jetstream() as jetstream:
+            sequence = (await jetstream.publish(subject, data, headers=headers)).seq
         if not sequence:  # A cluster says this of a duplicate whose first copy it has not stored.
             raise Unavailable("JetStream has not stored the message yet. Try again shortly.")
         return sequence
@@ -141,15 +166,12 @@ class Bus:
 
         await self.listen(endpoint.subject, respond)
 
-    async def listen(self, subject: str, respond: Callable[[Msg], Awaitable[None]]) -> None:
+    async def listen(self, subject: str, respond: Callable[[Msg], Coroutine[Any, Any, None]]) -> None:
         """Give each request on `subject` to one replica's `respond`, in a task that `drain` waits for."""
-
-        async def run(message: Msg) -> None:
-            await respond(message)
 
         async def on_message(message: Msg) -> None:
             if message.reply:
-                task = self.service.spawn(run(message), f"answering {subject}")
+                task = self.service.spawn(respond(message), f"answering {subject}")
                 self._answering.add(task)
                 task.add_done_callback(self._answering.discard)
 
@@ -179,13 +201,6 @@ async def answer_with(work: Awaitable[Model | bytes], doing: str) -> bytes:
         report_fault(doing)
         return failure(Unavailable("Postroom met an internal error. Tell an operator.", retryable=False))
     return answer if len(answer) <= MAX_PAYLOAD else failure(TooLarge("The answer is too large. Ask for less."))
-
-
-def _checked(answer: Msg) -> dict[str, Any]:
-    body: dict[str, Any] = json.loads(answer.data)
-    if "error" in body:
-        raise JetStreamError(body["error"])
-    return body
 
 
 def _part(subject: str) -> str:

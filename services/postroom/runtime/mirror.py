@@ -15,7 +15,7 @@ from postroom.contract.errors import Unavailable
 from postroom.runtime.bus import Bus
 from postroom.runtime.service import retry_until_available
 from postroom.runtime.stores import Bucket
-from postroom.runtime.streams import get_stored, scan
+from postroom.runtime.streams import get_stored, last_seq, scan
 
 _FEW = 20
 
@@ -47,7 +47,7 @@ class Mirror:
         """Return once every write that was acknowledged before this call has been applied."""
         asked = time.monotonic()
         before = self.revision
-        last = (await self._bus.api(f"STREAM.INFO.{self._stream}"))["state"]["last_seq"]
+        last = await last_seq(self._bus, self._stream)
         async with self._lock:
             if last < before:  # The bucket was restored from a backup, or made anew.
                 await self._reload()
@@ -61,7 +61,7 @@ class Mirror:
             async for stored in scan(self._bus, self._stream, everything, start=self.revision + 1):
                 await self._take(stored.subject, stored.data, stored.seq)
         while self.revision < last:
-            found = await get_stored(self._bus, self._stream, seq=self.revision + 1, next_by_subj=everything)
+            found = await get_stored(self._bus, self._stream, seq=self.revision + 1, last_by_subj=everything)
             if found is None:
                 self.revision = last
             else:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from postroom.contract import subjects
 from postroom.runtime import stores
-from postroom.runtime.stores import Bucket
+from postroom.runtime.stores import Bucket, Store
 
 
 class Permissions(NamedTuple):
@@ -12,10 +12,10 @@ class Permissions(NamedTuple):
     subscribe: list[str]
 
 
-def _reads(*buckets: Bucket) -> list[str]:
+def _reads(*sources: Store) -> list[str]:
     calls = ["STREAM.INFO.{}", "STREAM.MSG.GET.{}", "CONSUMER.CREATE.{}.*", "CONSUMER.INFO.{}.*"]
     calls += ["CONSUMER.MSG.NEXT.{}.*", "CONSUMER.DELETE.{}.*"]
-    return [f"$JS.API.{call.format(bucket.stream.name)}" for bucket in buckets for call in calls]
+    return [f"$JS.API.{call.format(store.stream.name)}" for store in sources for call in calls]
 
 
 def _owns(*buckets: Bucket) -> list[str]:
@@ -36,8 +36,8 @@ PERMISSIONS: dict[str, Permissions] = {
     "worker": _core(
         "worker",
         [
-            *_owns(stores.CURSORS, stores.MEMBERS),
-            *_reads(stores.RECORDS, stores.BODIES),
+            *_owns(stores.CURSORS, stores.MEMBERS, stores.SHARES),
+            *_reads(stores.RECORDS, stores.BODIES, stores.EVENTS),
             *_STORED_EVENTS,
             "leases.issue",
         ],

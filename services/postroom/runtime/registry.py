@@ -22,7 +22,13 @@ from postroom.runtime.table import M
 
 FRESH_SECONDS = 2
 """How old a view may be when a decision rests on it."""
+FORMAT_KEY = "pause.FORMAT"
+"""Where a migration notes the new format. Format 1 reads this key as a pause, and can go no further than it."""
 _SMALL_TENANT = 100_000
+
+
+class StoredFormat(Model):
+    format: int
 
 
 class TenantRecord(Model):
@@ -100,7 +106,10 @@ class Registry:
 
     async def _apply(self, key: str, data: bytes, _revision: int) -> None:
         kind, _, name = key.partition(".")
-        if kind == "tenant":
+        if key == FORMAT_KEY:
+            if StoredFormat.model_validate_json(data).format > stores.FORMAT:
+                raise Unavailable("The stores were migrated to a later format. Upgrade this service.")
+        elif kind == "tenant":
             await self._apply_tenant(name, data)
         elif kind == "key":
             _set(self._stored_keys, name, StoredKey, data)

@@ -54,6 +54,8 @@ class Service:
         """Names this process. It is safe as a token of a subject."""
         self.stopping = asyncio.Event()
         self.started = False
+        self.awaits_migration = False
+        """While it waits for the services of the previous release to stop, and the stores to be migrated."""
         self.checks: dict[str, Callable[[], bool]] = {}
         """What must hold for `/readyz`, by name."""
         self.http = Starlette(routes=self.routes())
@@ -110,7 +112,9 @@ class Service:
         async def healthz(_: Request) -> Response:
             return JSONResponse({"ok": True})
 
-        async def readyz(_: Request) -> Response:
+        async def readyz(request: Request) -> Response:
+            if self.awaits_migration and request.query_params.get("upgrading") == "ok":
+                return JSONResponse({"ok": True, "upgrading": True})  # So that Kubernetes stops the old pods.
             holds = {"started": self.started, "running": not self.stopping.is_set()}
             holds |= {name: check() for name, check in self.checks.items()}
             return JSONResponse({"ok": all(holds.values()), "checks": holds}, 200 if all(holds.values()) else 503)

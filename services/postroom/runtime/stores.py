@@ -1,25 +1,29 @@
-"""Every stream and bucket, with its bounds. Policy creates them; the other services wait for them."""
+"""Every stream and bucket, with its bounds. Policy creates them; the other services wait for them.
+
+To add a store, give it a row here and a place in BUCKETS, and name it in `permissions.py` for each service but policy.
+"""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+from nats.js.api import StreamInfo
+
 from postroom.contract import subjects
-from postroom.contract.errors import Invalid
+from postroom.contract.errors import Invalid, Unavailable
 from postroom.runtime.bus import Bus, JetStreamError
 from postroom.runtime.service import retry_until_available
+from postroom.runtime.streams import nanoseconds as nanoseconds
+from postroom.runtime.streams import stream_info
 
-FORMAT = 1
-"""The version of what is stored. A release refuses to open a later one."""
+FORMAT = 2
+"""The version of what is stored. A release refuses to open a later one, and migrates an earlier one."""
 
 DAY = 86400
 MEMBERSHIP_SECONDS = 8
 UPLOAD_SECONDS = 3600
 SENDER_CONSUMER = "senders"
 _NO_STREAM = 10059
-
-
-def nanoseconds(seconds: float) -> int:
-    return int(seconds * 1e9)
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,15 @@ class Stream:
     """Its part of the fleet's storage."""
     max_age: float = 0
     config: dict[str, Any] = field(default_factory=dict, hash=False)
+    holds: str = ""
+    """What it holds, in an agent's words. Set for a store in which each tenant has a share."""
+
+    @property
+    def stream(self) -> "Stream":
+        return self
+
+    def subjects_of(self, tenant: str) -> list[str]:
+        return [f"{subject.removesuffix('>')}{tenant}.>" for subject in self.config["subjects"]]
 
 
 @dataclass(frozen=True)
@@ -39,17 +52,22 @@ class Bucket:
     share: float
     max_age: float = 0
     mirrored: bool = False
+    holds: str = ""
+    """As for a Stream. Every key of such a bucket starts with `<tenant>.`."""
 
     @property
     def prefix(self) -> str:
         return f"$KV.{self.name}."
 
-    @property
+    @cached_property
     def stream(self) -> Stream:
         config = {"subjects": [f"{self.prefix}>"], "max_msgs_per_subject": 1, "allow_rollup_hdrs": True}
         if self.mirrored:
             config["republish"] = {"src": f"{self.prefix}>", "dest": subjects.changed(self.name)}
-        return Stream(f"KV_{self.name}", self.share, self.max_age, config)
+        return Stream(f"KV_{self.name}", self.share, self.max_age, config, self.holds)
+
+
+Store = Stream | Bucket
 
 
 EVENTS = Stream(
@@ -61,6 +79,7 @@ EVENTS = Stream(
         "republish": {"src": f"{subjects.STORED_EVENTS}.>", "dest": f"{subjects.EVENTS}.>"},
         "allow_rollup_hdrs": True,
     },
+    holds="events",
 )
 OUTBOX = Stream("OUTBOX", 0.005, 0, {"subjects": ["outbox.>"], "retention": "workqueue"})
 AUDIT = Stream(
@@ -75,34 +94,54 @@ AUDIT = Stream(
         "deny_delete": True,
         "deny_purge": True,
     },
+    holds="the audit trail",
 )
 
 REGISTRY = Bucket("registry", 0.005, mirrored=True)
 """`tenant.<tenant>`, `key.<key id>`, `pause.<target>` and `removed.<target>`."""
-FLEET = Bucket("fleet", 0.02)
+FLEET = Bucket("fleet", 0.015)
 """Each tenant's part of the fleet file, in chunks."""
 MEMBERS = Bucket("members", 0.001, MEMBERSHIP_SECONDS)
 """`<service>.<id>` for each live worker and policy."""
 CURSORS = Bucket("cursors", 0.01)
 """`<tenant>.<mailbox>.<folder digest>`."""
-RECORDS = Bucket("outbox", 0.06, mirrored=True)
+RECORDS = Bucket("outbox", 0.06, mirrored=True, holds="the records of outgoing mail")
 """`<tenant>.<id>`: an OutboxRecord."""
-BODIES = Bucket("bodies", 0.22)
+BODIES = Bucket("bodies", 0.22, holds="unsent mail")
 """`<tenant>.<mailbox>.<name>.<chunk>`: the bytes of outgoing mail."""
-UPLOADS = Bucket("uploads", 0.09, UPLOAD_SECONDS)
-ONCE = Bucket("once", 0.035, 90 * DAY)
+UPLOADS = Bucket("uploads", 0.09, UPLOAD_SECONDS, holds="uploads")
+ONCE = Bucket("once", 0.035, 90 * DAY, holds="the Once lock")
 """`<tenant>.<mailbox>.<fingerprint digest>`: the reply that a mail has had."""
-BUDGETS = Bucket("budgets", 0.015, 2 * DAY)
+BUDGETS = Bucket("budgets", 0.015, 2 * DAY, holds="budgets")
 """`<tenant>.<mailbox>.<what is counted>`."""
-ASIDE = Bucket("aside", 0.01, 30 * DAY)
+ASIDE = Bucket("aside", 0.01, 30 * DAY, holds="dead letters")
 """`<tenant>.<agent>.<mailbox>.<event id>`: events that an agent failed on five times."""
 LOGINS = Bucket("logins", 0.001, mirrored=True)
 """`<key id>`: when the key was last used."""
 LEASES = Bucket("leases", 0.008, DAY)
 """Keys start with `<tenant>.`."""
+SHARES = Bucket("shares", 0.005)
+"""`<tenant>.<stream>`: how many bytes the tenant has there."""
 
-BUCKETS = (REGISTRY, FLEET, MEMBERS, CURSORS, RECORDS, BODIES, UPLOADS, ONCE, BUDGETS, ASIDE, LOGINS, LEASES)
+BUCKETS = (
+    REGISTRY,
+    FLEET,
+    MEMBERS,
+    CURSORS,
+    RECORDS,
+    BODIES,
+    UPLOADS,
+    ONCE,
+    BUDGETS,
+    ASIDE,
+    LOGINS,
+    LEASES,
+    SHARES,
+)
 STREAMS = (*(bucket.stream for bucket in BUCKETS), EVENTS, AUDIT, OUTBOX)
+"""In order of creation. OUTBOX is the last, so its format is that of the whole fleet."""
+SHARED = tuple(stream for stream in STREAMS if stream.holds)
+"""The stores in which each tenant has a share."""
 
 
 def stream_config(stream: Stream, storage_bytes: int, replicas: int) -> dict[str, Any]:
@@ -119,32 +158,47 @@ def stream_config(stream: Stream, storage_bytes: int, replicas: int) -> dict[str
 
 async def ensure_stream(bus: Bus, config: dict[str, Any]) -> None:
     """Create the stream, or bring it in line with `config`."""
-    name = config["name"]
-    try:
-        found = await bus.api(f"STREAM.INFO.{name}")
-    except JetStreamError as error:
-        if error.number != _NO_STREAM:
-            raise
-        await bus.api(f"STREAM.CREATE.{name}", config)
+    found = await _find(bus, config["name"])
+    if found is None:
+        await bus.api(f"STREAM.CREATE.{config['name']}", config)
         return
-    _check_format(found)
     # NATS would drop what no longer fits, so a lowered bound stops at what is stored.
-    config = config | {"max_bytes": max(config["max_bytes"], found["state"]["bytes"])}
-    if any(found["config"].get(key) != value for key, value in config.items() if key != "metadata"):
-        await bus.api(f"STREAM.UPDATE.{name}", config)
+    config = config | {"max_bytes": max(config["max_bytes"], found.state.bytes)}
+    stored = found.config.as_dict() | {"metadata": {"postroom_format": str(_format_of(found))}}
+    if any(stored.get(key) != value for key, value in config.items()):
+        await bus.api(f"STREAM.UPDATE.{config['name']}", config)
+
+
+async def stored_format(bus: Bus) -> int | None:
+    """None until policy has created the stores."""
+    found = await _find(bus, OUTBOX.name)
+    stored = _format_of(found) if found else None
+    bus.service.awaits_migration = stored not in (None, FORMAT)
+    return stored
 
 
 async def wait_for_stores(bus: Bus) -> None:
-    """Return once policy has created the stores, of which OUTBOX is the last."""
-    _check_format(
-        await retry_until_available(lambda: bus.api(f"STREAM.INFO.{OUTBOX.name}"), "policy to create the stores")
-    )
+    async def check() -> None:
+        if (found := await stored_format(bus)) != FORMAT:
+            raise Unavailable(f"They have format {found}, and await their migration." if found else "There are none.")
+
+    await retry_until_available(check, "policy to prepare the stores")
 
 
-def _check_format(info: dict[str, Any]) -> None:
-    config = info["config"]
-    stored = config.get("metadata", {}).get("postroom_format")
-    if stored is None:
-        raise Invalid(f"The stream {config['name']} is not Postroom's. Give Postroom a NATS account of its own.")
-    if int(stored) > FORMAT:
-        raise Invalid(f"The stream {config['name']} has format {stored}, and this release reads {FORMAT}. Upgrade it.")
+async def _find(bus: Bus, name: str) -> StreamInfo | None:
+    """Raises `Invalid` for a stream that this release must not touch."""
+    try:
+        found = await stream_info(bus, name)
+    except JetStreamError as error:
+        if error.number == _NO_STREAM:
+            return None
+        raise
+    if not (stored := _format_of(found)):
+        raise Invalid(f"The stream {name} is not Postroom's. Give Postroom a NATS account of its own.")
+    if stored > FORMAT:
+        raise Invalid(f"The stream {name} has format {stored}, and this release reads {FORMAT}. Upgrade it.")
+    return found
+
+
+def _format_of(info: StreamInfo) -> int:
+    return int((info.config.metadata or {}).get("postroom_format", 0))

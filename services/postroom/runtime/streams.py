@@ -1,21 +1,22 @@
-"""Read stored messages: one by one, by pulling from a consumer, or by scanning a range."""
+"""Read and erase stored messages: one by one, by pulling from a consumer, or by scanning a range."""
 
-import base64
 import contextlib
 import json
 import secrets
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Any
+from datetime import datetime
+from typing import cast
 
 from nats import errors as nats_errors
 from nats.aio.msg import Msg
+from nats.js.api import AckPolicy, ConsumerConfig, ConsumerInfo, DeliverPolicy, StreamInfo
 
 from postroom.contract.errors import Unavailable
 from postroom.runtime.bus import TIMEOUT, Bus, JetStreamError
-from postroom.runtime.stores import nanoseconds
 
+MESSAGE_OVERHEAD = 30
+"""What JetStream stores for a message beside its subject, headers and data."""
 _NO_MESSAGE = 10037
 _STOPPED = "JetStream stopped delivering. Try again shortly."
 
@@ -28,28 +29,56 @@ class Stored:
     time: datetime
 
 
-async def get_stored(bus: Bus, stream: str, **query: str | int) -> Stored | None:
-    """One message, by `seq`, `last_by_subj`, or `seq` and `next_by_subj`. The stream's leader answers."""
-    try:
-        found = (await bus.api(f"STREAM.MSG.GET.{stream}", query))["message"]
-    except JetStreamError as error:
-        if error.number == _NO_MESSAGE:
-            return None
-        raise
-    data = base64.b64decode(found.get("data", ""))
-    return Stored(found["subject"], found["seq"], data, datetime.fromisoformat(found["time"]))
+def nanoseconds(seconds: float) -> int:
+    return int(seconds * 1e9)
+
+
+async def stream_info(bus: Bus, stream: str, subjects: str | None = None) -> StreamInfo:
+    with bus.jetstream() as jetstream:
+        return await jetstream.stream_info(stream, subjects)
+
+
+async def last_seq(bus: Bus, stream: str) -> int:
+    return (await stream_info(bus, stream)).state.last_seq
 
 
 async def subject_counts(bus: Bus, stream: str, subject: str) -> dict[str, int]:
     """The stored subjects that match `subject`, up to 100,000. Meant for narrow filters: the answer is one message."""
-    info = await bus.api(f"STREAM.INFO.{stream}", {"subjects_filter": subject})
-    return dict(info["state"].get("subjects") or {})
+    return (await stream_info(bus, stream, subject)).state.subjects or {}
+
+
+async def get_stored(
+    bus: Bus, stream: str, *, seq: int | None = None, last_by_subj: str | None = None
+) -> Stored | None:
+    """The message at `seq`, or the last on a subject; with both, the first on that subject from `seq` on."""
+    try:
+        with bus.jetstream() as jetstream:
+            found = await jetstream.get_msg(stream, seq, last_by_subj, next=bool(seq and last_by_subj))
+    except JetStreamError as error:
+        if error.number == _NO_MESSAGE:
+            return None
+        raise
+    return Stored(found.subject or "", found.seq or 0, found.data or b"", cast(datetime, found.time))
+
+
+async def purge(bus: Bus, stream: str, subject: str, *, up_to: int | None = None) -> None:
+    """Erase the messages on `subject`; with `up_to`, only those up to that sequence number."""
+    with bus.jetstream() as jetstream:
+        await jetstream.purge_stream(stream, up_to + 1 if up_to else None, subject)
+
+
+async def delete_message(bus: Bus, stream: str, seq: int) -> None:
+    # nats-py's `delete_msg` always has the server overwrite the bytes, which rewrites a whole block on disk.
+    await bus.api(f"STREAM.MSG.DELETE.{stream}", {"seq": seq, "no_erase": True})
 
 
 async def pull(
     bus: Bus, stream: str, consumer: str, batch: int, *, wait: float = 0, max_bytes: int = 8 * 2**20
 ) -> list[Msg]:
-    """What the consumer has now, up to `batch`; if it has nothing, the first to come within `wait` seconds."""
+    """What the consumer has now, up to `batch`; if it has nothing, the first to come within `wait` seconds.
+
+    nats-py's `fetch` has no bound in bytes, and keeps late messages for the next call, which may never come.
+    """
     request = {"batch": batch, "no_wait": True, "expires": nanoseconds(wait), "max_bytes": max_bytes}
     messages: list[Msg] = []
     try:
@@ -77,44 +106,66 @@ async def scan(
     bus: Bus, stream: str, subject: str, *, start: int | datetime = 1, batch: int = 500
 ) -> AsyncGenerator[Stored, None]:
     """Every message on `subject` from `start` to the stream's end, in order and with no gap, or `Unavailable`."""
-    name = f"scan-{secrets.token_hex(8)}"
-    config: dict[str, Any] = {
-        "name": name,
-        "filter_subject": subject,
-        "ack_policy": "none",
-        "mem_storage": True,
-        "num_replicas": 1,
-        "inactive_threshold": nanoseconds(6 * TIMEOUT),
-    }
+    async with _reader(bus, stream, [subject], start) as reader:
+        async for message in _read(bus, reader, batch):
+            yield Stored(message.subject, message.metadata.sequence.stream, message.data, message.metadata.timestamp)
+
+
+async def scan_sizes(bus: Bus, stream: str, subjects: list[str], start: int) -> AsyncGenerator[tuple[int, int], None]:
+    """As `scan`, but only each message's sequence number and the bytes that it takes. No data is sent."""
+    async with _reader(bus, stream, subjects, start, headers_only=True) as reader:
+        async for message in _read(bus, reader, 500):
+            headers = message.headers or {}
+            data_size = int(headers.pop("Nats-Msg-Size"))
+            header_size = sum(len(name) + len(value) + 4 for name, value in headers.items()) + 16 * bool(headers)
+            yield message.metadata.sequence.stream, MESSAGE_OVERHEAD + len(message.subject) + header_size + data_size
+
+
+async def count_from(bus: Bus, stream: str, subjects: list[str], start: int) -> int:
+    """How many messages on these subjects lie at or after `start`. None is read."""
+    async with _reader(bus, stream, subjects, start) as reader:
+        return reader.num_pending or 0
+
+
+@contextlib.asynccontextmanager
+async def _reader(
+    bus: Bus, stream: str, subjects: list[str], start: int | datetime, *, headers_only: bool = False
+) -> AsyncIterator[ConsumerInfo]:
+    config = ConsumerConfig(
+        name=f"scan-{secrets.token_hex(8)}",
+        filter_subjects=subjects,
+        ack_policy=AckPolicy.NONE,
+        headers_only=headers_only,
+        mem_storage=True,
+        num_replicas=1,
+        inactive_threshold=6 * TIMEOUT,
+    )
     if isinstance(start, datetime):
-        config |= {"deliver_policy": "by_start_time", "opt_start_time": start.astimezone(UTC).isoformat()}
+        config = config.evolve(deliver_policy=DeliverPolicy.BY_START_TIME, opt_start_time=start)
     else:
-        config |= {"deliver_policy": "by_start_sequence", "opt_start_seq": max(start, 1)}
-    pending = (await bus.api(f"CONSUMER.CREATE.{stream}.{name}", {"stream_name": stream, "config": config}))[
-        "num_pending"
-    ]
+        config = config.evolve(deliver_policy=DeliverPolicy.BY_START_SEQUENCE, opt_start_seq=max(start, 1))
+    with bus.jetstream() as jetstream:
+        reader = await jetstream.add_consumer(stream, config)
     try:
-        count = 0
-        while pending:
-            messages = await pull(bus, stream, name, min(batch, pending))
-            if not messages:  # What was pending may have been overwritten or have expired since.
-                info = await bus.api(f"CONSUMER.INFO.{stream}.{name}")
-                if info["delivered"]["consumer_seq"] != count:
-                    raise Unavailable(_STOPPED)
-                return
-            for message in messages:
-                count += 1
-                if message.metadata.sequence.consumer != count:
-                    raise Unavailable(_STOPPED)
-                pending = message.metadata.num_pending
-                yield Stored(
-                    message.subject, message.metadata.sequence.stream, message.data, message.metadata.timestamp
-                )
+        yield reader
     finally:
-        with contextlib.suppress(Unavailable):
-            await bus.publish(f"$JS.API.CONSUMER.DELETE.{stream}.{name}", reply=bus.client.new_inbox())
+        with contextlib.suppress(Unavailable):  # Nobody waits for the answer: an idle reader expires anyway.
+            await bus.publish(f"$JS.API.CONSUMER.DELETE.{stream}.{reader.name}", reply=bus.client.new_inbox())
 
 
-async def purge(bus: Bus, stream: str, subject: str, *, up_to: int | None = None) -> None:
-    """Erase the messages on `subject`; with `up_to`, only those up to that sequence number."""
-    await bus.api(f"STREAM.PURGE.{stream}", {"filter": subject} | ({"seq": up_to + 1} if up_to else {}))
+async def _read(bus: Bus, reader: ConsumerInfo, batch: int) -> AsyncIterator[Msg]:
+    count, pending = 0, reader.num_pending
+    while pending:
+        messages = await pull(bus, reader.stream_name, reader.name, min(batch, pending))
+        if not messages:  # What was pending may have been overwritten or have expired since.
+            with bus.jetstream() as jetstream:
+                delivered = (await jetstream.consumer_info(reader.stream_name, reader.name)).delivered
+            if not delivered or delivered.consumer_seq != count:
+                raise Unavailable(_STOPPED)
+            return
+        for message in messages:
+            count += 1
+            if message.metadata.sequence.consumer != count:
+                raise Unavailable(_STOPPED)
+            pending = message.metadata.num_pending
+            yield message

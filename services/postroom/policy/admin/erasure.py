@@ -91,6 +91,7 @@ class Erasure:
         await purge(self._bus, stores.OUTBOX.name, f"outbox.{tenant}.{which}")
         if mailbox is None:
             await self._keys.erase(tenant)
+            await purge(self._bus, stores.SHARES.stream.name, f"{stores.SHARES.prefix}{tenant}.>")
             for caller in await self._consumers.states():
                 if caller.tenant == tenant:
                     await self._consumers.delete(caller)

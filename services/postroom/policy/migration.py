@@ -1,0 +1,39 @@
+"""Bring what format 1 stored to format 2. No service of the earlier release may run beside one of this release.
+
+Every replica that starts on format 1 runs all the steps, and one that is interrupted runs them again. So a step must
+be safe to repeat, also by two replicas at once. The stores are marked as format 2 only after the last step.
+"""
+
+import contextlib
+from collections.abc import Awaitable, Callable
+
+from postroom.contract import internal
+from postroom.contract.errors import Unavailable
+from postroom.runtime import stores
+from postroom.runtime.bus import Bus, NobodyThere
+from postroom.runtime.membership import Members
+from postroom.runtime.registry import FORMAT_KEY, StoredFormat
+from postroom.runtime.table import Table
+
+
+async def require_old_services_stopped(bus: Bus) -> None:
+    """Services of this release wait for format 2 before they answer or join, so any that does is an old one."""
+    running = [service for service in ("policy", "worker") if await Members(bus, service).live()]
+    for service, endpoint in (("sender", internal.CHECK_SMTP), ("leases", internal.REVOKE_LEASES)):
+        with contextlib.suppress(NobodyThere):
+            await bus.request(endpoint.subject, b"not a request")
+            running.append(service)
+    if running:
+        raise Unavailable(
+            f"Services of the previous release are still running ({', '.join(running)}). Stop them: "
+            f"the upgrade to format {stores.FORMAT} cannot be a rolling one."
+        )
+
+
+async def fence_old_services(bus: Bus) -> None:
+    """One that was frozen or cut off cannot read this entry, so its registry goes stale and it decides nothing more."""
+    await Table(bus, stores.REGISTRY, StoredFormat).put(FORMAT_KEY, StoredFormat(format=stores.FORMAT))
+
+
+STEPS: tuple[Callable[[Bus], Awaitable[None]], ...] = (fence_old_services,)
+"""In order. Every store of format 2 exists by then, so a store that starts empty needs no step."""
