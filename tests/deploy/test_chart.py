@@ -9,7 +9,7 @@ import yaml
 
 from postroom.contract.fleet import Fleet
 from postroom.contract.yaml_file import parse_yaml
-from postroom.deploy.credentials import MAKERS, PREVIOUS_ENCRYPTION_KEY
+from postroom.deploy.credentials import GENERATORS, PREVIOUS_ENCRYPTION_KEY
 from postroom.dev.stack import SERVICES
 from tests.deploy import values_schema
 from tests.deploy.chart import EVERYTHING, EXISTING_NATS, FLEET, pods, render, template
@@ -90,7 +90,7 @@ def test_every_pod_is_confined_and_has_a_network_policy(full):
 
 def test_a_pod_gets_only_its_own_credentials(full):
     given = {name: secret_keys(pod, "postroom-credentials") for name, pod in pods(full).items()}
-    assert given.pop("nats") == {*MAKERS, PREVIOUS_ENCRYPTION_KEY} - {"admin-key", "console-secret"}
+    assert given.pop("nats") == {*GENERATORS, PREVIOUS_ENCRYPTION_KEY} - {"admin-key", "console-secret"}
     assert given == {
         "worker": {"nats-password-worker"},
         "sender": {"nats-password-sender"},

@@ -9,7 +9,7 @@ import pytest
 import trustme
 
 from postroom.cli.main import run as postroom
-from postroom.deploy.credentials import MAKERS
+from postroom.deploy.credentials import GENERATORS
 from postroom.deploy.volumes import fill_volumes
 from postroom.dev import servers
 from postroom.runtime.nats_config import CORE_USERS
@@ -33,7 +33,7 @@ def nats_accepts(file, **environment):
 
 def test_credentials_are_private_distinct_and_never_printed(folder, capsys):
     made = contents(folder)
-    assert made.keys() == MAKERS.keys()
+    assert made.keys() == GENERATORS.keys()
     assert len(set(made.values())) == len(made)
     assert {stat.S_IMODE(file.stat().st_mode) for file in folder.iterdir()} == {0o600}
     printed = "".join(capsys.readouterr())

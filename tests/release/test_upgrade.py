@@ -6,7 +6,7 @@ from pathlib import Path
 import nats.errors
 import pytest
 
-from postroom.dev.enrolment import follow_mail_ports
+from postroom.dev.enrolment import update_secret_urls
 from tests.release import old_fleet
 from tests.release.old_fleet import PARTNER, UID
 from tests.support.agents import Agent
@@ -30,7 +30,7 @@ def before(released, folder):
 @pytest.fixture(scope="module")
 def stack(before, folder):
     with running_stack(folder) as upgraded:
-        follow_mail_ports(upgraded)
+        update_secret_urls(upgraded)
         yield upgraded
 
 

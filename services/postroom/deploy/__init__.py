@@ -1,1 +1,1 @@
-"""What Compose and the Helm chart run around the services: credentials, a Vault of one's own, and a self-test."""
+"""What Compose and the Helm chart run around the services: credentials, Compose's Vault, and a self-test."""

@@ -25,7 +25,7 @@ def nats_password(user: str) -> str:
     return f"nats-password-{user}"
 
 
-MAKERS: dict[str, Callable[[], str]] = {
+GENERATORS: dict[str, Callable[[], str]] = {
     ADMIN_KEY: lambda: new_key(Caller(SYSTEM, "admin")),
     CALLOUT_SEED: new_seed,
     CONSOLE_SECRET: new_password,
@@ -35,13 +35,13 @@ MAKERS: dict[str, Callable[[], str]] = {
 
 
 def new_credentials() -> dict[str, str]:
-    return {name: make() for name, make in MAKERS.items()}
+    return {name: make() for name, make in GENERATORS.items()}
 
 
-def keep_credentials(folder: Path, rotate: Collection[str] = ()) -> list[str]:
+def ensure_credentials(folder: Path, rotate: Collection[str] = ()) -> list[str]:
     """Write those that are missing or named in `rotate`, and return their names."""
-    if unknown := sorted(set(rotate) - set(MAKERS)):
-        raise Invalid(f"There is no credential named {unknown[0]!r}. There are: {', '.join(MAKERS)}.")
+    if unknown := sorted(set(rotate) - set(GENERATORS)):
+        raise Invalid(f"There is no credential named {unknown[0]!r}. There are: {', '.join(GENERATORS)}.")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if ENCRYPTION_KEY in rotate and (folder / ENCRYPTION_KEY).exists():
         # What is stored stays under the old key until NATS has started with both.

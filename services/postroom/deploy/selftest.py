@@ -1,4 +1,4 @@
-"""Prove that a deployment works, through the same door as any client. Each step says what it saw, or raises.
+"""Prove that a deployment works, with nothing but the public actions. Each step says what it saw, or raises.
 
 The keys that it makes expire by themselves, and are revoked when it ends.
 """
@@ -32,7 +32,7 @@ class Deployment:
     url: str
     ca_file: Path | None
     wait: float
-    """How many seconds each step may take to come right."""
+    """How many seconds each step may take to succeed."""
 
     async def log_in(self, key: str) -> Connection:
         return await self.eventually(lambda: Connection.open(self.url, key, ca_file=self.ca_file))
@@ -48,7 +48,7 @@ class Deployment:
             await asyncio.sleep(RETRY_SECONDS)
 
     async def call(self, connection: Connection, action: Action[Q, R], request: Q) -> R:
-        """Just after a start, one stream may have a leader and the next not yet."""
+        """It repeats the call, since just after a start some streams have no leader yet."""
         return await self.eventually(lambda: connection.call(action, request))
 
     @contextlib.asynccontextmanager
@@ -61,7 +61,7 @@ class Deployment:
         finally:
             await self.call(operator, operations.KEY_REVOKE, RevokeKey(id=created.id))
 
-    async def pass_mail(self, operator: Connection, from_agent: str, to_agent: str) -> str:
+    async def send_test_mail(self, operator: Connection, from_agent: str, to_agent: str) -> str:
         async with (
             self.key_for(operator, from_agent) as writer_key,
             self.key_for(operator, to_agent) as reader_key,
@@ -87,7 +87,7 @@ class Deployment:
         return f"A mail went from {source.address} to {target.address}."
 
 
-async def examine(operator: Connection) -> str:
+async def run_doctor(operator: Connection) -> str:
     findings = (await operator.call(operations.DOCTOR, Examine())).findings
     if faults := [f"{each.check}: {each.detail} {each.fix or ''}".strip() for each in findings if not each.ok]:
         raise Unavailable(" ".join(faults))
@@ -100,7 +100,7 @@ async def count_workers(operator: Connection) -> str:
     return f"Workers: {len(workers)}."
 
 
-async def ask_gateway(url: str, key: str) -> str:
+async def check_gateway(url: str, key: str) -> str:
     try:
         async with httpx.AsyncClient(trust_env=False, timeout=30) as http:
             endpoint = f"{url.rstrip('/')}/v1/{actions.MAILBOXES.name}"

@@ -14,13 +14,13 @@ from postroom.deploy.credentials import (
     ADMIN_KEY,
     CALLOUT_SEED,
     CONSOLE_SECRET,
-    keep_credentials,
+    ensure_credentials,
     nats_password,
     read_credential,
 )
 from postroom.dev.state import write_private
 
-HANDED_OUT = {
+CREDENTIALS_BY_VOLUME = {
     "policy": (nats_password("policy"), ADMIN_KEY, CALLOUT_SEED),
     "worker": (nats_password("worker"),),
     "sender": (nats_password("sender"),),
@@ -28,18 +28,18 @@ HANDED_OUT = {
     "gateway": (CONSOLE_SECRET,),
     "operator": (ADMIN_KEY,),
 }
-REACH_MAIL_SERVERS = ("worker", "sender", "leases", "operator")
+VOLUMES_WITH_DEMO_CA = ("worker", "sender", "leases", "operator")
 
 
 def fill_volumes(root: Path, rotate: Collection[str] = ()) -> list[str]:
     """`root` has a folder for each volume. Returns the names of the credentials that are new."""
-    made = keep_credentials(root / "credentials", rotate)
+    made = ensure_credentials(root / "credentials", rotate)
     authority = _demo_authority(root / "mail" / "mail")
-    for volume, names in HANDED_OUT.items():
+    for volume, names in CREDENTIALS_BY_VOLUME.items():
         (root / volume).mkdir(exist_ok=True)
         for name in names:
             write_private(root / volume / name, read_credential(root / "credentials", name))
-    for volume in REACH_MAIL_SERVERS:
+    for volume in VOLUMES_WITH_DEMO_CA:
         write_private(root / volume / "demo-ca.pem", authority)
     return made
 

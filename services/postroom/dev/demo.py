@@ -21,7 +21,7 @@ from postroom.contract.errors import PostroomError
 from postroom.contract.ids import MailboxRef
 from postroom.contract.wire import Empty
 from postroom.dev.errors import StackError
-from postroom.dev.foreground import keep_described, running_fleet, until_signalled
+from postroom.dev.foreground import keep_description_current, running_fleet, until_signalled
 from postroom.dev.process import POLL_INTERVAL, Command, Process
 from postroom.dev.stack import Stack
 
@@ -128,7 +128,7 @@ def run(folder: Path, agent_file: Path, *, once: bool) -> None:
         if not once:
             _show("The fleet is still running. What to try next", _suggestions(stack, agent_file))
             with until_signalled():
-                keep_described(stack, say)
+                keep_description_current(stack, say)
 
 
 def main() -> None:

@@ -34,7 +34,7 @@ async def enrol(stack: Stack, operator: Connection, fleet: Fleet, *, store_secre
     stack.save()
 
 
-def follow_mail_ports(stack: Stack) -> None:
+def update_secret_urls(stack: Stack) -> None:
     """If the mail server could not have its old ports, point the secrets that named them at the new ones."""
     if stack.state.mail_url != stack.mail.url:
         for mailbox in stack.state.addresses:

@@ -16,10 +16,10 @@ from typing import Any
 from postroom.contract.fleet import Fleet
 from postroom.contract.yaml_file import parse_yaml
 from postroom.dev.dovecot_config import MailOptions, MailPorts
-from postroom.dev.enrolment import PARKED, WATCHED, connect_operator, enrol, follow_mail_ports, wait_for_mailboxes
+from postroom.dev.enrolment import PARKED, WATCHED, connect_operator, enrol, update_secret_urls, wait_for_mailboxes
 from postroom.dev.errors import StackError
 from postroom.dev.mail_server import MailServer
-from postroom.dev.process import TEND_INTERVAL, Supervisor
+from postroom.dev.process import SUPERVISE_INTERVAL, Supervisor
 from postroom.dev.stack import SERVICES, Stack, StackOptions
 from postroom.dev.state import load_state, lock_folder, save_state, write_private
 
@@ -33,7 +33,7 @@ NOT_PASSED_ON = re.compile(
 Say = Callable[[str], None]
 
 
-def tuning(environment: Mapping[str, str]) -> dict[str, str]:
+def inherited_settings(environment: Mapping[str, str]) -> dict[str, str]:
     """The user's settings that every service may have."""
     return {
         name: value
@@ -67,23 +67,23 @@ def until_signalled() -> Iterator[None]:
 @contextmanager
 def running_fleet(folder: Path, fleet: Fleet | None, workers: int, say: Say) -> Iterator[Stack]:
     """A stack with every mailbox watched. With no `fleet` it keeps the folder's, or else gets the demo's."""
-    options = StackOptions(dict.fromkeys(SERVICES, 1) | {"worker": workers}, environment=tuning(os.environ))
+    options = StackOptions(dict.fromkeys(SERVICES, 1) | {"worker": workers}, environment=inherited_settings(os.environ))
     stack = Stack(folder, options)
     description = stack.folder / "dev.json"
     description.unlink(missing_ok=True)
     say(f"Starting NATS, Vault, a mail server and the five services in {folder}")
     with stack:
         try:
-            follow_mail_ports(stack)
-            asyncio.run(_settle(stack, fleet, say))
+            update_secret_urls(stack)
+            asyncio.run(_apply_and_wait(stack, fleet, say))
             write_private(description, json.dumps(describe(stack), indent=2))
             yield stack
         finally:
             description.unlink(missing_ok=True)
 
 
-def keep_described(stack: Stack, say: Say) -> None:
-    """Keep `pids` current, for ever."""
+def keep_description_current(stack: Stack, say: Say) -> None:
+    """Rewrite dev.json whenever a process id changes, and report each death. It never returns."""
     known = json.loads((stack.folder / "dev.json").read_text())["pids"]
     deaths = {process.name: 0 for process in stack.processes()}
     while True:
@@ -94,7 +94,7 @@ def keep_described(stack: Stack, say: Say) -> None:
             if process.deaths > deaths[process.name]:
                 deaths[process.name] = process.deaths
                 say(f"{process.name} died, and was started again. Its log is {process.log_file}")
-        time.sleep(TEND_INTERVAL)
+        time.sleep(SUPERVISE_INTERVAL)
 
 
 def describe(stack: Stack) -> dict[str, Any]:
@@ -136,7 +136,7 @@ def running_mail(folder: Path, options: MailOptions, ports: MailPorts, password:
         yield mail
 
 
-async def _settle(stack: Stack, fleet: Fleet | None, say: Say) -> None:
+async def _apply_and_wait(stack: Stack, fleet: Fleet | None, say: Say) -> None:
     if fleet is None and stack.state.fleet_digest is None:
         fleet = read_fleet(DEMO_FLEET)
     async with await connect_operator(stack) as operator:

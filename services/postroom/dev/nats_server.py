@@ -5,6 +5,7 @@ from pathlib import Path
 from postroom.dev import servers
 from postroom.dev.ports import LOOPBACK, Ports
 from postroom.dev.process import Command, Supervisor, answers
+from postroom.dev.state import write_private
 from postroom.runtime.nats_config import (
     RESERVABLE_BYTES,
     ROUTE_USER,
@@ -31,16 +32,8 @@ class NatsServers:
             if nodes > 1:
                 routes = [f"nats://{ROUTE_USER}:{password}@{LOOPBACK}:{ports[f'{peer}-route']}" for peer in names]
                 cluster = Cluster(routes, password, listen=f"{LOOPBACK}:{ports[f'{name}-route']}")
-            listen = f"{LOOPBACK}:{ports[name]}"
-            server = Server(
-                str(folder / name),
-                listen,
-                monitor.removeprefix("http://"),
-                name,
-                cluster,
-                max_store_bytes=RESERVABLE_BYTES,
-            )
+            listen, http = f"{LOOPBACK}:{ports[name]}", monitor.removeprefix("http://")
+            server = Server(str(folder / name), listen, http, name, cluster, max_store_bytes=RESERVABLE_BYTES)
             config = folder / f"{name}.conf"
-            config.touch(0o600)
-            config.write_text(render_nats_config(server, credentials))
+            write_private(config, render_nats_config(server, credentials))
             supervisor.add(name, Command([program, "--config", config], answers(f"{monitor}/healthz")))

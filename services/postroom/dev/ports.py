@@ -13,37 +13,37 @@ ATTEMPTS = 200
 
 
 class Ports:
-    """Ports by name. Each is claimed by holding the UDP port of the same number, which other stacks respect."""
+    """Ports by name. Each is reserved by holding the UDP port of the same number, which other stacks respect."""
 
     def __init__(self, preferred: Mapping[str, int]) -> None:
         self.chosen: dict[str, int] = {}
         self._preferred = dict(preferred)
-        self._claims: list[socket.socket] = []
+        self._reservations: list[socket.socket] = []
 
     def __getitem__(self, name: str) -> int:
         if name not in self.chosen:
             candidates = random.SystemRandom().sample(CHOICES, ATTEMPTS)
             if name in self._preferred:
                 candidates.insert(0, self._preferred[name])
-            port = next(filter(self._claim, candidates), None)
+            port = next(filter(self._reserve, candidates), None)
             if port is None:
                 raise StackError(f"There is no free port between {CHOICES.start} and {CHOICES.stop}.")
             self.chosen[name] = port
         return self.chosen[name]
 
     def release(self) -> None:
-        while self._claims:
-            self._claims.pop().close()
+        while self._reservations:
+            self._reservations.pop().close()
 
-    def _claim(self, port: int) -> bool:
-        claim = socket.socket(type=socket.SOCK_DGRAM)
+    def _reserve(self, port: int) -> bool:
+        reservation = socket.socket(type=socket.SOCK_DGRAM)
         try:
-            claim.bind((LOOPBACK, port))
+            reservation.bind((LOOPBACK, port))
             socket.create_server((LOOPBACK, port)).close()
         except OSError:
-            claim.close()
+            reservation.close()
             return False
-        self._claims.append(claim)
+        self._reservations.append(reservation)
         return True
 
 

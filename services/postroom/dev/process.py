@@ -15,13 +15,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from postroom.dev import janitor
+from postroom.dev import cleanup
 from postroom.dev.errors import StackError
 
 START_TIMEOUT = 120.0
 STOP_TIMEOUT = 40.0
 POLL_INTERVAL = 0.05
-TEND_INTERVAL = 0.2
+SUPERVISE_INTERVAL = 0.2
 # A process that dies at once is started again this often, and no faster.
 RESTART_INTERVAL = 1.0
 # What a process inherits. The rest of the environment may hold the user's own credentials.
@@ -55,12 +55,12 @@ def answers(url: str) -> Callable[[], bool]:
 class Process:
     """One program, under one name and one log through all its restarts."""
 
-    def __init__(self, name: str, command: Command, log_file: Path, note: Callable[[str], None]) -> None:
+    def __init__(self, name: str, command: Command, log_file: Path, tell_cleanup: Callable[[str], None]) -> None:
         self.name = name
         self.kind = name.partition("-")[0]
         self.command = command
         self.log_file = log_file
-        self._note = note
+        self._tell_cleanup = tell_cleanup
         self._lock = threading.RLock()
         self._child: subprocess.Popen[bytes] | None = None
         self._started_at = 0.0
@@ -74,7 +74,7 @@ class Process:
         return child.pid if child and child.poll() is None else None
 
     @property
-    def wanted(self) -> bool:
+    def should_run(self) -> bool:
         """Whether it has been started, and not killed or stopped since."""
         return self._child is not None
 
@@ -123,9 +123,9 @@ class Process:
     def thaw(self) -> None:
         self._signal_group(signal.SIGCONT)
 
-    def tend(self) -> None:
-        """Start it again if it has died, and see a fresh start through, which is what unseals Vault."""
-        if not self._lock.acquire(blocking=False):  # Somebody is stopping it.
+    def restart_if_dead(self) -> None:
+        """After a start it also calls `ready` until that holds, since Vault's `ready` is what unseals it."""
+        if not self._lock.acquire(blocking=False):  # Another thread is stopping it.
             return
         try:
             if self._child and self.pid is None and time.monotonic() - self._started_at >= RESTART_INTERVAL:
@@ -149,14 +149,14 @@ class Process:
                 start_new_session=True,  # Its children can be signalled with it, and Ctrl-C reaches only the owner.
             )
         self._started_at, self._was_ready = time.monotonic(), False
-        self._note(f"+{self._child.pid}")
+        self._tell_cleanup(f"+{self._child.pid}")
 
     def _reap(self) -> int | None:
         if self._child is None:
             return None
         self._signal_group(signal.SIGKILL)
         child, self._child = self._child, None
-        self._note(f"-{child.pid}")
+        self._tell_cleanup(f"-{child.pid}")
         return child.wait()
 
     def _signal_group(self, number: signal.Signals) -> None:
@@ -174,9 +174,9 @@ class Supervisor:
         self._logs = logs
         self._scratch: list[Path] = []
         self._closing = threading.Event()
-        self._keeper = threading.Thread(target=self._keep, name="supervisor", daemon=True)
-        self._janitor = subprocess.Popen(
-            [sys.executable, "-I", "-S", janitor.__file__],
+        self._thread = threading.Thread(target=self._supervise, name="supervisor", daemon=True)
+        self._cleanup = subprocess.Popen(
+            [sys.executable, "-I", "-S", cleanup.__file__],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -185,20 +185,20 @@ class Supervisor:
         )
 
     def add(self, name: str, command: Command) -> Process:
-        self.processes[name] = Process(name, command, self._logs / f"{name}.log", self._note)
+        self.processes[name] = Process(name, command, self._logs / f"{name}.log", self._tell_cleanup)
         return self.processes[name]
 
     def scratch_folder(self) -> Path:
         """A folder whose path is short enough for Unix sockets, which TMPDIR's may not be."""
         folder = Path(tempfile.mkdtemp(prefix="postroom-", dir="/tmp"))
         self._scratch.append(folder)
-        self._note(f"+{folder}")
+        self._tell_cleanup(f"+{folder}")
         return folder
 
     def keep_running(self) -> None:
         """From now on, restart whatever dies."""
-        if self._keeper.ident is None:
-            self._keeper.start()
+        if self._thread.ident is None:
+            self._thread.start()
 
     def close(self) -> None:
         self._closing.set()
@@ -206,15 +206,15 @@ class Supervisor:
             process.kill()
         for folder in self._scratch:
             shutil.rmtree(folder, ignore_errors=True)
-        if self._janitor.poll() is None:
-            self._janitor.communicate()
+        if self._cleanup.poll() is None:
+            self._cleanup.communicate()
 
-    def _keep(self) -> None:
-        while not self._closing.wait(TEND_INTERVAL):
+    def _supervise(self) -> None:
+        while not self._closing.wait(SUPERVISE_INTERVAL):
             for process in list(self.processes.values()):
-                process.tend()
+                process.restart_if_dead()
 
-    def _note(self, line: str) -> None:
-        if self._janitor.stdin:
+    def _tell_cleanup(self, line: str) -> None:
+        if self._cleanup.stdin:
             with contextlib.suppress(BrokenPipeError):
-                self._janitor.stdin.write(os.fsencode(line) + b"\n")
+                self._cleanup.stdin.write(os.fsencode(line) + b"\n")

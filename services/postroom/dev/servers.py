@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -102,11 +103,8 @@ def install(server: Server, say: Callable[[str], None]) -> Program:
     """Find the server, trying each of its sources in turn if it is missing."""
     if program := find(server):
         return program
-    cache = cache_folder()
-    cache.mkdir(parents=True, exist_ok=True)
-    with (cache / f"{server.name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        failures = [] if find(server) else list(_try_sources(server, cache, say))
+    with _locked(server.name):
+        failures = [] if find(server) else list(_try_sources(server, cache_folder(), say))
     if program := find(server):
         return program
     raise StackError(
@@ -117,9 +115,7 @@ def install(server: Server, say: Callable[[str], None]) -> Program:
 def unpack_once(name: str, source: Source) -> Path:
     """The cache's folder of that name, which `source` fills the first time. For programs that only tests need."""
     root = cache_folder() / name
-    root.parent.mkdir(parents=True, exist_ok=True)
-    with root.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with _locked(name):
         if not root.exists():
             with tempfile.TemporaryDirectory(dir=root.parent, prefix=".unpacking-") as scratch:
                 source(Path(scratch) / "root")
@@ -130,6 +126,14 @@ def unpack_once(name: str, source: Source) -> Path:
 def install_all() -> None:
     for server in SERVERS:
         install(server, partial(print, file=sys.stderr))
+
+
+@contextmanager
+def _locked(name: str) -> Iterator[None]:
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    with (cache_folder() / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def _try_sources(server: Server, cache: Path, say: Callable[[str], None]) -> Iterator[str]:

@@ -11,8 +11,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Self
-from urllib.request import ProxyHandler, build_opener
 
+import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from postroom.dev.dovecot_config import MailOptions, MailPorts
@@ -99,7 +99,7 @@ class Stack:
     def wait_until_ready(self) -> None:
         """Wait for every service. From then on, a process that dies is started again."""
         for process in self.processes():
-            if process.wanted:
+            if process.should_run:
                 process.wait_until_ready()
         self._supervisor.keep_running()
 
@@ -202,13 +202,9 @@ class Stack:
 
     def scrape(self, name: str) -> str:
         """The text of `/metrics`, of every replica that runs."""
-        direct = build_opener(ProxyHandler({}))
         urls = [f"{self.url(process.name)}/metrics" for process in self.processes(name) if process.pid]
-        pages = []
-        for url in urls:
-            with direct.open(url, timeout=30) as page:
-                pages.append(page.read().decode())
-        return "".join(pages)
+        with httpx.Client(trust_env=False, verify=False, timeout=30) as http:  # Plain HTTP: loading CAs is slow.
+            return "".join(http.get(url).raise_for_status().text for url in urls)
 
     def metric(self, name: str, series: str, **labels: str) -> float:
         """The sum of the samples of `series` that have these labels."""

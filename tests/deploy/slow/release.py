@@ -9,7 +9,7 @@ from functools import partial
 
 import httpx
 
-from postroom.deploy.credentials import MAKERS
+from postroom.deploy.credentials import GENERATORS
 from postroom.dev.stack import SERVICES
 from tests.deploy.chart import FLEET
 from tests.deploy.host import HTTP, until
@@ -59,7 +59,7 @@ class Release:
         return self.node.secret("postroom-credentials")
 
     def rotate(self, *names):
-        patch = {"stringData": {name: MAKERS[name]() for name in names}}
+        patch = {"stringData": {name: GENERATORS[name]() for name in names}}
         self.kubectl("patch", "secret", "postroom-credentials", "--patch", json.dumps(patch))
 
     def restart_nats(self, pods):

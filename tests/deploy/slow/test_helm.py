@@ -13,7 +13,7 @@ import pytest
 from postroom.cli.main import run as postroom
 from postroom.contract.ids import Caller
 from postroom.contract.keys import hash_key, new_key
-from postroom.deploy.credentials import MAKERS
+from postroom.deploy.credentials import GENERATORS
 from tests.deploy.chart import EVERYTHING, EXISTING_NATS, FLEET, template
 from tests.deploy.host import HTTP, Container, answers, until
 from tests.deploy.slow.cluster import Cluster
@@ -88,7 +88,7 @@ class TestWithItsOwnNats:
             yield made
 
     def test_install_creates_the_credentials_applies_the_fleet_and_passes_a_mail(self, release):
-        assert release.credentials().keys() == MAKERS.keys()
+        assert release.credentials().keys() == GENERATORS.keys()
         assert release.mailboxes() == {"acme.support", "partner.ada"}
         release.assert_its_test_passes()
         assert release.node.restarts == []
@@ -140,7 +140,7 @@ class TestWithItsOwnNats:
         old = release.credentials()
         release.values["credentials"] = {"revision": 2}
         with release.passing_mail():
-            release.rotate(*MAKERS.keys() - {"nats-password-route", "nats-encryption-key"})
+            release.rotate(*GENERATORS.keys() - {"nats-password-route", "nats-encryption-key"})
             release.deploy("upgrade")
         release.assert_its_test_passes()
         assert release.call(old["admin-key"], "health")["error"]["code"] == "unauthenticated"

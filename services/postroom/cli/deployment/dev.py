@@ -55,7 +55,7 @@ def dev(
                 f"  Mail     {stack.mail.url}\n"
                 f"Keys, passwords and ports are in {folder / 'dev.json'}",
             )
-            foreground.keep_described(stack, note)
+            foreground.keep_description_current(stack, note)
 
 
 def dev_mail(

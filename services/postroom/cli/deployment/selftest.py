@@ -8,7 +8,7 @@ from postroom.cli.output import JSON, show
 from postroom.cli.session import operator_login
 from postroom.client.settings import ClientSettings
 from postroom.contract.errors import Invalid
-from postroom.deploy.selftest import Deployment, ask_gateway, count_workers, examine
+from postroom.deploy.selftest import Deployment, check_gateway, count_workers, run_doctor
 
 Seconds = Annotated[int, typer.Option("--wait", min=0, max=3600, help="How many seconds to wait for each step.")]
 
@@ -41,14 +41,14 @@ async def selftest(
 
     async with await deployment.log_in(key) as operator:
         passed(f"Policy let {operator.caller} in to NATS.")
-        passed(await deployment.eventually(lambda: examine(operator)))
+        passed(await deployment.eventually(lambda: run_doctor(operator)))
         passed(await deployment.eventually(lambda: count_workers(operator)))
         async with deployment.key_for(operator, "system.selftest") as fresh, await deployment.log_in(fresh):
             passed("A new key was stored, and logs in.")
             if gateway:
-                passed(await deployment.eventually(lambda: ask_gateway(gateway, fresh)))
+                passed(await deployment.eventually(lambda: check_gateway(gateway, fresh)))
         if from_agent and to_agent:
-            passed(await deployment.pass_mail(operator, from_agent, to_agent))
+            passed(await deployment.send_test_mail(operator, from_agent, to_agent))
     show({"ok": True, "steps": steps}, "")
 
 

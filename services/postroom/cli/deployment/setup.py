@@ -11,7 +11,7 @@ import typer
 from postroom.cli.output import show
 from postroom.cli.session import operator
 from postroom.client.settings import read_text
-from postroom.deploy.credentials import keep_credentials, new_credentials
+from postroom.deploy.credentials import ensure_credentials, new_credentials
 
 Rotate = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Replace this credential. May be repeated.")]
 VaultAddress = Annotated[str, typer.Option("--vault", envvar="VAULT_ADDR", help="Vault's address.")]
@@ -27,7 +27,7 @@ def credentials(folder: Annotated[Path, typer.Argument(help="Where to keep them.
       kubectl create secret generic postroom-credentials --from-file credentials
       postroom setup credentials credentials --rotate admin-key
     """
-    _report(keep_credentials(folder, rotate or ()))
+    _report(ensure_credentials(folder, rotate or ()))
 
 
 def secret(
@@ -66,10 +66,10 @@ def unseal(address: VaultAddress, keys: VaultKeys) -> None:
     Examples:
       postroom setup unseal --vault http://vault:8200 --keys /var/lib/postroom/vault-keys
     """
-    from postroom.deploy.own_vault import OwnVault
+    from postroom.deploy.compose_vault import keep_unsealed
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    OwnVault(address, keys).keep_unsealed(lambda state: show({"state": state}, state))
+    keep_unsealed(address, keys, lambda state: show({"state": state}, state))
 
 
 def vault(
@@ -84,9 +84,9 @@ def vault(
     Examples:
       docker compose run --rm vault-setup --rotate
     """
-    from postroom.deploy.own_vault import OwnVault
+    from postroom.deploy.compose_vault import provision_vault
 
-    OwnVault(address, keys).provide(leases, operator_folder, rotate=rotate)
+    provision_vault(address, keys, leases, operator_folder, rotate=rotate)
     show({"ok": True}, "Vault is provisioned.")
 
 
@@ -102,13 +102,12 @@ async def demo(
       docker compose --profile demo up
     """
     from postroom.deploy.demo import enrol_demo
-    from postroom.deploy.own_vault import direct_client
+    from postroom.dev.unsealer import direct_client
 
     server = json.loads(read_text(mail))
-    url = f"imaps://{server['host']}:{server['imaps_port']} smtp://{server['host']}:{server['smtp_port']}"
     client = direct_client(address, read_text(operator_folder / ".vault-token").strip())
     async with operator() as connection:
-        agents = await enrol_demo(connection, client, url, server["password"], keys)
+        agents = await enrol_demo(connection, client, server["email_url"], server["password"], keys)
     show({"agents": agents}, f"The demo's agents are {' and '.join(agents)}.")
 
 

@@ -1,4 +1,4 @@
-"""Clean up after a stack whose owner died without stopping it.
+"""Kill the processes and remove the scratch folders of a stack whose owner died without stopping it.
 
 Run as a script. Its input names what exists (`+123`, a process group; `+/path`, a folder) and what is gone (`-123`).
 The input ends when the owner does, however that happens.
