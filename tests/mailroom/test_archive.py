@@ -103,6 +103,13 @@ def test_an_archive_in_the_first_format_still_opens(tmp_path):
     assert (entry.fingerprint, store(tmp_path, LETTER)) == (LETTER.fingerprint, found.path)
 
 
+def test_mail_that_the_first_release_archived_is_known_by_its_words_and_not_its_layout(tmp_path):
+    shutil.copytree(FORMAT_1, tmp_path, dirs_exist_ok=True)
+    (old,) = tmp_path.glob("*/*.md")
+    assert store(tmp_path, LETTER.model_copy(update={"markdown": "\n*Up.*  \n"})) == old
+    assert store(tmp_path, LETTER.model_copy(update={"markdown": "Down."})) != old
+
+
 def test_a_later_format_is_refused_and_left_as_it_is(tmp_path):
     path = store(tmp_path, LETTER)
     path.write_text(path.read_text().replace("format: 1", "format: 2"))

@@ -34,6 +34,7 @@ STATE = ".mailroom"
 _FENCE = "---\n"
 _ABANDONED_SECONDS = 3600
 _BODY_READ = 200_000
+_WORD = re.compile(r"[^\W_]+")
 
 
 class SavedFile(Model):
@@ -87,8 +88,11 @@ class Archive:
         identity = hashlib.sha256(json.dumps([mailbox, mail.fingerprint, mail.markdown, files]).encode()).hexdigest()
         sender = _safe(mail.from_[0].lower(), "@._+", 100) if mail.from_ else ""
         day = mail.date.date().isoformat() if mail.date else "undated"
-        name = "-".join(filter(None, [day, _safe(mail.subject.lower(), "", 60), identity[:16]]))
-        return self.root / (sender if "@" in sender else "unknown-sender") / f"{name}.md"
+        stem = "-".join(filter(None, [day, _safe(mail.subject.lower(), "", 60)]))
+        folder = self.root / (sender if "@" in sender else "unknown-sender")
+        # The first release laid Markdown out differently, so its files, with 16 digits, are known by their words.
+        earlier = (path for path in folder.glob(f"{stem}-{'[0-9a-f]' * 16}.md") if _holds(path, mailbox, mail))
+        return next(earlier, folder / f"{stem}-{identity[:20]}.md")
 
     async def store(self, mailbox: str, mail: Message, rule: str, fetch: Callable[[int], Awaitable[bytes]]) -> Path:
         """`mail` has its whole body, and `fetch` gives an attachment by its index."""
@@ -152,18 +156,31 @@ class Archive:
                 os.close(descriptor)
 
 
-def read_archived(path: Path) -> tuple[FrontMatter, str]:
+def read_archived(path: Path, most: int = _BODY_READ) -> tuple[FrontMatter, str]:
     """A file's front matter and the start of its body. Raises `Invalid`."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             lines = (f"{line.rstrip()}\n" for line in iter(file.readline, ""))
             head = "".join(iter(lambda: next(lines, _FENCE), _FENCE)) if next(lines, "") == _FENCE else ""
-            fields, body = yaml.load(head, yaml.CSafeLoader), file.read(_BODY_READ)
+            fields, body = yaml.load(head, yaml.CSafeLoader), file.read(most)
         if isinstance(fields, dict) and fields.get("format", FORMAT) != FORMAT:
             raise Invalid(f"{path} is in a format of a later release. Upgrade Postroom to read it.")
         return FrontMatter.model_validate(fields), body.strip()
     except (yaml.YAMLError, ValidationError, ValueError):
         raise Invalid(f"{path} is not an archived mail: its front matter cannot be read.") from None
+
+
+def _holds(path: Path, mailbox: str, mail: Message) -> bool:
+    try:
+        about, body = read_archived(path, -1)
+    except Invalid:
+        return False
+    names = [one.filename for one in mail.attachments or ()][: len(about.attachments)]
+    return (
+        (about.mailbox, about.message_id, about.date) == (mailbox, mail.message_id, mail.date)
+        and [one.filename for one in about.attachments] == names
+        and _WORD.findall(body) == _WORD.findall(mail.markdown or "")
+    )
 
 
 def _arrival(mail: Message, now: datetime) -> datetime:
