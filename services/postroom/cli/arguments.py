@@ -13,7 +13,7 @@ from postroom.contract.errors import Invalid, TooLarge
 
 MAX_UID_SET = 100_000
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_AMOUNT = r"(\d{1,6}(?:\.\d{1,6})?) ?([smhdw])"
+_AMOUNT = r"(\d{1,9}(?:\.\d{1,6})?) ?(seconds?|secs?|s|minutes?|mins?|m|hours?|hrs?|h|days?|d|weeks?|w)(?![a-z])"
 
 Uid = Annotated[int, typer.Argument(min=1, max=2**32 - 1, show_default=False, help="The mail's UID.")]
 Uids = Annotated[list[str], typer.Argument(metavar="UIDS", show_default=False, help="A UID, or a set: 1,3,5-10.")]
@@ -95,9 +95,9 @@ def comma_list(values: Sequence[str] | None) -> list[str]:
 
 
 def _seconds(text: str) -> float | None:
-    if not re.fullmatch(rf"(?:{_AMOUNT} ?){{1,5}}", text := text.strip().lower()):
+    if not re.fullmatch(rf"(?:{_AMOUNT} ?){{1,5}}", text := " ".join(text.lower().split())):
         return None
-    return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_AMOUNT, text))
+    return sum(float(amount) * _UNITS[unit[0]] for amount, unit in re.findall(_AMOUNT, text))
 
 
 def duration(text: str, option: str) -> float:
@@ -107,18 +107,16 @@ def duration(text: str, option: str) -> float:
     return seconds
 
 
-def moment(text: str, option: str, *, ahead: bool = False) -> datetime:
-    """An ISO date or time, in UTC unless it names a zone, or a duration before now (with `ahead`, after it)."""
+def moment(text: str, option: str, *, ahead: bool = False, local: bool = False) -> datetime:
+    """An ISO date or time, or a duration before now (with `ahead`, after it). With no zone it is UTC, or `local`."""
     try:
         if (seconds := _seconds(text)) is not None:
             return datetime.now(UTC) + timedelta(seconds=seconds if ahead else -seconds)
         time = datetime.fromisoformat(text.strip().upper())
+        return time.astimezone(UTC) if local else time.replace(tzinfo=time.tzinfo or UTC)
     except (ValueError, OverflowError):
         example = "2030-01-31, 2030-01-31T09:00+01:00, 12h or 7d"
-        raise Invalid(
-            f"{option}: {text[:40]!r} is not a date, a time or a duration. Write it like {example}."
-        ) from None
-    return time if time.tzinfo else time.replace(tzinfo=UTC)
+        raise Invalid(f"{option} takes a date, a time or a duration, such as {example}, not {text[:40]!r}.") from None
 
 
 def starting_point(text: str) -> datetime | None:

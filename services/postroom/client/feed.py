@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 from collections.abc import Sequence
 from typing import Unpack
 
@@ -21,9 +22,25 @@ log = logging.getLogger("postroom")
 
 _POLL_SECONDS = 10
 _ANSWER_SECONDS = 5
-# A poll outlives an agent that is killed. What it claims for nobody should come back soon, so the real claim is made
-# only once the event is here.
 _FIRST_CLAIM_SECONDS = 5
+
+
+async def poll(connection: Connection, most: int, wait: float) -> list[results.Claimed]:
+    """Events that are claimed for a few seconds only. Call `extend` once they are in the hands of whoever asked.
+
+    NATS cannot take a request back, so a poll outlives a caller that leaves. What it then claims comes again soon.
+    """
+    request = Next(max=most, wait=max(wait, 0), claim=_FIRST_CLAIM_SECONDS)
+    return (await connection.call(actions.NEXT, request, timeout=_ANSWER_SECONDS)).events
+
+
+async def extend(connection: Connection, events: Sequence[results.Claimed], claim: float) -> None:
+    request = Extend(receipts=[each.receipt for each in events], claim=claim)
+    try:
+        if events:
+            await calls.retrying(connection, actions.EXTEND, request, min(claim / 4, 15), _ANSWER_SECONDS)
+    except PostroomError as error:
+        log.warning("A claim could not be renewed, so its event may come twice: %s", error)
 
 
 class Delivery:
@@ -35,7 +52,7 @@ class Delivery:
         """1 the first time that it comes."""
         self.handling = self._handling()
         self.mailbox = Mailbox(lambda: feed.connection, lambda: self.handling, self.event.mailbox, feed.patience)
-        self._feed, self._receipts = feed, [claimed.receipt]
+        self._feed, self._claimed, self._receipts = feed, claimed, [claimed.receipt]
         self._renewal = asyncio.create_task(self._renew(claim))
         feed.unsettled.add(self)
 
@@ -69,7 +86,7 @@ class Delivery:
     async def _renew(self, claim: float) -> None:
         while True:
             await asyncio.sleep(claim / 4)
-            await self._feed.extend(self._receipts, claim)
+            await extend(self._feed.connection, [self._claimed], claim)
 
 
 class Mail(Delivery):
@@ -121,11 +138,10 @@ class Feed:
     async def claim(self, most: int, wait: float | None, claim: float) -> list[Delivery]:
         """Up to `most` events. With `wait` None it waits for ever, through any outage, for the first."""
         clock = asyncio.get_running_loop().time
-        end, failures = clock() + (float("inf") if wait is None else wait), 0
+        end, failures = clock() + (math.inf if wait is None else wait), 0
         while True:
-            request = Next(max=most, wait=max(0, min(_POLL_SECONDS, end - clock())), claim=_FIRST_CLAIM_SECONDS)
             try:
-                events = (await self.connection.call(actions.NEXT, request, timeout=_ANSWER_SECONDS)).events
+                events = await poll(self.connection, most, min(end - clock(), _POLL_SECONDS))
             except PostroomError as error:
                 if not error.retryable or self.connection.nats.is_closed or clock() >= end + self.patience:
                     raise
@@ -135,17 +151,9 @@ class Feed:
                 await asyncio.sleep(calls.backoff(failures))
                 continue
             failures = 0
-            if events:
-                await self.extend([each.receipt for each in events], claim)
+            await extend(self.connection, events, claim)
             if events or clock() >= end:
                 return [(Mail if each.event.type == "message" else Delivery)(self, each, claim) for each in events]
-
-    async def extend(self, receipts: list[str], claim: float) -> None:
-        request = Extend(receipts=receipts, claim=claim)
-        try:
-            await calls.retrying(self.connection, actions.EXTEND, request, claim / 4, _ANSWER_SECONDS)
-        except PostroomError as error:
-            log.warning("A claim could not be renewed, so its event may come twice: %s", error)
 
     async def release_all(self) -> None:
         await asyncio.gather(*(each.release("The agent stopped.", delay=0) for each in list(self.unsettled)))

@@ -198,8 +198,10 @@ class Mailbox:
     async def preview(self, id: str) -> results.Previewed:
         return await self._do(actions.PREVIEW, id=id)
 
-    async def approve(self, id: str, *, digest: str | None = None, wait: float = 0) -> Outgoing:
-        return await self._do(actions.APPROVE, id=id, digest=digest, wait=wait)
+    async def approve(
+        self, id: str, *, digest: str | None = None, reason: str | None = None, wait: float = 0
+    ) -> Outgoing:
+        return await self._do(actions.APPROVE, id=id, digest=digest, reason=reason, wait=wait)
 
     async def reject(self, id: str, reason: str | None = None) -> Outgoing:
         return await self._do(actions.REJECT, id=id, reason=reason)
@@ -235,8 +237,7 @@ class Mailbox:
         return {**given, "folder": folder, "uid": mail, "uidvalidity": known if stated is None else stated}
 
     async def _do(self, action: Action[Q, R], /, **fields: Any) -> R:
-        given = {name: value for name, value in {"mailbox": self._mailbox(), **fields}.items() if value is not None}
-        return await self.call(action, parse_request(action.request, given))
+        return await self.call(action, parse_request(action.request, {"mailbox": self._mailbox(), **fields}))
 
     async def _write(
         self, action: Action[Q, R], /, attachments: Sequence[Attach | File | Path] = (), **fields: Any

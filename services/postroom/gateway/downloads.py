@@ -1,6 +1,5 @@
 """Stream a stranger's bytes as a file to save. One chunk is in memory at a time, and no browser will draw them."""
 
-import asyncio
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
@@ -10,18 +9,20 @@ from urllib.parse import quote
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
+from postroom.client.calls import retrying
 from postroom.client.connection import Connection
 from postroom.contract import actions
 from postroom.contract.actions import Action
 from postroom.contract.answers import parse_request
-from postroom.contract.errors import Conflict, Invalid, RateLimited
+from postroom.contract.errors import Conflict, Invalid
 from postroom.contract.results import AttachmentChunk, Chunk
 
 OCTETS = "application/octet-stream"
 NOT_FOR_DOWNLOADS = frozenset({"offset", "length", "format"})
 """The fields of a request that are about chunks."""
 
-_PAUSES = (0.1, 0.5, 1, 2, 4)
+RETRY_SECONDS = 8
+"""Once the status is sent, the client cannot be asked to try again, so a later chunk is retried for this long."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,8 @@ class Download:
         asked = parse_request(self.action.request, query)
 
         async def chunk_at(offset: int) -> Chunk:
-            chunk: Chunk = await connection.call(self.action, asked.model_copy(update={"offset": offset}))
+            part = asked.model_copy(update={"offset": offset})
+            chunk: Chunk = await retrying(connection, self.action, part, offset and RETRY_SECONDS)
             return chunk
 
         first = await chunk_at(0)
@@ -58,19 +60,11 @@ DOWNLOADS = (
 
 
 def as_file(filename: str, first: Chunk, chunk_at: Callable[[int], Awaitable[Chunk]]) -> Response:
-    async def paced(offset: int) -> Chunk:
-        for pause in _PAUSES:  # The status has been sent, so the client cannot be asked to slow down.
-            try:
-                return await chunk_at(offset)
-            except RateLimited:
-                await asyncio.sleep(pause)
-        return await chunk_at(offset)
-
     async def chunks() -> AsyncIterator[bytes]:
         chunk = first
         yield chunk.data
         while chunk.next_offset is not None:
-            chunk = await paced(chunk.next_offset)
+            chunk = await chunk_at(chunk.next_offset)
             if chunk.size != first.size:
                 raise Conflict("The mail changed during the download.")
             yield chunk.data

@@ -1,7 +1,6 @@
 """Pass one request to policy as it came, and bring back its result. HTTP and MCP both go through here.
 
-Only `next` is treated apart. NATS cannot call a request back, so a long wait is asked for a slice at a time, and
-events that arrive for a caller who has left are released at once.
+Only `next` is treated apart: it waits a slice at a time, so that it ends soon after its caller leaves or SIGTERM.
 """
 
 import asyncio
@@ -10,27 +9,21 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-import anyio
-from anyio.lowlevel import checkpoint
-
+from postroom.client import feed
 from postroom.client.connection import TIMEOUT, Connection
 from postroom.contract import actions, operations
 from postroom.contract.actions import Action
 from postroom.contract.answers import parse_request
-from postroom.contract.errors import Invalid, PostroomError
-from postroom.contract.requests import Next, Release, Wait
+from postroom.contract.errors import Invalid
+from postroom.contract.requests import Next, Wait
 from postroom.contract.results import Batch
 from postroom.contract.wire import Model
-from postroom.runtime.logs import log
 
 SLICE_SECONDS = 2.0
 MAX_VALUES = 5000
 """In a request that the gateway parses. The largest valid one, with 1,000 UIDs or receipts, has a fifth of these."""
 EVERY_ACTION = actions.ACTIONS | operations.OPERATIONS
 _APPLY_TIMEOUT = 600
-_SLICE_TIMEOUT = 15
-"""The feed waits for no mail server, so a policy replica that is silent for this long has died."""
-_NO_EVENTS = b'{"events":[]}'
 
 Gone = Callable[[], Awaitable[bool]]
 """Says whether the caller has hung up."""
@@ -69,30 +62,9 @@ def has_few_values(body: bytes) -> bool:
 async def _long_poll(connection: Connection, request: Next, gone: Gone, stopping: asyncio.Event) -> bytes:
     deadline = time.monotonic() + request.wait
     while True:
-        wait = min(max(deadline - time.monotonic(), 0), SLICE_SECONDS)
-        with anyio.CancelScope(shield=True):  # Only the answer says what has been claimed.
-            batch = await connection.call(
-                actions.NEXT, request.model_copy(update={"wait": wait}), timeout=_SLICE_TIMEOUT
-            )
-        try:
-            await checkpoint()
-            left = await gone()
-        except asyncio.CancelledError:
-            await _give_back(connection, batch)
-            raise
-        if left:
-            await _give_back(connection, batch)
-            return _NO_EVENTS
-        if batch.events or stopping.is_set() or time.monotonic() >= deadline:
-            return batch.model_dump_json().encode()
-
-
-async def _give_back(connection: Connection, batch: Batch) -> None:
-    if not batch.events:
-        return
-    release = Release(receipts=[claimed.receipt for claimed in batch.events], reason="The caller hung up.")
-    with anyio.CancelScope(shield=True):
-        try:
-            await connection.call(actions.RELEASE, release)
-        except PostroomError as error:
-            log.warning("events stay claimed until the claim ends", agent=str(connection.caller), cause=error.message)
+        events = await feed.poll(connection, request.max, min(deadline - time.monotonic(), SLICE_SECONDS))
+        if await gone():
+            return b'{"events":[]}'
+        if events or stopping.is_set() or time.monotonic() >= deadline:
+            await feed.extend(connection, events, request.claim)
+            return Batch(events=events).model_dump_json().encode()

@@ -7,13 +7,13 @@ import signal
 import sys
 from collections import Counter
 from collections.abc import AsyncIterator
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from postroom.cli import exits, output
+from postroom.cli.arguments import moment
 from postroom.client import Client, Invalid, Unauthenticated, Unavailable
 from postroom.client.settings import ClientSettings
 from postroom.mailroom import journal, sources
@@ -36,9 +36,6 @@ _DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would happen
 _Mailbox = Annotated[str | None, typer.Option(help="Only this mailbox.")]
 _Rule = Annotated[str | None, typer.Option(help="Only the mail of the rule with this name.")]
 _Since = Annotated[str, typer.Option(help="A span such as 30m, 1h, 2d or 1w, or a time such as 2026-03-01T09:00.")]
-
-_SPAN = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(second|sec|s|minute|min|m|hour|hr|h|day|d|week|w)s? ?")
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 async def run(
@@ -92,7 +89,7 @@ async def undo(
     Examples:
       postroom mailroom undo --since 1h --archive ~/mail
     """
-    start, store = _start(since), _archive(archive)
+    start, store = moment(since, "--since", local=True), _archive(archive)
     if not (store.state / journal.FILE).exists():
         raise Invalid(f"Nothing has been sorted with the archive {store.root}. Name the right one with --archive.")
     with contextlib.closing(journal.Journal(store.state)) as done:
@@ -114,7 +111,7 @@ async def digest(
       postroom mailroom digest --since 1d --archive ~/mail
       postroom mailroom digest rules.yaml --interest "database releases"
     """
-    start, rules = _start(since), load_rules(rules_file)
+    start, rules = moment(since, "--since", local=True), load_rules(rules_file)
     interests = [one.strip() for one in interest or rules.interests if one.strip()]
     if interests and not rules.model:
         raise Invalid("Picking by interest needs a model. Name a rules file that has `model`.")
@@ -217,19 +214,6 @@ def _labeller(rules: Rules) -> contextlib.AbstractAsyncContextManager[Labeller |
 
 def _archive(folder: Path | None) -> Archive:
     return Archive((folder or Path(ClientSettings.load().get("MAILROOM_ARCHIVE") or "archive")).expanduser())
-
-
-def _start(since: str) -> datetime:
-    text = " ".join(since.lower().split())
-    try:
-        if text and not _SPAN.sub("", text):
-            seconds = sum(float(count) * _SECONDS[unit[0]] for count, unit in _SPAN.findall(text))
-            return datetime.now(UTC) - timedelta(seconds=seconds)
-        if "-" in text:
-            return datetime.fromisoformat(text.upper()).astimezone(UTC)
-    except (ValueError, OverflowError):
-        pass
-    raise Invalid(f"--since takes a span such as 30m, 1h or 2d, or a time such as 2026-03-01T09:00, not {since!r}.")
 
 
 async def _show_all(outcomes: AsyncIterator[Outcome], doing: str, total: int | None, dry_run: bool) -> None:

@@ -8,6 +8,7 @@ from typing import Any, get_args
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
+from postroom.client.calls import retrying
 from postroom.client.connection import Connection
 from postroom.contract import actions, operations
 from postroom.contract.actions import Action, Q, R
@@ -18,7 +19,7 @@ from postroom.contract.outgoing import NEXT, State, Step
 from postroom.contract.results import Chunk
 from postroom.gateway.console.rendering import link, link_to, render
 from postroom.gateway.console.session import Session
-from postroom.gateway.downloads import as_file
+from postroom.gateway.downloads import RETRY_SECONDS, as_file
 
 ROWS = 50
 _SETTLE_SECONDS = 2
@@ -133,8 +134,10 @@ async def decide(viewer: Viewer) -> Response:
 
 async def raw(viewer: Viewer) -> Response:
     async def chunk_at(offset: int) -> Chunk:
-        chunk = (await viewer.ask(actions.PREVIEW, raw_offset=offset, **viewer.the_mail())).raw
-        if chunk is None:
+        request = parse_request(actions.PREVIEW.request, {"raw_offset": offset, **viewer.the_mail()})
+        if (
+            chunk := (await retrying(viewer.connection, actions.PREVIEW, request, offset and RETRY_SECONDS)).raw
+        ) is None:
             raise NotFound("The mail's bytes are no longer kept.")
         return chunk
 
