@@ -14,7 +14,7 @@ from tests.bench import mails, report
 from tests.bench.compare import QUICK, Plan, compare
 from tests.bench.figures import rounded
 from tests.bench.neighbours import neighbours
-from tests.bench.rig import Spoiled
+from tests.bench.rig import InvalidRun
 from tests.bench.scale import IDLE_SECONDS, scale
 from tests.bench.sends import sends
 from tests.bench.soak import soak
@@ -82,7 +82,7 @@ def main() -> None:
     folder = Path(tempfile.mkdtemp(prefix="postroom-bench-"))
     try:
         result = rounded(asyncio.run(run(given, folder)))
-    except (Spoiled, StackError) as error:
+    except (InvalidRun, StackError) as error:
         sys.exit(f"{error}\nThe stack's logs are in {folder}.")
     as_text = report.table if given.run == "compare" else report.outline
     print(json.dumps(result, indent=2) if given.json else as_text(result).rstrip())

@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from tests.bench import figures, usage
-from tests.bench.distance import time_reads
 from tests.bench.engines import Baseline, Postroom, install_baseline
 from tests.bench.mails import generated
+from tests.bench.read_latency import time_reads
 from tests.bench.rig import RATE, Rig, mailboxes, running_rig, say
 
 SETTLE_SECONDS = 2
@@ -83,12 +83,12 @@ async def _burst(rig: Rig, engine, refs, mails: list[bytes], count: int) -> dict
     meter = usage.Meter({"engine": engine.pids, **beside})
     delivery = asyncio.create_task(rig.deliver(refs, mails, count))
     peak = await usage.peak_mb(engine.pids, delivery)
-    heard = await delivery
+    received = await delivery
     await asyncio.sleep(SETTLE_SECONDS)
     cpu = meter.cpu_ms_per(count)
     return {
         "cpu_ms_per_mail": cpu["engine"],
-        "mails_per_second": heard.per_second,
+        "mails_per_second": received.per_second,
         "peak_mb": peak,
         "beside": {kind: {"cpu_ms_per_mail": cpu[kind], "mb": usage.memory_mb(pids)} for kind, pids in beside.items()},
     }

@@ -9,19 +9,19 @@ import sys
 from pathlib import Path
 
 from postroom.contract.ids import MailboxRef
-from tests.bench.rig import Rig, Spoiled, address
+from tests.bench.rig import InvalidRun, Rig, address
 
 BASELINE = Path(__file__).with_name("baseline")
 
 
 def install_baseline() -> None:
     if not (shutil.which("node") and shutil.which("npm")):
-        raise Spoiled("The baseline needs Node.js 20 or later, with npm.")
+        raise InvalidRun("The baseline needs Node.js 20 or later, with npm.")
     installed = BASELINE / "node_modules" / ".package-lock.json"
     if not installed.exists() or installed.stat().st_mtime < (BASELINE / "package-lock.json").stat().st_mtime:
         command = ["npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]
         if subprocess.run(command, cwd=BASELINE, stdout=sys.stderr, check=False).returncode:
-            raise Spoiled(f"`npm ci` failed in {BASELINE}.")
+            raise InvalidRun(f"`npm ci` failed in {BASELINE}.")
 
 
 class Postroom:
@@ -69,7 +69,7 @@ class Baseline:
         self._watched.update(refs)
         print(json.dumps(further), file=self._node.stdin, flush=True)
         if not await asyncio.to_thread(self._node.stdout.readline):
-            raise Spoiled("The baseline ended before it watched its mailboxes.")
+            raise InvalidRun("The baseline ended before it watched its mailboxes.")
 
     async def stop(self) -> None:
         self._node.kill()

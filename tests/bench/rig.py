@@ -1,4 +1,4 @@
-"""A local stack with many mailboxes, the delivery of mail to them, and agents that note when they hear of it.
+"""A local stack with many mailboxes, the delivery of mail to them, and agents that note when they receive it.
 
 Mail is moved straight into the Maildirs, so that delivering it takes none of the CPU that is being measured.
 """
@@ -25,12 +25,12 @@ from postroom.dev.stack import Stack, StackOptions
 
 RATE = 20
 """Mails a second, wherever latency is measured."""
-PATIENCE = 120
+STALL_SECONDS = 120
 """Seconds without progress, after which a run is given up."""
 _UNLIMITED = 10**6
 
 
-class Spoiled(Exception):
+class InvalidRun(Exception):
     """The run cannot give a true figure."""
 
 
@@ -50,12 +50,12 @@ async def send(agent: Client, to: str, subject: str, body: str, **options) -> No
     """Return once the mail is `sent`."""
     outgoing = await agent.send(to, subject, body, wait=60, **options)
     if outgoing.state != "sent":
-        raise Spoiled(f"A mail ended as {outgoing.state}: {outgoing.reason}")
+        raise InvalidRun(f"A mail ended as {outgoing.state}: {outgoing.reason}")
 
 
 @dataclass
-class Heard:
-    """What the agents heard of one lot of mail. Times are counted from when the server's notice was due."""
+class Received:
+    """What the agents received of one batch of mail. Times are counted from when the server's notice was due."""
 
     notices: list[float] = field(default_factory=list)
     waits: list[float] = field(default_factory=list)
@@ -74,7 +74,7 @@ class Rig:
         self.notice_delay = 0.0
         """The seconds that Dovecot lets pass between a delivery and its notice."""
         self._names = itertools.count()
-        self._awaited: dict[MailboxRef, deque[tuple[float, Heard]]] = defaultdict(deque)
+        self._awaited: dict[MailboxRef, deque[tuple[float, Received]]] = defaultdict(deque)
         self._repeats = 0
 
     def pids(self, *kinds: str) -> dict[str, list[int]]:
@@ -82,7 +82,7 @@ class Rig:
         found = defaultdict(list)
         for process in self.stack.processes():
             if process.deaths:
-                raise Spoiled(f"{process.name} died during the run.")
+                raise InvalidRun(f"{process.name} died during the run.")
             if process.pid and (process.kind in kinds or not kinds):
                 found[process.kind].append(process.pid)
         return dict(found)
@@ -100,10 +100,10 @@ class Rig:
         await enrol(self.stack, self._operator, Fleet(tenants={tenant: Tenant()}))
 
     async def all_watched(self, count: int) -> None:
-        unwatched = await wait_for_mailboxes(self._operator, frozenset({"watching"}), timeout=PATIENCE)
+        unwatched = await wait_for_mailboxes(self._operator, frozenset({"watching"}), timeout=STALL_SECONDS)
         watched = self.stack.metric("worker", "postroom_mailboxes", state="watching")
         if unwatched or watched != count:
-            raise Spoiled(f"{watched:.0f} of {count} mailboxes are watched. {unwatched[:1]}")
+            raise InvalidRun(f"{watched:.0f} of {count} mailboxes are watched. {unwatched[:1]}")
 
     def key(self, tenant: str) -> str:
         return self.stack.state.keys[f"{tenant}.agent"]
@@ -114,35 +114,37 @@ class Rig:
             for tenant, own in itertools.groupby(refs, lambda ref: ref.tenant):
                 agent = await held.enter_async_context(await Connection.open(self.stack.nats_url, self.key(tenant)))
                 for ref in own:
-                    await agent.nats.subscribe(subjects.events(ref, "message"), cb=self._hear)
+                    await agent.nats.subscribe(subjects.events(ref, "message"), cb=self._on_event)
                 await agent.ask("mailboxes", b"{}")  # Its answer shows that NATS has the subscriptions.
             yield
 
-    async def deliver(self, refs: list[MailboxRef], mails: list[bytes], count: int, rate: float | None = None) -> Heard:
-        """Deliver to the mailboxes in turn, at the rate or all at once, and wait until the agents have heard of all."""
-        lot = zip(range(count), itertools.cycle(refs), itertools.cycle(mails))
-        staged = await asyncio.to_thread(lambda: [(ref, *self._stage(address(ref), mail)) for _, ref, mail in lot])
+    async def deliver(
+        self, refs: list[MailboxRef], mails: list[bytes], count: int, rate: float | None = None
+    ) -> Received:
+        """Deliver to the mailboxes in turn, at the rate or all at once, and wait until the agents have received all."""
+        batch = zip(range(count), itertools.cycle(refs), itertools.cycle(mails))
+        staged = await asyncio.to_thread(lambda: [(ref, *self._stage(address(ref), mail)) for _, ref, mail in batch])
         await asyncio.to_thread(os.sync)  # Else the staged mail is written out in the middle of NATS's own syncs.
         began = time.monotonic()
-        heard = Heard(first_notice=began + self.notice_delay)
+        received = Received(first_notice=began + self.notice_delay)
         for number, (ref, draft, arrived) in enumerate(staged):
             await asyncio.sleep(began + number / rate - time.monotonic() if rate else 0)
-            self._awaited[ref].append((time.monotonic() + self.notice_delay, heard))
+            self._awaited[ref].append((time.monotonic() + self.notice_delay, received))
             draft.rename(arrived)
-        while len(heard.events) < count:
-            if time.monotonic() > max(began, heard.last_event) + PATIENCE:
-                raise Spoiled(f"The agents heard of only {len(heard.events)} of {count} mails.")
+        while len(received.events) < count:
+            if time.monotonic() > max(began, received.last_event) + STALL_SECONDS:
+                raise InvalidRun(f"The agents received only {len(received.events)} of {count} mails.")
             await asyncio.sleep(0.1)
-        events = [json.loads(event) for event in heard.events]
+        events = [json.loads(event) for event in received.events]
         if self._repeats or len({event["id"] for event in events}) != count:
-            raise Spoiled("The agents heard of a mail twice.")
+            raise InvalidRun("The agents received a mail twice.")
         if not any(event["data"]["markdown"] for event in events):
-            raise Spoiled("The events have no text.")
-        return heard
+            raise InvalidRun("The events have no text.")
+        return received
 
     def check_submitted(self, count: int) -> None:
         if (submitted := len(self.stack.mail.submissions())) != count:
-            raise Spoiled(f"The SMTP server got {submitted} of {count} mails.")
+            raise InvalidRun(f"The SMTP server got {submitted} of {count} mails.")
 
     def empty(self, refs: list[MailboxRef]) -> None:
         for ref in refs:
@@ -159,9 +161,9 @@ class Rig:
                 client.idle()
                 began = time.monotonic()
                 draft.rename(arrived)
-                while not any(b"EXISTS" in notice for notice in client.idle_check(PATIENCE)):
-                    if time.monotonic() > began + PATIENCE:
-                        raise Spoiled("Dovecot gives no notice of new mail.")
+                while not any(b"EXISTS" in notice for notice in client.idle_check(STALL_SECONDS)):
+                    if time.monotonic() > began + STALL_SECONDS:
+                        raise InvalidRun("Dovecot gives no notice of new mail.")
                 delays.append(time.monotonic() - began)
                 client.idle_done()
         self.notice_delay = min(delays)
@@ -172,15 +174,15 @@ class Rig:
         (maildir / "tmp" / name).write_bytes(mail)
         return maildir / "tmp" / name, maildir / "new" / name
 
-    async def _hear(self, message) -> None:
+    async def _on_event(self, message) -> None:
         if not (awaited := self._awaited[MailboxRef(*message.subject.split(".")[2:4])]):
             self._repeats += 1
             return
-        noticed, heard = awaited.popleft()
-        heard.last_event = time.monotonic()
-        heard.notices.append(noticed)
-        heard.waits.append(heard.last_event - noticed)
-        heard.events.append(message.data)
+        noticed, received = awaited.popleft()
+        received.last_event = time.monotonic()
+        received.notices.append(noticed)
+        received.waits.append(received.last_event - noticed)
+        received.events.append(message.data)
 
 
 @contextlib.asynccontextmanager

@@ -29,12 +29,12 @@ async def time_failovers(rig: Rig, kinds: list[str], rounds: int, say: Callable[
     pauses: dict[tuple[str, str], list[Pause]] = {}
     numbers = itertools.count()
     async with reading_agent(rig) as traffic:
-        for turn, kind, signal in itertools.product(range(rounds), kinds, LOSSES):
+        for number, kind, signal in itertools.product(range(rounds), kinds, LOSSES):
             await _exchange(rig, traffic, numbers, time.monotonic())
             replicas = rig.stack.processes(kind)
-            lost, began = replicas[turn % len(replicas)], time.monotonic()
-            heirs = [each for each in replicas if each is not lost and kind == "worker"]
-            taking_over = asyncio.gather(*(_take_over(rig, heir, began) for heir in heirs))
+            lost, began = replicas[number % len(replicas)], time.monotonic()
+            survivors = [each for each in replicas if each is not lost and kind == "worker"]
+            taking_over = asyncio.gather(*(_take_over(rig, survivor, began) for survivor in survivors))
             await asyncio.to_thread(LOSSES[signal], lost)
             pause = await _exchange(rig, traffic, numbers, began)
             pause.update(*await taking_over)
@@ -48,7 +48,7 @@ async def time_failovers(rig: Rig, kinds: list[str], rounds: int, say: Callable[
 
 async def _exchange(rig: Rig, traffic: Traffic, numbers, began: float) -> Pause:
     mails = dict(zip(rig.tenant.mailboxes, numbers, strict=False))
-    ledger = traffic.ledger
+    observed = traffic.observed
 
     async def until_all(direction: str, seen: Callable[[], set[str]]) -> float:
         await eventually(lambda: {f"{direction} {number}" for number in mails.values()} <= seen(), TIMEOUT)
@@ -58,16 +58,16 @@ async def _exchange(rig: Rig, traffic: Traffic, numbers, began: float) -> Pause:
         traffic.send(mailbox, number)
     await asyncio.gather(*itertools.starmap(traffic.deliver, mails.items()))
     incoming, outgoing = await asyncio.gather(
-        until_all("in", lambda: {each.mail for each in ledger.fed}),
+        until_all("in", lambda: {each.mail for each in observed.fed}),
         until_all("out", lambda: {each["subject"] for each in rig.stack.mail.submissions()}),
     )
     return {"incoming": incoming, "outgoing": outgoing}
 
 
-async def _take_over(rig: Rig, heir: Process, began: float) -> Pause:
+async def _take_over(rig: Rig, survivor: Process, began: float) -> Pause:
     async def until_all(**state: str) -> float:
         def has_all() -> bool:
-            return rig.stack.metric(heir.name, "postroom_mailboxes", **state) == len(rig.tenant.mailboxes)
+            return rig.stack.metric(survivor.name, "postroom_mailboxes", **state) == len(rig.tenant.mailboxes)
 
         await eventually(lambda: asyncio.to_thread(has_all), TIMEOUT, 0.1)
         return time.monotonic() - began

@@ -26,14 +26,14 @@ class Link:
 
 
 Traps = dict[str, Callable[[Link], Awaitable[None]]]
-"""By moment. A trap springs once, and the frame waits until it returns."""
+"""By moment. A trap is called once, and the frame waits until it returns."""
 
 
 class Proxy:
     """With `tls`, the contexts for its clients and for its server, it sees inside TLS."""
 
-    def __init__(self, dialect, target: int, traps: Traps, tls: tuple[ssl.SSLContext, ssl.SSLContext] | None = None):
-        self._dialect, self._target, self._traps = dialect, target, traps
+    def __init__(self, protocol, target: int, traps: Traps, tls: tuple[ssl.SSLContext, ssl.SSLContext] | None = None):
+        self._protocol, self._target, self._traps = protocol, target, traps
         self._as_server, self._as_client = tls or (None, None)
         self._links: dict[Link, asyncio.Task] = {}
 
@@ -51,7 +51,7 @@ class Proxy:
             await asyncio.wait(self._links.values(), timeout=5)
 
     async def _serve(self, from_client: asyncio.StreamReader, to_client: asyncio.StreamWriter) -> None:
-        link, dialect = Link(to_client), self._dialect()
+        link, protocol = Link(to_client), self._protocol()
         self._links[link] = asyncio.current_task()
         try:
             with suppress(OSError):
@@ -60,8 +60,8 @@ class Proxy:
                 )
                 link.ends.append(to_server)
                 await asyncio.gather(
-                    self._pass_on(link, dialect.request, from_client, to_server),
-                    self._pass_on(link, dialect.answer, from_server, to_client),
+                    self._pass_on(link, protocol.request, from_client, to_server),
+                    self._pass_on(link, protocol.answer, from_server, to_client),
                 )
         finally:
             link.cut()

@@ -12,13 +12,13 @@ from postroom.dev.process import Process
 from postroom.dev.stack import Stack, StackOptions
 from tests.support.faults import Faults
 from tests.support.tenants import Tenant
-from tests.system.faults.dialects import Imap, Nats, Smtp
+from tests.system.faults.protocols import Imap, Nats, Smtp
 from tests.system.faults.proxy import Link, Proxy, Traps
 
 REPLICAS = {"policy": 2, "leases": 1, "worker": 2, "sender": 2}
 NATS_NODES = ("nats-0", "nats-1", "nats-2")
 LIMITS = dict.fromkeys(("thread_per_day", "correspondent_per_10m", "correspondent_per_day", "mailbox_per_day"), 10_000)
-IMPATIENT = {"POSTROOM_LEASE_TTL": "20", "POSTROOM_SMTP_DATA_SECONDS": "6"}
+SHORT_TIMERS = {"POSTROOM_LEASE_TTL": "20", "POSTROOM_SMTP_DATA_SECONDS": "6"}
 """Shorter timers, so that they run out during a fault, and the wait for them afterwards is short."""
 
 

@@ -1,9 +1,9 @@
 import smtplib
 
-from tests.system.faults.dialects import MOMENTS
-from tests.system.faults.ledger import discrepancies
-from tests.system.faults.mishaps import ROUND, Fault, plan
-from tests.system.faults.rig import IMPATIENT, running_rig
+from tests.system.faults.injection import ROUND, Fault, plan
+from tests.system.faults.observations import discrepancies
+from tests.system.faults.protocols import MOMENTS
+from tests.system.faults.rig import SHORT_TIMERS, running_rig
 from tests.system.faults.trial import Trial, ask_mail_servers, run_trial
 
 SHORT = (
@@ -31,17 +31,17 @@ def test_a_seed_decides_the_plan_and_a_round_has_every_fault():
 
 async def test_no_mail_is_lost_or_sent_twice_while_the_fleet_is_being_broken(installed_servers, tmp_path):
     trial = Trial(plan(1, len(SHORT), 2, SHORT), mails=60, per_second=6, faults_at_once=5)
-    async with running_rig(tmp_path, 4, IMPATIENT) as rig:
-        ledger = await run_trial(rig, trial, print)
+    async with running_rig(tmp_path, 4, SHORT_TIMERS) as rig:
+        observed = await run_trial(rig, trial, print)
         assert rig.bugs.take() == []
-        assert discrepancies(ledger) == []
-        assert "uncertain" in {each.state for each in ledger.outbox}, "the lost 250 left no trace"
+        assert discrepancies(observed) == []
+        assert "uncertain" in {each.state for each in observed.outbox}, "the lost 250 left no trace"
 
         # The account is only worth something if it sees a loss and a double on the real mail servers.
         rig.tenant.deliver("box0", subject="unheard")
-        _submit(rig, doubled := ledger.submitted[0])
-        ask_mail_servers(rig, ledger)
-        assert discrepancies(ledger) == [("never announced", "unheard"), ("sent twice", doubled)]
+        _submit(rig, doubled := observed.submitted[0])
+        ask_mail_servers(rig, observed)
+        assert discrepancies(observed) == [("never announced", "unheard"), ("sent twice", doubled)]
 
 
 def _submit(rig, subject):

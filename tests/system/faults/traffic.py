@@ -1,4 +1,4 @@
-"""Numbered mail in both directions, and an agent that behaves as the docs advise. All that it sees goes in a Ledger."""
+"""Numbered mail in both directions, and an agent that behaves as the docs advise. It records all that it sees."""
 
 import asyncio
 import itertools
@@ -9,7 +9,7 @@ import nats.errors
 
 from tests.support.agents import Agent, Refused, parse
 from tests.support.tenants import Tenant
-from tests.system.faults.ledger import Ledger, Outcome, Sighting
+from tests.system.faults.observations import Observations, Outcome, SeenEvent
 
 REQUEST_TIMEOUT = 8
 CLAIM_SECONDS = 8
@@ -21,11 +21,11 @@ TRANSIENT = ("unavailable", "rate_limited")
 
 class Traffic:
     def __init__(self, tenant: Tenant, tasks: asyncio.TaskGroup) -> None:
-        self.ledger = Ledger()
+        self.observed = Observations()
         self.unanswered = 0
         """How many requests to send are still being repeated."""
         self._tenant, self._tasks = tenant, tasks
-        self._begun: set[str] = set()
+        self._started: set[str] = set()
         self._agent: Agent | None = None
         self._connecting = asyncio.Lock()
         self._slots = asyncio.Semaphore(REQUESTS_AT_ONCE)
@@ -33,7 +33,7 @@ class Traffic:
     @property
     def started(self) -> int:
         """How many mails have been delivered, or handed to `send` or `reply`."""
-        return len(self._begun)
+        return len(self._started)
 
     async def connect(self) -> None:
         """Log in, unless the client is still open. It reconnects by itself, but may give up if policy is silent."""
@@ -41,7 +41,9 @@ class Traffic:
             if self._agent is None or self._agent.nats.is_closed:
                 agent = await self._tenant.connect(ping_interval=2)
                 for mailbox in self._tenant.mailboxes:
-                    await agent.nats.subscribe(f"postroom.events.{agent.tenant}.{mailbox}.message", cb=self._overhear)
+                    await agent.nats.subscribe(
+                        f"postroom.events.{agent.tenant}.{mailbox}.message", cb=self._note_live_event
+                    )
                 self._agent = agent
 
     async def flow(self, per_second: float, enough: asyncio.Event) -> None:
@@ -58,7 +60,7 @@ class Traffic:
     async def deliver(self, mailbox: str, number: int) -> None:
         with suppress(OSError, smtplib.SMTPException):  # It may or may not be there. The mailbox will tell.
             await asyncio.to_thread(self._tenant.deliver, mailbox, sender=self._partner(number), subject=f"in {number}")
-            self._begun.add(f"in {number}")
+            self._started.add(f"in {number}")
 
     def send(self, mailbox: str, number: int) -> None:
         subject = f"out {number}"
@@ -68,7 +70,7 @@ class Traffic:
 
     async def read_feed(self) -> None:
         while True:
-            events = (await self.insist("next", max=50, wait=2, claim=CLAIM_SECONDS)).events
+            events = (await self.call_until_answered("next", max=50, wait=2, claim=CLAIM_SECONDS)).events
             for claimed in events:
                 self._handle(claimed.event)
             if events:
@@ -78,12 +80,12 @@ class Traffic:
     async def outbox(self) -> list[Outcome]:
         found, before = [], None
         while True:
-            page = await self.insist("list_outbox", limit=200, before=before)
+            page = await self.call_until_answered("list_outbox", limit=200, before=before)
             found += map(_outcome, page.outgoing)
             if (before := page.next) is None:
                 return found
 
-    async def insist(self, action: str, /, **request):
+    async def call_until_answered(self, action: str, /, **request):
         """Repeat a request until it is carried out or refused for good."""
         while True:
             with suppress(nats.errors.Error, OSError):
@@ -98,28 +100,30 @@ class Traffic:
 
     def _handle(self, event) -> None:
         if event.type == "outbox":
-            self.ledger.reported.add(_outcome(event.data))
+            self.observed.reported.add(_outcome(event.data))
             return
         mail = event.data
-        self.ledger.fed.append(Sighting(mail.subject, event.id))
+        self.observed.fed.append(SeenEvent(mail.subject, event.id))
         if mail.uid % REPLY_EVERY == 0:
             place = {"mailbox": event.mailbox, "uid": mail.uid, "uidvalidity": mail.uidvalidity}
             self._submit(f"Re: {mail.subject}", "reply", **place, idempotency_key=event.id)
 
-    async def _overhear(self, message) -> None:
+    async def _note_live_event(self, message) -> None:
         event = parse(message.data)
-        self.ledger.live.append(Sighting(event.data.subject, event.id))
+        self.observed.live.append(SeenEvent(event.data.subject, event.id))
 
     def _submit(self, mail: str, action: str, /, **request) -> None:
         async def submit() -> None:
             async with self._slots:
                 try:
-                    self.ledger.accepted.append(_outcome(await self.insist(action, body=f"This is {mail}.", **request)))
+                    self.observed.accepted.append(
+                        _outcome(await self.call_until_answered(action, body=f"This is {mail}.", **request))
+                    )
                 except Refused as refusal:
-                    self.ledger.refused.append(f"{mail} ({refusal})")
+                    self.observed.refused.append(f"{mail} ({refusal})")
             self.unanswered -= 1
 
-        self._begun.add(mail)
+        self._started.add(mail)
         self.unanswered += 1
         self._tasks.create_task(submit())
 

@@ -11,13 +11,13 @@ from postroom.runtime.service import retry_until_available
 from postroom.runtime.stores import OUTBOX
 from tests.support.core import core_bus
 from tests.support.waiting import eventually
-from tests.system.faults.ledger import Ledger, discrepancies
-from tests.system.faults.mishaps import LANES, Fault, inflict
+from tests.system.faults.injection import EXCLUSIVE_GROUPS, Fault, inflict
+from tests.system.faults.observations import Observations, discrepancies
 from tests.system.faults.rig import Rig
 from tests.system.faults.traffic import Traffic
 
 SUBJECT = "BODY[HEADER.FIELDS (SUBJECT)]"
-PATIENCE = 90
+STALL_SECONDS = 90
 """How many seconds without progress end the wait for the fleet to catch up."""
 
 Say = Callable[[str], None]
@@ -50,7 +50,7 @@ async def reading_agent(rig: Rig):
         pass
 
 
-async def run_trial(rig: Rig, trial: Trial, say: Say) -> Ledger:
+async def run_trial(rig: Rig, trial: Trial, say: Say) -> Observations:
     enough = asyncio.Event()
     async with reading_agent(rig) as traffic:
         async with asyncio.TaskGroup() as tasks:
@@ -59,14 +59,14 @@ async def run_trial(rig: Rig, trial: Trial, say: Say) -> Ledger:
             await _until_started(traffic, trial.mails)
             enough.set()
         await _catch_up(rig, traffic, say)
-    return traffic.ledger
+    return traffic.observed
 
 
 async def _carry_out(rig: Rig, trial: Trial, traffic: Traffic, say: Say) -> None:
-    lanes, slots = defaultdict(asyncio.Lock), asyncio.Semaphore(trial.faults_at_once)
+    groups, slots = defaultdict(asyncio.Lock), asyncio.Semaphore(trial.faults_at_once)
 
-    async def take_turn(number: int, fault: Fault) -> None:
-        async with lanes[LANES.get(fault.target, fault.target)], slots:
+    async def inflict_when_free(number: int, fault: Fault) -> None:
+        async with groups[EXCLUSIVE_GROUPS.get(fault.target, fault.target)], slots:
             await inflict(rig, fault)
             lasted = "" if fault.effect == "cut" else f", {fault.seconds:.1f} s"
             say(f"{traffic.started} mails: fault {number} is over: {fault}{lasted}")
@@ -74,42 +74,42 @@ async def _carry_out(rig: Rig, trial: Trial, traffic: Traffic, say: Say) -> None
     async with asyncio.TaskGroup() as tasks:
         for number, fault in enumerate(trial.faults, 1):
             await _until_started(traffic, (number - 1) * trial.mails // len(trial.faults))
-            tasks.create_task(take_turn(number, fault))
+            tasks.create_task(inflict_when_free(number, fault))
 
 
 async def _until_started(traffic: Traffic, mails: int) -> None:
     while (before := traffic.started) < mails:
-        await eventually(lambda: traffic.started > before, 2 * PATIENCE, 0.1)
+        await eventually(lambda: traffic.started > before, 2 * STALL_SECONDS, 0.1)
 
 
 async def _catch_up(rig: Rig, traffic: Traffic, say: Say) -> None:
     """Return when the account balances and the fleet has nothing left to do, or when it has stopped getting closer."""
-    ledger, least, deadline = traffic.ledger, None, time.monotonic() + PATIENCE
+    observed, least, deadline = traffic.observed, None, time.monotonic() + STALL_SECONDS
     while time.monotonic() < deadline:
         waiting = traffic.unanswered
         with suppress(TimeoutError):
-            ledger.outbox = await asyncio.wait_for(traffic.outbox(), PATIENCE)
-        await asyncio.to_thread(ask_mail_servers, rig, ledger)
-        left = len(discrepancies(ledger)) + max(waiting, traffic.unanswered)
+            observed.outbox = await asyncio.wait_for(traffic.outbox(), STALL_SECONDS)
+        await asyncio.to_thread(ask_mail_servers, rig, observed)
+        left = len(discrepancies(observed)) + max(waiting, traffic.unanswered)
         if not left and not await _wake_ups(rig):  # One that is still to come again could send a mail again.
             return
         if least is None or left < least:
             say(f"catching up: {left} to go")
-            least, deadline = left, time.monotonic() + PATIENCE
-        await asyncio.sleep(0.5 + len(ledger.outbox) / 1000)
+            least, deadline = left, time.monotonic() + STALL_SECONDS
+        await asyncio.sleep(0.5 + len(observed.outbox) / 1000)
     assert not traffic.unanswered, f"{traffic.unanswered} requests to send were never answered"
-    assert discrepancies(ledger), "OUTBOX holds wake-ups that no sender finishes"
+    assert discrepancies(observed), "OUTBOX holds wake-ups that no sender finishes"
 
 
-def ask_mail_servers(rig: Rig, ledger: Ledger) -> None:
-    ledger.submitted = [each["subject"] for each in rig.stack.mail.submissions()]
+def ask_mail_servers(rig: Rig, observed: Observations) -> None:
+    observed.submitted = [each["subject"] for each in rig.stack.mail.submissions()]
     for mailbox in rig.tenant.mailboxes:
         with rig.tenant.imap(mailbox) as imap:
             for row in imap.fetch(imap.search(), ["FLAGS", SUBJECT.replace("BODY", "BODY.PEEK")]).values():
                 mail = row[SUBJECT.encode()].decode().partition(":")[2].strip()
-                ledger.arrived.add(mail)
+                observed.arrived.add(mail)
                 if {b"\\Seen", b"\\Answered"} <= set(row[b"FLAGS"]):
-                    ledger.answered.add(mail)
+                    observed.answered.add(mail)
 
 
 async def _wake_ups(rig: Rig) -> int:

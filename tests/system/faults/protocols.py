@@ -1,7 +1,7 @@
 """Just enough of NATS, SMTP and IMAP to tell when a service is at a step that matters.
 
 "before X" is the moment when the request for X is on its way. "after X" is when X is done, and its answer is on its
-way. A dialect reads one frame at a time, and names the moments that come with it.
+way. A protocol reads one frame at a time, and names the moments that come with it.
 """
 
 import json

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.system.faults.ledger import Ledger, Outcome, Sighting, discrepancies, figures
+from tests.system.faults.observations import Observations, Outcome, SeenEvent, discrepancies, figures
 
 SENT, REPLY, DOUBTED = (
     Outcome("out 1", "a", "sent"),
@@ -10,12 +10,12 @@ SENT, REPLY, DOUBTED = (
 
 
 def balanced():
-    return Ledger(
+    return Observations(
         arrived={"in 1", "in 2"},
         answered={"in 1"},
         submitted=["out 1", "Re: in 1"],
-        fed=[Sighting("in 1", "x"), Sighting("in 2", "y"), Sighting("in 1", "x")],
-        live=[Sighting("in 2", "y")],
+        fed=[SeenEvent("in 1", "x"), SeenEvent("in 2", "y"), SeenEvent("in 1", "x")],
+        live=[SeenEvent("in 2", "y")],
         accepted=[each._replace(state="queued") for each in (SENT, REPLY, DOUBTED, SENT)],
         reported={SENT, REPLY, DOUBTED},
         outbox=[SENT, REPLY, DOUBTED],
@@ -34,8 +34,8 @@ def test_repeats_under_the_first_id_and_reported_doubt_are_in_order():
         ("never announced", "in 3", lambda it: it.arrived.add("in 3")),
         ("never announced", "in 2", lambda it: it.fed.pop(1)),
         ("announced, but never arrived", "in 2", lambda it: it.arrived.remove("in 2")),
-        ("repeated under another id", "in 1", lambda it: it.live.append(Sighting("in 1", "z"))),
-        ("announced under another mail's id", "in 2", lambda it: it.fed.append(Sighting("in 2", "x"))),
+        ("repeated under another id", "in 1", lambda it: it.live.append(SeenEvent("in 1", "z"))),
+        ("announced under another mail's id", "in 2", lambda it: it.fed.append(SeenEvent("in 2", "x"))),
         ("sent twice", "out 1", lambda it: it.submitted.append("out 1")),
         ("called sent, but lost", "out 1", lambda it: it.submitted.remove("out 1")),
         ("sent, but never accepted", "out 9", lambda it: it.submitted.append("out 9")),
@@ -49,6 +49,6 @@ def test_repeats_under_the_first_id_and_reported_doubt_are_in_order():
     ],
 )
 def test_the_account_finds_each_kind_of_discrepancy(kind, mail, change):
-    ledger = balanced()
-    change(ledger)
-    assert (kind, mail) in discrepancies(ledger)
+    observed = balanced()
+    change(observed)
+    assert (kind, mail) in discrepancies(observed)

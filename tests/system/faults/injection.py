@@ -8,7 +8,7 @@ from asyncio import to_thread
 from typing import NamedTuple
 
 from postroom.dev.process import Process
-from tests.system.faults.dialects import MOMENTS
+from tests.system.faults.protocols import MOMENTS
 from tests.system.faults.proxy import Link
 from tests.system.faults.rig import REPLICAS, Rig
 
@@ -19,7 +19,7 @@ class Fault(NamedTuple):
     effect: str
     target: str
     moment: str | None = None
-    """By default, whenever its turn comes."""
+    """By default, at no particular moment."""
     seconds: float = 0
     """How long it lasts."""
     pick: int = 0
@@ -41,9 +41,10 @@ AT_ANY_TIME = (
     Fault("rotate", "password"),
 )
 ROUND = AT_MOMENTS + 3 * AT_ANY_TIME
-"""What a fault at no chosen moment meets is a matter of chance, so it gets three chances."""
-# Faults in one lane take turns, so NATS keeps a majority, and a new password finds Vault and Dovecot there to take it.
-LANES = dict.fromkeys(("dovecot", "vault", "password"), "provider")
+"""A fault at no particular moment may hit an idle process, so a round has each of them three times."""
+# Faults of one target, or of one group here, never overlap. So NATS keeps a majority, and Vault and Dovecot are up
+# when a password is changed.
+EXCLUSIVE_GROUPS = dict.fromkeys(("dovecot", "vault", "password"), "provider")
 
 
 def plan(seed: int, count: int, longest: float, faults=ROUND) -> list[Fault]:
@@ -81,7 +82,7 @@ async def inflict(rig: Rig, fault: Fault) -> None:
 async def _at_moment(rig: Rig, fault: Fault) -> None:
     struck: asyncio.Future[Process | None] = asyncio.get_running_loop().create_future()
 
-    async def spring(link: Link) -> None:
+    async def on_moment(link: Link) -> None:
         if fault.effect == "cut":
             link.cut()
             struck.set_result(None)
@@ -94,9 +95,9 @@ async def _at_moment(rig: Rig, fault: Fault) -> None:
                 process.freeze()
                 await asyncio.sleep(fault.seconds)  # The frame then arrives, late.
         else:  # Its sender has hung up already.
-            rig.traps[fault.moment] = spring
+            rig.traps[fault.moment] = on_moment
 
-    rig.traps[fault.moment] = spring
+    rig.traps[fault.moment] = on_moment
     try:
         process = await asyncio.wait_for(struck, TRAP_TIMEOUT)
     except TimeoutError:

@@ -1,4 +1,4 @@
-"""Account for every mail of a trial. The mail servers say what happened, and the fleet's word is held against them.
+"""Account for every mail of a trial. What the fleet reported is compared with what the mail servers hold.
 
 A mail is known by its subject, which has its number.
 """
@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
-class Sighting(NamedTuple):
+class SeenEvent(NamedTuple):
     """A `message` event, as an agent received it."""
 
     mail: str
@@ -30,8 +30,8 @@ class Discrepancy(NamedTuple):
 
 
 @dataclass
-class Ledger:
-    # The mail servers' word.
+class Observations:
+    # Read from the mail servers.
     arrived: set[str] = field(default_factory=set)
     """What is in the fleet's mailboxes."""
     answered: set[str] = field(default_factory=set)
@@ -39,9 +39,9 @@ class Ledger:
     submitted: list[str] = field(default_factory=list)
     """Each mail that the SMTP server took, as often as it took it."""
 
-    # The fleet's word.
-    fed: list[Sighting] = field(default_factory=list)
-    live: list[Sighting] = field(default_factory=list)
+    # Reported by the fleet.
+    fed: list[SeenEvent] = field(default_factory=list)
+    live: list[SeenEvent] = field(default_factory=list)
     """From a plain subscription, which may miss events."""
     accepted: list[Outcome] = field(default_factory=list)
     """The answers to `send` and `reply`."""
@@ -52,34 +52,34 @@ class Ledger:
     """Every Outgoing, as it stands now."""
 
 
-def discrepancies(ledger: Ledger) -> list[Discrepancy]:
-    return sorted({*_incoming(ledger), *_outgoing(ledger)})
+def discrepancies(observed: Observations) -> list[Discrepancy]:
+    return sorted({*_incoming(observed), *_outgoing(observed)})
 
 
-def figures(ledger: Ledger) -> dict[str, int]:
-    taken = set(ledger.submitted)
-    states = Counter((each.state, each.mail in taken) for each in ledger.outbox)
+def figures(observed: Observations) -> dict[str, int]:
+    taken = set(observed.submitted)
+    states = Counter((each.state, each.mail in taken) for each in observed.outbox)
     return {
-        "mails in": len(ledger.arrived),
-        "announced": len(ledger.arrived & {each.mail for each in ledger.fed}),
-        "repeated events": len(ledger.fed) - len({each.mail for each in ledger.fed}),
-        "mails out": len({each.mail for each in ledger.accepted}),
-        "repeated requests": len(ledger.accepted) - len({each.mail for each in ledger.accepted}),
+        "mails in": len(observed.arrived),
+        "announced": len(observed.arrived & {each.mail for each in observed.fed}),
+        "repeated events": len(observed.fed) - len({each.mail for each in observed.fed}),
+        "mails out": len({each.mail for each in observed.accepted}),
+        "repeated requests": len(observed.accepted) - len({each.mail for each in observed.accepted}),
         "sent": states["sent", True],
         "uncertain, and did go out": states["uncertain", True],
         "uncertain, and did not": states["uncertain", False],
-        "sent twice": len(ledger.submitted) - len(taken),
+        "sent twice": len(observed.submitted) - len(taken),
     }
 
 
-def _incoming(ledger: Ledger) -> Iterator[Discrepancy]:
-    for mail in ledger.arrived - {each.mail for each in ledger.fed}:
+def _incoming(observed: Observations) -> Iterator[Discrepancy]:
+    for mail in observed.arrived - {each.mail for each in observed.fed}:
         yield Discrepancy("never announced", mail)
-    sightings = {*ledger.fed, *ledger.live}
-    ids_of = Counter(each.mail for each in sightings)
-    mails_of = Counter(each.event_id for each in sightings)
-    for mail, event_id in sightings:
-        if mail not in ledger.arrived:
+    events = {*observed.fed, *observed.live}
+    ids_of = Counter(each.mail for each in events)
+    mails_of = Counter(each.event_id for each in events)
+    for mail, event_id in events:
+        if mail not in observed.arrived:
             yield Discrepancy("announced, but never arrived", mail)
         if ids_of[mail] > 1:
             yield Discrepancy("repeated under another id", mail)
@@ -87,31 +87,31 @@ def _incoming(ledger: Ledger) -> Iterator[Discrepancy]:
             yield Discrepancy("announced under another mail's id", mail)
 
 
-def _outgoing(ledger: Ledger) -> Iterator[Discrepancy]:
-    times = Counter(ledger.submitted)
-    accepted = {each.mail for each in ledger.accepted}
+def _outgoing(observed: Observations) -> Iterator[Discrepancy]:
+    times = Counter(observed.submitted)
+    accepted = {each.mail for each in observed.accepted}
     ids = defaultdict(set)
-    for each in (*ledger.accepted, *ledger.outbox):
+    for each in (*observed.accepted, *observed.outbox):
         ids[each.mail].add(each.outgoing_id)
 
     yield from (Discrepancy("sent twice", mail) for mail in times if times[mail] > 1)
     yield from (Discrepancy("sent, but never accepted", mail) for mail in times.keys() - accepted)
     yield from (Discrepancy("accepted twice", mail) for mail in ids if len(ids[mail]) > 1)
-    yield from (Discrepancy("refused for no reason", mail) for mail in ledger.refused)
-    yield from (Discrepancy("accepted, and forgotten", mail) for mail in accepted - {o.mail for o in ledger.outbox})
-    for outcome in ledger.outbox:
-        if kind := _fault_in(outcome, bool(times[outcome.mail]), ledger):
+    yield from (Discrepancy("refused for no reason", mail) for mail in observed.refused)
+    yield from (Discrepancy("accepted, and forgotten", mail) for mail in accepted - {o.mail for o in observed.outbox})
+    for outcome in observed.outbox:
+        if kind := _fault_in(outcome, bool(times[outcome.mail]), observed):
             yield Discrepancy(kind, outcome.mail)
 
 
-def _fault_in(outcome: Outcome, went_out: bool, ledger: Ledger) -> str | None:
-    if outcome.state not in ("sent", "uncertain"):  # Every fault passes, so none is a reason to fail a mail.
+def _fault_in(outcome: Outcome, went_out: bool, observed: Observations) -> str | None:
+    if outcome.state not in ("sent", "uncertain"):  # Every fault is temporary, so no mail may fail.
         return f"left {outcome.state}"
     if outcome.state == "sent" and not went_out:
         return "called sent, but lost"
-    if outcome not in ledger.reported:
+    if outcome not in observed.reported:
         return f"{outcome.state}, and the agent was not told"
     original = outcome.mail.removeprefix("Re: ")
-    if outcome.state == "sent" and original != outcome.mail and original not in ledger.answered:
+    if outcome.state == "sent" and original != outcome.mail and original not in observed.answered:
         return "sent, and its original is not marked"
     return None
