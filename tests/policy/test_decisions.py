@@ -14,9 +14,9 @@ from postroom.contract.message import Message
 from postroom.contract.requests import Reply, Search, Send
 from postroom.contract.scopes import Scope
 from postroom.contract.wire import BlobRef
-from postroom.policy.door.screen import is_own_inbox
-from postroom.policy.door.throttle import QUEUED_BYTES, Allowance, Throttle
-from postroom.policy.effort import Effort
+from postroom.policy.cpu_share import CpuShare
+from postroom.policy.ingress.prefilter import is_own_inbox
+from postroom.policy.ingress.throttle import QUEUED_BYTES, Throttle, TokenBucket
 from postroom.policy.ledger import Exhausted, Ledger, Meter, Window
 from postroom.policy.outbox import workbench
 from postroom.policy.outbox.room import check_room
@@ -108,7 +108,7 @@ def test_a_ledger_stays_small_however_much_it_counts():
 
 
 def test_an_allowance_gives_its_burst_and_then_its_rate():
-    allowance = Allowance()
+    allowance = TokenBucket()
     assert [allowance.take(100, rate=10, burst=20) for _ in range(21)] == [0] * 20 + [None]
     assert allowance.take(100, rate=10, burst=20, patience=1) == pytest.approx(0.1)
     assert allowance.take(100.25, rate=10, burst=20) == 0
@@ -133,7 +133,7 @@ def test_a_reply_subject_must_be_one_plain_subject_under_the_callers_inbox(subje
 
 
 def test_effort_is_paid_off_at_a_quarter_of_the_clock_and_says_how_long_to_wait():
-    effort = Effort(burst=1)
+    effort = CpuShare(burst=1)
     effort.require_room(100)
     effort.charge(3, 100)
     with pytest.raises(RateLimited, match="Wait 6 s"):
@@ -142,7 +142,7 @@ def test_effort_is_paid_off_at_a_quarter_of_the_clock_and_says_how_long_to_wait(
 
 
 def test_work_that_fails_is_charged_too():
-    effort = Effort(burst=0)
+    effort = CpuShare(burst=0)
     with pytest.raises(ZeroDivisionError):
         effort.run(lambda: sum(range(100_000)) / 0)
     assert effort.debt > 0
@@ -150,7 +150,7 @@ def test_work_that_fails_is_charged_too():
 
 async def test_writing_mail_is_charged_to_its_caller_alone(monkeypatch):
     monkeypatch.setattr(workbench, "_BURST_SECONDS", 0)
-    monkeypatch.setattr("postroom.policy.effort.SHARE", 1e-9)
+    monkeypatch.setattr("postroom.policy.cpu_share.SHARE", 1e-9)
     bench, hog = workbench.Workbench(), Caller("acme", "hog")
     await bench.do(hog, lambda: sum(range(100_000)))
     with pytest.raises(RateLimited):

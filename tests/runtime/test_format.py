@@ -17,8 +17,8 @@ from postroom.contract.outbox import OutboxRecord
 from postroom.contract.wire import BlobRef
 from postroom.leases.issuer import LeaseRecord
 from postroom.mail.reading import ReadOptions, read_message
-from postroom.policy.door.keyring import Use
-from postroom.policy.feed.aside import AsideEntry
+from postroom.policy.feed.dead_letters import DeadLetter
+from postroom.policy.ingress.keyring import Use
 from postroom.policy.ledger import Ledger
 from postroom.policy.outbox.claims import OnceClaim
 from postroom.policy.outbox.uploads import Head
@@ -41,7 +41,7 @@ MODELS = {
     "$KV.once.*": OnceClaim,
     "$KV.budgets.*.pace": LastSend,
     "$KV.budgets.*": Ledger,
-    "$KV.aside.*": AsideEntry,
+    "$KV.aside.*": DeadLetter,
     "$KV.logins.*": Use,
     "$KV.leases.*": LeaseRecord,
     "audit.*": AuditEntry,

@@ -5,16 +5,16 @@ import contextlib
 
 from postroom.contract.errors import Unavailable
 from postroom.contract.ids import Caller
-from postroom.policy.door import callout, door
-from postroom.policy.door.enforcer import Enforcer
-from postroom.policy.door.framing import door_client
-from postroom.policy.door.keyring import Keyring
-from postroom.policy.door.screen import Screen
-from postroom.policy.door.throttle import Throttles
-from postroom.policy.parts import Parts
-from postroom.policy.peers import Peers
+from postroom.policy.ingress import auth_callout, dispatcher
+from postroom.policy.ingress.disconnector import Disconnector
+from postroom.policy.ingress.framing import filtering_client
+from postroom.policy.ingress.keyring import Keyring
+from postroom.policy.ingress.prefilter import Prefilter
+from postroom.policy.ingress.throttle import Throttles
 from postroom.policy.provision import create_stores
+from postroom.policy.replicas import Replicas
 from postroom.policy.settings import PolicySettings
+from postroom.policy.wiring import Wiring
 from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus
 from postroom.runtime.membership import RENEW_SECONDS, Member
@@ -31,7 +31,7 @@ async def serve(service: Service, settings: PolicySettings) -> None:
     system = await Bus.connect(service, settings, "policy-system")
     await retry_until_available(lambda: create_stores(core, settings), "JetStream")
     registry = await Registry.open(core)
-    audit, throttles, replicas = Audit(core), Throttles(), Peers(core, "policy")
+    audit, throttles, replicas = Audit(core), Throttles(), Replicas(core, "policy")
     keyring = Keyring(core, registry, settings.admin_key.get_secret_value())
     await keyring.mirror.start()
 
@@ -46,18 +46,20 @@ async def serve(service: Service, settings: PolicySettings) -> None:
         return ((agent and agent.requests_per_second) or usual) / max(len(replicas.live), 1)
 
     membership = service.every(RENEW_SECONDS, stay_a_member, "renewing the membership")
-    parts = Parts(core, registry, keyring, replicas, Shares(core, registry), audit, settings)
-    await parts.start()
-    enforcer = Enforcer(system, registry, keyring, throttles)
-    await enforcer.start()
-    screen = Screen(throttles, enforcer, audit, rate_of)
-    agents = await Bus.connect(service, settings, "policy-door", door_client(screen.admits))
-    requests = door.Door(
-        agents, registry, keyring, throttles, audit, handlers=parts.handlers(), outcome_of=parts.oversight.outcome
+    wiring = Wiring(core, registry, keyring, replicas, Shares(core, registry), audit, settings)
+    await wiring.start()
+    disconnector = Disconnector(system, registry, keyring, throttles)
+    await disconnector.start()
+    prefilter = Prefilter(throttles, disconnector, audit, rate_of)
+    agents = await Bus.connect(service, settings, "policy-door", filtering_client(prefilter.admits))
+    requests = dispatcher.Dispatcher(
+        agents, registry, keyring, throttles, audit, handlers=wiring.handlers(), outcome_of=wiring.oversight.outcome
     )
-    await agents.listen(door.SUBJECT, requests.respond)
+    await agents.listen(dispatcher.SUBJECT, requests.respond)
     seed = settings.callout_seed.get_secret_value()
-    await logins.listen(callout.SUBJECT, callout.Callout(logins, registry, keyring, throttles, audit, seed).respond)
+    await logins.listen(
+        auth_callout.SUBJECT, auth_callout.AuthCallout(logins, registry, keyring, throttles, audit, seed).respond
+    )
 
     await service.serving()
     await asyncio.gather(logins.drain(), agents.drain())

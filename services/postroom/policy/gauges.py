@@ -8,10 +8,10 @@ from prometheus_client import Gauge
 from postroom.contract.ids import SYSTEM
 from postroom.contract.outgoing import State
 from postroom.policy import metrics
-from postroom.policy.feed.aside import Aside
 from postroom.policy.feed.consumers import Consumers
+from postroom.policy.feed.dead_letters import DeadLetters
 from postroom.policy.outbox.records import Records
-from postroom.policy.peers import Peers
+from postroom.policy.replicas import Replicas
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
@@ -53,17 +53,17 @@ class Gauges:
         self._show(metrics.OUTBOX_OLDEST, oldest)
         metrics.CHORES.set(chores)
 
-    async def of_feeds(self, consumers: Consumers, aside: Aside) -> None:
+    async def of_feeds(self, consumers: Consumers, dead_letters: DeadLetters) -> None:
         backlog = Counter[str]()
         for caller, state in (await consumers.states()).items():
             backlog[caller.tenant] += state.waiting + state.claimed
         set_aside = Counter[str]()
-        for caller, count in (await aside.counts()).items():
+        for caller, count in (await dead_letters.counts()).items():
             set_aside[caller.tenant] += count
         self._show(metrics.BACKLOG, {(tenant,): backlog[tenant] for tenant in self._registry.tenants})
         self._show(metrics.SET_ASIDE, {(tenant,): set_aside[tenant] for tenant in self._registry.tenants})
 
-    async def of_workers(self, workers: Peers) -> None:
+    async def of_workers(self, workers: Replicas) -> None:
         wanted = sum(len(record.tenant.mailboxes) for record in self._registry.tenants.values())
         metrics.UNOWNED.set(max(wanted - await workers.mailboxes_owned(), 0))
 

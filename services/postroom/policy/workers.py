@@ -15,7 +15,7 @@ from postroom.contract.errors import Unavailable
 from postroom.contract.ids import MailboxRef
 from postroom.contract.internal import MAILBOX_CALL, NOT_OWNER, MailboxCall
 from postroom.contract.scopes import Scope
-from postroom.policy.peers import Peers
+from postroom.policy.replicas import Replicas
 from postroom.runtime.bus import Bus, NobodyThere
 from postroom.runtime.registry import Registry
 
@@ -30,7 +30,7 @@ class Workers:
     def __init__(self, bus: Bus, registry: Registry) -> None:
         self._bus = bus
         self._registry = registry
-        self.peers = Peers(bus, "worker")
+        self.replicas = Replicas(bus, "worker")
 
     async def call(self, mailbox: MailboxRef, action: Action[Q, R], request: Q, *, timeout: float = TIMEOUT) -> R:
         result = await self.raw(mailbox, action, request, {Scope.READ}, timeout=timeout)
@@ -45,7 +45,7 @@ class Workers:
         arguments = request.model_dump(mode="json", exclude_unset=True)
         backoff = Backoff(0.02, 0.5)
         while True:
-            if owner := self.peers.owner(mailbox):
+            if owner := self.replicas.owner(mailbox):
                 call = MailboxCall(
                     **mailbox._asdict(),
                     action=action.name,
@@ -59,7 +59,7 @@ class Workers:
             if time.monotonic() - started > min(_HAND_OVER_SECONDS if owner else _NO_WORKER_SECONDS, timeout):
                 raise Unavailable("No worker has this mailbox just now. Try again shortly.")
             await backoff.sleep()
-            await self.peers.refresh()
+            await self.replicas.refresh()
 
     async def _ask(self, worker: str, call: MailboxCall, repeatable: bool) -> bytes | None:
         """None means that the next owner should be asked."""
@@ -68,7 +68,7 @@ class Workers:
         try:
             absent = 0
             while absent < _LEAVING_SECONDS and not (await asyncio.wait([asking], timeout=1))[0]:
-                absent = 0 if worker in self.peers.live else absent + 1
+                absent = 0 if worker in self.replicas.live else absent + 1
             answer = asking.result().data if asking.done() else None
         except NobodyThere:
             return None

@@ -114,7 +114,7 @@ ONCE = Bucket("once", 0.035, 90 * DAY, holds="the Once lock")
 """`<tenant>.<mailbox>.<fingerprint digest>`: the reply that a mail has had."""
 BUDGETS = Bucket("budgets", 0.015, 2 * DAY, holds="budgets")
 """`<tenant>.<mailbox>.<what is counted>`."""
-ASIDE = Bucket("aside", 0.01, 30 * DAY, holds="dead letters")
+DEAD_LETTERS = Bucket("aside", 0.01, 30 * DAY, holds="dead letters")
 """`<tenant>.<agent>.<mailbox>.<event id>`: events that an agent failed on five times."""
 LOGINS = Bucket("logins", 0.001, mirrored=True)
 """`<key id>`: when the key was last used."""
@@ -133,7 +133,7 @@ BUCKETS = (
     UPLOADS,
     ONCE,
     BUDGETS,
-    ASIDE,
+    DEAD_LETTERS,
     LOGINS,
     LEASES,
     SHARES,

@@ -85,7 +85,7 @@ class Erasure:
         await self._erase_records(tenant, target)
         for bucket in _BY_MAILBOX:
             await purge(self._bus, bucket.stream.name, f"{bucket.prefix}{target}.>")
-        await purge(self._bus, stores.ASIDE.stream.name, f"{stores.ASIDE.prefix}{tenant}.*.{which}.>")
+        await purge(self._bus, stores.DEAD_LETTERS.stream.name, f"{stores.DEAD_LETTERS.prefix}{tenant}.*.{which}.>")
         await purge(self._bus, stores.EVENTS.name, f"{subjects.STORED_EVENTS}.{target}.>")
         await purge(self._bus, stores.EVENTS.name, f"{subjects.DIRECT_EVENTS}.{tenant}.*.{which}")
         await purge(self._bus, stores.OUTBOX.name, f"outbox.{tenant}.{which}")

@@ -8,8 +8,8 @@ from postroom.contract.results import Counted
 from postroom.policy.access import agent_of, tenant_of
 from postroom.policy.admin.targets import known_agent
 from postroom.policy.call import Call
-from postroom.policy.feed.aside import Aside
 from postroom.policy.feed.consumers import Consumers, FeedState
+from postroom.policy.feed.dead_letters import DeadLetters
 from postroom.policy.pages import is_under, page
 from postroom.policy.workers import Workers
 from postroom.runtime.audit import Audit
@@ -17,10 +17,12 @@ from postroom.runtime.registry import Registry
 
 
 class FeedAdmin:
-    def __init__(self, registry: Registry, consumers: Consumers, aside: Aside, workers: Workers, audit: Audit) -> None:
+    def __init__(
+        self, registry: Registry, consumers: Consumers, dead_letters: DeadLetters, workers: Workers, audit: Audit
+    ) -> None:
         self._registry = registry
         self._consumers = consumers
-        self._aside = aside
+        self._dead_letters = dead_letters
         self._workers = workers
         self._audit = audit
 
@@ -34,10 +36,10 @@ class FeedAdmin:
         ]
         if selection.target and not callers and selection.target not in self._registry.tenants:
             raise NotFound(f"The fleet has no tenant or agent {selection.target[:140]!r}.")
-        counts, entries = await self._aside.counts(), []
+        counts, entries = await self._dead_letters.counts(), []
         if len(callers) == 1:
             states = {callers[0]: await self._consumers.state(callers[0])}
-            entries = [SetAside(**entry.model_dump()) for entry in (await self._aside.of(callers[0]))[:100]]
+            entries = [SetAside(**entry.model_dump()) for entry in (await self._dead_letters.of(callers[0]))[:100]]
         else:
             states = await self._consumers.states()
 
@@ -52,7 +54,7 @@ class FeedAdmin:
 
     async def replay(self, call: Call, request: Replay) -> Counted:
         caller = await known_agent(self._registry, request.agent)
-        count = await self._aside.replay(caller, request.ids)
+        count = await self._dead_letters.replay(caller, request.ids)
         self._audit.note(call.entry("fleet", tenant=caller.tenant, detail=f"{count} events for {caller}"))
         return Counted(count=count)
 

@@ -21,8 +21,8 @@ from postroom.contract.wire import BlobRef, Empty
 from postroom.policy.admin.changes import changes, with_feed_starts
 from postroom.policy.admin.keys import KeyAdmin
 from postroom.policy.call import Call
-from postroom.policy.feed.aside import Aside
 from postroom.policy.feed.consumers import Consumers
+from postroom.policy.feed.dead_letters import DeadLetters
 from postroom.policy.pages import chunk_of, fitting
 from postroom.runtime import stores
 from postroom.runtime.audit import Audit
@@ -40,12 +40,18 @@ _AT_ONCE = 8
 
 class FleetAdmin:
     def __init__(
-        self, bus: Bus, registry: Registry, consumers: Consumers, aside: Aside, keys: KeyAdmin, audit: Audit
+        self,
+        bus: Bus,
+        registry: Registry,
+        consumers: Consumers,
+        dead_letters: DeadLetters,
+        keys: KeyAdmin,
+        audit: Audit,
     ) -> None:
         self._bus = bus
         self._registry = registry
         self._consumers = consumers
-        self._aside = aside
+        self._dead_letters = dead_letters
         self._keys = keys
         self._audit = audit
         self._blobs = Blobs(bus, stores.FLEET)
@@ -152,7 +158,7 @@ class FleetAdmin:
         """Found by listing them, because an apply that was interrupted no longer knows whom it removed."""
 
         async def drop(caller: Caller) -> None:
-            await self._aside.erase(caller)
+            await self._dead_letters.erase(caller)
             await self._consumers.delete(caller)
 
         await _several(drop(caller) for caller in await self._consumers.states() if not self._registry.agent(caller))

@@ -15,7 +15,7 @@ from postroom.contract.operations import FleetHealth, GetHealth, HealthState, Ma
 from postroom.policy.admin.targets import known_target, target_name
 from postroom.policy.call import Call
 from postroom.policy.pages import is_under, page
-from postroom.policy.peers import Peers
+from postroom.policy.replicas import Replicas
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
 
@@ -24,7 +24,7 @@ _ANSWER_SECONDS = 3
 
 
 class Health:
-    def __init__(self, bus: Bus, registry: Registry, workers: Peers) -> None:
+    def __init__(self, bus: Bus, registry: Registry, workers: Replicas) -> None:
         self._bus = bus
         self._registry = registry
         self._workers = workers

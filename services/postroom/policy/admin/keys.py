@@ -9,7 +9,7 @@ from postroom.contract.keys import StoredKey, hash_key, new_key
 from postroom.contract.operations import CreateKey, KeyCreated, KeyInfo, Keys, RevokeKey, Selection
 from postroom.policy.admin.targets import known_agent
 from postroom.policy.call import Call
-from postroom.policy.door.keyring import Keyring
+from postroom.policy.ingress.keyring import Keyring
 from postroom.policy.pages import is_under, page
 from postroom.runtime import stores
 from postroom.runtime.audit import Audit

@@ -76,8 +76,8 @@ class LoginAdmin:
         return Findings(findings=findings or [fine])
 
     async def _live_workers(self) -> Findings:
-        await self._workers.peers.refresh()
-        count = len(self._workers.peers.live)
+        await self._workers.replicas.refresh()
+        count = len(self._workers.replicas.live)
         fix = None if count else "Start one with `postroom serve worker`, and read its log."
         return Findings(findings=[Finding(check="workers", ok=count > 0, detail=f"{count} running.", fix=fix)])
 

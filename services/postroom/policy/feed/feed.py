@@ -17,8 +17,8 @@ from postroom.contract.ids import Caller
 from postroom.contract.results import Counted
 from postroom.policy.access import agent_of
 from postroom.policy.call import Call
-from postroom.policy.feed.aside import Aside
 from postroom.policy.feed.consumers import Consumers, consumer_name
+from postroom.policy.feed.dead_letters import DeadLetters
 from postroom.policy.feed.entitlement import AnyEvent, is_entitled
 from postroom.policy.feed.receipts import Receipt, Receipts
 from postroom.policy.pages import ROOM
@@ -35,11 +35,13 @@ _SKIPPING_SECONDS = 5
 
 
 class Feed:
-    def __init__(self, bus: Bus, registry: Registry, consumers: Consumers, aside: Aside, receipts: Receipts) -> None:
+    def __init__(
+        self, bus: Bus, registry: Registry, consumers: Consumers, dead_letters: DeadLetters, receipts: Receipts
+    ) -> None:
         self._bus = bus
         self._registry = registry
         self._consumers = consumers
-        self._aside = aside
+        self._dead_letters = dead_letters
         self._receipts = receipts
 
     async def next(self, call: Call, request: ask.Next) -> bytes:
@@ -71,7 +73,9 @@ class Feed:
                 await self._come_again(receipt.subject, request.delay)
             elif stored := await get_stored(self._bus, stores.EVENTS.name, seq=receipt.seq):
                 event = AnyEvent.model_validate_json(stored.data)
-                await self._aside.put(call.caller, event, receipt.seq, request.reason or f"Released {TRIES} times.")
+                await self._dead_letters.put(
+                    call.caller, event, receipt.seq, request.reason or f"Released {TRIES} times."
+                )
                 await self._finish(receipt.subject)
 
         receipts = self._read(call, request)
@@ -121,7 +125,7 @@ class Feed:
                 due.append(message)
                 continue
             if is_for_agent:
-                await self._aside.put(caller, event, _seq(message), f"Not acknowledged in {TRIES} tries.")
+                await self._dead_letters.put(caller, event, _seq(message), f"Not acknowledged in {TRIES} tries.")
             finished.append(message)
         await asyncio.gather(*(self._finish(message.reply) for message in finished))
         return due

@@ -18,7 +18,7 @@ from postroom.policy.outbox.chores import PAPERWORK, Chores, is_reserved
 from postroom.policy.outbox.claims import RECORD_LIFE, Claims
 from postroom.policy.outbox.history import MailboxHistory
 from postroom.policy.outbox.records import Records
-from postroom.policy.peers import Peers
+from postroom.policy.replicas import Replicas
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
@@ -60,7 +60,7 @@ class Sweeper:
         claims: Claims,
         chores: Chores,
         history: MailboxHistory,
-        peers: Peers,
+        peers: Replicas,
     ) -> None:
         self._bus = bus
         self._registry = registry

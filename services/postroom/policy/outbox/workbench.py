@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from postroom.contract import requests as ask
 from postroom.contract.ids import Caller
-from postroom.policy.effort import Effort, T
+from postroom.policy.cpu_share import CpuShare, T
 
 _BULKY_AT_ONCE = 2
 """Large mails that one tenant may have in this replica's memory and threads."""
@@ -18,7 +18,7 @@ _BURST_SECONDS = 5
 class Workbench:
     def __init__(self) -> None:
         self._bulky: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_BULKY_AT_ONCE))
-        self._efforts: dict[Caller, Effort] = defaultdict(lambda: Effort(_BURST_SECONDS))
+        self._efforts: dict[Caller, CpuShare] = defaultdict(lambda: CpuShare(_BURST_SECONDS))
 
     def place_for(self, caller: Caller, request: ask.InMailbox) -> contextlib.AbstractAsyncContextManager[None]:
         """To be held for as long as the mail is in memory."""

@@ -13,19 +13,19 @@ from postroom.runtime.streams import get_stored
 from postroom.runtime.table import Table
 
 
-class AsideEntry(SetAside):
+class DeadLetter(SetAside):
     seq: int
     """Where the event is in EVENTS. A copy would let one failing agent fill this bucket."""
 
 
-class Aside:
+class DeadLetters:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._table = Table(bus, stores.ASIDE, AsideEntry)
+        self._table = Table(bus, stores.DEAD_LETTERS, DeadLetter)
         self._counted: tuple[object, Counter[Caller]] = (None, Counter())
 
     async def put(self, caller: Caller, event: AnyEvent, seq: int, reason: str | None) -> None:
-        entry = AsideEntry(
+        entry = DeadLetter(
             id=event.id,
             mailbox=event.mailbox,
             type=event.type,
@@ -37,14 +37,14 @@ class Aside:
         )
         await self._table.put(f"{caller}.{event.mailbox}.{event.id}", entry)
 
-    async def of(self, caller: Caller) -> list[AsideEntry]:
+    async def of(self, caller: Caller) -> list[DeadLetter]:
         return [row.value async for row in self._table.rows(f"{caller}.>")]
 
     async def erase(self, caller: Caller) -> None:
         await self._table.erase(f"{caller}.>")
 
     async def counts(self) -> Counter[Caller]:
-        state = (await self._bus.api(f"STREAM.INFO.{stores.ASIDE.stream.name}"))["state"]
+        state = (await self._bus.api(f"STREAM.INFO.{stores.DEAD_LETTERS.stream.name}"))["state"]
         if (version := (state["last_seq"], state["messages"])) != self._counted[0]:
             self._counted = version, Counter([Caller(*row.key.split(".")[:2]) async for row in self._table.rows()])
         return self._counted[1]

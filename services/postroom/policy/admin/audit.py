@@ -30,7 +30,7 @@ def matches(entry: AuditEntry, query: ReadAudit) -> bool:
     )
 
 
-class Trail:
+class AuditReader:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
 

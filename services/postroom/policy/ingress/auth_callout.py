@@ -14,8 +14,8 @@ from postroom.contract.audit import AuditEntry
 from postroom.contract.ids import SYSTEM, Caller, MailboxRef
 from postroom.contract.keys import StoredKey, caller_of
 from postroom.policy import metrics
-from postroom.policy.door.keyring import Keyring
-from postroom.policy.door.throttle import Throttles
+from postroom.policy.ingress.keyring import Keyring
+from postroom.policy.ingress.throttle import Throttles
 from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus
 from postroom.runtime.nkeys import jwt_claims, sign_jwt
@@ -25,7 +25,7 @@ SUBJECT = "$SYS.REQ.USER.AUTH"
 _STRANGER = Caller(SYSTEM, "unknown")
 
 
-class Callout:
+class AuthCallout:
     def __init__(
         self, bus: Bus, registry: Registry, keyring: Keyring, throttles: Throttles, audit: Audit, seed: str
     ) -> None:

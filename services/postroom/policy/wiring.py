@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from postroom.contract.actions import ACTIONS
 from postroom.contract.internal import CLEAR_MAIL
 from postroom.contract.requests import Submission
+from postroom.policy.admin.audit import AuditReader
 from postroom.policy.admin.erasure import Erasure
 from postroom.policy.admin.feeds import FeedAdmin
 from postroom.policy.admin.fleet import FleetAdmin
@@ -12,15 +13,14 @@ from postroom.policy.admin.health import Health
 from postroom.policy.admin.keys import KeyAdmin
 from postroom.policy.admin.logins import LoginAdmin
 from postroom.policy.admin.sending import SendingAdmin
-from postroom.policy.admin.trail import Trail
 from postroom.policy.budgets import Budgets
 from postroom.policy.call import Handler
-from postroom.policy.door.keyring import Keyring
-from postroom.policy.feed.aside import Aside
 from postroom.policy.feed.consumers import Consumers
+from postroom.policy.feed.dead_letters import DeadLetters
 from postroom.policy.feed.feed import Feed
 from postroom.policy.feed.receipts import Receipts
 from postroom.policy.gauges import Gauges
+from postroom.policy.ingress.keyring import Keyring
 from postroom.policy.mailboxes import MailboxActions
 from postroom.policy.outbox.acceptance import Acceptance
 from postroom.policy.outbox.chores import Chores
@@ -35,7 +35,7 @@ from postroom.policy.outbox.sources import Sources
 from postroom.policy.outbox.sweeper import Sweeper
 from postroom.policy.outbox.uploads import Uploads
 from postroom.policy.outbox.workbench import Workbench
-from postroom.policy.peers import Peers
+from postroom.policy.replicas import Replicas
 from postroom.policy.settings import PolicySettings
 from postroom.policy.workers import Workers
 from postroom.runtime.audit import Audit
@@ -47,11 +47,11 @@ _HOUR = 3600
 
 
 @dataclass
-class Parts:
+class Wiring:
     bus: Bus
     registry: Registry
     keyring: Keyring
-    replicas: Peers
+    replicas: Replicas
     shares: Shares
     audit: Audit
     settings: PolicySettings
@@ -62,14 +62,14 @@ class Parts:
         self.budgets = Budgets(bus)
         self.records = Records(bus)
         self.consumers = Consumers(bus)
-        self.aside = Aside(bus)
+        self.dead_letters = DeadLetters(bus)
         self.claims = Claims(bus, registry, self.records, self.budgets)
         self.chores = Chores(bus, registry, self.records, self.claims, self.workers, self.audit)
         self.history = MailboxHistory(self.workers, self.records, self.claims)
         self.workbench = Workbench()
         self.oversight = Oversight(bus.service, registry, self.records, self.workbench, self.audit)
         self.keys = KeyAdmin(bus, registry, self.keyring, self.audit)
-        self.fleet = FleetAdmin(bus, registry, self.consumers, self.aside, self.keys, self.audit)
+        self.fleet = FleetAdmin(bus, registry, self.consumers, self.dead_letters, self.keys, self.audit)
         self.erasure = Erasure(bus, registry, self.records, self.fleet, self.keys, self.consumers, self.audit)
 
     async def start(self) -> None:
@@ -78,14 +78,14 @@ class Parts:
         sweeper.start()
         await self.bus.serve(CLEAR_MAIL, self.history.clear)
         every, kept = self.bus.service.every, self.settings.removal_seconds
-        every(1, self.workers.peers.refresh, "listing the workers")
+        every(1, self.workers.replicas.refresh, "listing the workers")
         every(_HOUR, sweeper.forget_old, "dropping old outbox records")
         every(_HOUR, self.erasure.erase_leftovers, "dropping leftovers")
         every(min(kept, 60), lambda: self.erasure.erase_overdue(kept), "erasing removed mailboxes")
         gauges = Gauges(self.bus, self.registry, self.records)
         every(1, gauges.of_outbox, "measuring the outbox")
-        every(2, lambda: gauges.of_workers(self.workers.peers), "counting unowned mailboxes")
-        every(5, lambda: gauges.of_feeds(self.consumers, self.aside), "measuring the feeds")
+        every(2, lambda: gauges.of_workers(self.workers.replicas), "counting unowned mailboxes")
+        every(5, lambda: gauges.of_feeds(self.consumers, self.dead_letters), "measuring the feeds")
         every(15, gauges.of_stores, "measuring the stores")
 
     def handlers(self) -> dict[str, Handler]:
@@ -100,7 +100,9 @@ class Parts:
             registry, self.records, self.claims, planner, self.history, self.chores, self.audit, settings
         )
         repeats = Repeats(bus, registry, acceptance.submit)
-        feed = Feed(bus, registry, self.consumers, self.aside, Receipts(settings.callout_seed.get_secret_value()))
+        feed = Feed(
+            bus, registry, self.consumers, self.dead_letters, Receipts(settings.callout_seed.get_secret_value())
+        )
         return {
             **dict.fromkeys(ACTIONS, mailboxes.by_worker),
             **{name: repeats.submit for name, action in ACTIONS.items() if issubclass(action.request, Submission)},
@@ -121,7 +123,7 @@ class Parts:
     def _for_operators(self) -> dict[str, Handler]:
         bus, registry, audit = self.bus, self.registry, self.audit
         sending = SendingAdmin(bus, registry, self.records, self.claims, self.chores, audit)
-        feeds = FeedAdmin(registry, self.consumers, self.aside, self.workers, audit)
+        feeds = FeedAdmin(registry, self.consumers, self.dead_letters, self.workers, audit)
         logins = LoginAdmin(bus, registry, self.workers, audit)
         return {
             "stage_fleet": self.fleet.stage,
@@ -133,9 +135,9 @@ class Parts:
             "pause": sending.pause,
             "resume": sending.resume,
             "policy_check": sending.check,
-            "audit": Trail(bus).read,
+            "audit": AuditReader(bus).read,
             "purge": self.erasure.purge,
-            "health": Health(bus, registry, self.workers.peers).report,
+            "health": Health(bus, registry, self.workers.replicas).report,
             "mailbox_retry": logins.retry,
             "feed_list": feeds.listing,
             "feed_replay": feeds.replay,

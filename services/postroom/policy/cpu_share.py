@@ -15,7 +15,7 @@ SHARE = 0.25
 
 
 @dataclass
-class Effort:
+class CpuShare:
     """Work is paid for afterwards, so a caller with little debt can always do one job, however large."""
 
     burst: float

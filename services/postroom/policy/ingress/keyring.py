@@ -15,7 +15,7 @@ from postroom.runtime.registry import Registry
 from postroom.runtime.table import Table
 
 _IN_USE = timedelta(seconds=15)
-"""Three rounds of the enforcer, which sees every connected key."""
+"""Three rounds of the disconnector, which sees every connected key."""
 
 
 class Use(Model):

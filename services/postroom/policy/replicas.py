@@ -7,7 +7,7 @@ from postroom.runtime.bus import Bus
 from postroom.runtime.membership import Members, owner_of
 
 
-class Peers:
+class Replicas:
     def __init__(self, bus: Bus, service: str) -> None:
         self.members = Members(bus, service)
         self.live: list[str] = []

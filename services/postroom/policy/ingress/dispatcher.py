@@ -1,4 +1,4 @@
-"""Every request that the screen admits comes through here, and its answer goes back through here."""
+"""Every request that the prefilter admits comes through here, and its answer goes back through here."""
 
 import asyncio
 import contextlib
@@ -19,9 +19,9 @@ from postroom.contract.outgoing import Outgoing
 from postroom.contract.wire import Model
 from postroom.policy import metrics
 from postroom.policy.call import FEED_ACTIONS, Call, Handler, refusal_entry
-from postroom.policy.door.keyring import Keyring
-from postroom.policy.door.screen import asked_in
-from postroom.policy.door.throttle import Throttle, Throttles
+from postroom.policy.ingress.keyring import Keyring
+from postroom.policy.ingress.prefilter import asked_in
+from postroom.policy.ingress.throttle import Throttle, Throttles
 from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus, answer_with
 from postroom.runtime.registry import Registry
@@ -32,7 +32,7 @@ _SMALL_REQUEST = 1024
 _FOR_OPERATORS = OPERATIONS | OVERSIGHT
 
 
-class Door:
+class Dispatcher:
     def __init__(
         self,
         bus: Bus,

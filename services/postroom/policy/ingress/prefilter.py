@@ -20,8 +20,8 @@ from postroom.contract.errors import RateLimited
 from postroom.contract.ids import Caller
 from postroom.policy import metrics
 from postroom.policy.call import FEED_ACTIONS, refusal_entry
-from postroom.policy.door.enforcer import Enforcer
-from postroom.policy.door.throttle import Throttles
+from postroom.policy.ingress.disconnector import Disconnector
+from postroom.policy.ingress.throttle import Throttles
 from postroom.runtime.audit import Audit
 
 # A subject that is overlong or malformed would make NATS close the connection that publishes to it.
@@ -41,12 +41,12 @@ def asked_in(subject: str) -> tuple[Caller, str]:
     return Caller(tenant, agent), action
 
 
-class Screen:
+class Prefilter:
     def __init__(
-        self, throttles: Throttles, enforcer: Enforcer, audit: Audit, rate_of: Callable[[Caller], float]
+        self, throttles: Throttles, disconnector: Disconnector, audit: Audit, rate_of: Callable[[Caller], float]
     ) -> None:
         self._throttles = throttles
-        self._enforcer = enforcer
+        self._disconnector = disconnector
         self._audit = audit
         self._rate_of = rate_of
 
@@ -68,7 +68,7 @@ class Screen:
             with contextlib.suppress(NatsError):
                 await client.publish(reply, _PAST_RATE)
         if throttle.floods():
-            self._enforcer.look_now()
+            self._disconnector.look_now()
             self._audit.note(refusal_entry(caller, action, "flood"))
         elif throttle.is_worth_noting(rule):
             self._audit.note(refusal_entry(caller, action, rule))

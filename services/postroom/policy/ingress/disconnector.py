@@ -11,15 +11,15 @@ from nats.aio.msg import Msg
 
 from postroom.contract.ids import Caller
 from postroom.policy import metrics
-from postroom.policy.door.keyring import Keyring
-from postroom.policy.door.throttle import Throttles
+from postroom.policy.ingress.keyring import Keyring
+from postroom.policy.ingress.throttle import Throttles
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
 
 _PAGE = 256
 
 
-class Enforcer:
+class Disconnector:
     def __init__(self, system: Bus, registry: Registry, keyring: Keyring, throttles: Throttles) -> None:
         self._system = system
         self._registry = registry

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from postroom.contract.errors import RateLimited
 from postroom.contract.ids import Caller
-from postroom.policy.effort import Effort
+from postroom.policy.cpu_share import CpuShare
 
 RUNNING = 16
 QUEUED_BYTES = 64 * 2**20
@@ -23,7 +23,7 @@ _TOO_MANY = "This agent has too many requests in hand. Wait for their answers."
 
 
 @dataclass
-class Allowance:
+class TokenBucket:
     """A token bucket. It starts full."""
 
     spent: float = 0
@@ -41,9 +41,9 @@ class Allowance:
 
 class Throttle:
     def __init__(self) -> None:
-        self._requests = Allowance()
-        self._feed = Allowance()
-        self._refusals = Allowance()
+        self._requests = TokenBucket()
+        self._feed = TokenBucket()
+        self._refusals = TokenBucket()
         self._running = asyncio.Semaphore(RUNNING)
         self._in_hand = 0
         self._bytes_in_hand = 0
@@ -53,7 +53,7 @@ class Throttle:
         self.feed_delay = 0.0
         """Seconds that the last admitted feed request must wait."""
         self._noted: dict[str, float] = {}
-        self.parsing = Effort(PARSING_SECONDS)
+        self.parsing = CpuShare(PARSING_SECONDS)
 
     @property
     def is_shut_out(self) -> bool:

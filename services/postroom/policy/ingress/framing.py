@@ -44,7 +44,7 @@ class _Framer(Parser):
                 await self.nc._process_msg(int(sid), subject, reply, payload, None)
 
 
-def door_client(admits: Admits) -> Client:
+def filtering_client(admits: Admits) -> Client:
     """A client that drops every header. A message with bytes that are not ASCII loses its reply subject."""
     client = Client()
     client._ps = _Framer(client, admits)

@@ -1,0 +1,1 @@
+"""Logins, and the way of a request to its handler."""
