@@ -6,7 +6,7 @@ import pytest
 from postroom.cli.main import run
 from postroom.cli.operator.logins import try_logins
 from postroom.contract.errors import Invalid
-from postroom.leases.grant import Grant
+from postroom.leases.oauth_grant import OAuthGrant
 from postroom.runtime.secret import NoSecret, parse_secret
 from tests.support.waiting import eventually
 
@@ -148,10 +148,10 @@ async def test_secret_oauth_gets_the_first_token_and_leases_takes_over(stack, pr
 
 
 def test_the_presets_ask_as_the_providers_document():
-    google = Grant.parse({"\ufeffProvider": " Google\r\n", "client_id": "c", "refresh_token": "r\n"})
+    google = OAuthGrant.parse({"\ufeffProvider": " Google\r\n", "client_id": "c", "refresh_token": "r\n"})
     assert google.endpoint == "https://oauth2.googleapis.com/token"
     assert google.token_request() == {"grant_type": "refresh_token", "refresh_token": "r"}
-    microsoft = Grant.parse({"provider": "microsoft", "directory": "d-1", "client_id": "c", "client_secret": "s"})
+    microsoft = OAuthGrant.parse({"provider": "microsoft", "directory": "d-1", "client_id": "c", "client_secret": "s"})
     assert microsoft.endpoint == "https://login.microsoftonline.com/d-1/oauth2/v2.0/token"
     assert microsoft.token_request()["scope"] == "https://outlook.office365.com/.default"
 
@@ -172,5 +172,5 @@ def test_the_presets_ask_as_the_providers_document():
 )
 def test_a_grant_that_cannot_work_is_refused_without_repeating_it(fields, cause):
     with pytest.raises(Invalid, match=cause) as refusal:
-        Grant.parse({"client_id": "c", "client_secret": "hunter2", **fields}).token_request()
+        OAuthGrant.parse({"client_id": "c", "client_secret": "hunter2", **fields}).token_request()
     assert "hunter2" not in refusal.value.message

@@ -146,7 +146,7 @@ async def test_a_stalled_server_with_a_backlog_holds_up_no_other_mailbox(stack, 
     outbox = await Backstage(stack, bus, {"support": {}, "sales": {}}).apply()
     async with ScriptedSmtp(stalls=["MAIL"]) as server:
         outbox.write_secret(email_url=server.url())
-        for _ in range(60):  # More than both replicas' lanes hold.
+        for _ in range(60):  # More than both replicas' queues hold.
             await outbox.queue()
         await outbox.reaches(await outbox.queue(mailbox="sales"), "sent")
         assert server.connections <= 4

@@ -5,12 +5,12 @@ import asyncio
 from postroom.contract import internal
 from postroom.leases import metrics
 from postroom.leases.doctor import examine
-from postroom.leases.exchange import Exchange
-from postroom.leases.identity import Identity
 from postroom.leases.issuer import Issuer
 from postroom.leases.refresher import Refresher
 from postroom.leases.removal import Removals
 from postroom.leases.settings import LeasesSettings
+from postroom.leases.token_exchange import TokenExchange
+from postroom.leases.vault_session import VaultSession
 from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
@@ -20,16 +20,16 @@ from postroom.runtime.vault import Vault
 
 
 async def serve(service: Service, settings: LeasesSettings) -> None:
-    identity = Identity(settings)
-    service.checks["vault"] = lambda: identity.healthy
-    service.every(1, identity.keep_alive, "keeping the Vault token alive")
+    vault = VaultSession(settings)
+    service.checks["vault"] = lambda: vault.healthy
+    service.every(1, vault.keep_alive, "keeping the Vault token alive")
     bus = await Bus.connect(service, settings)
     registry = await Registry.open(bus)
     audit = Audit(bus)
-    issuer = Issuer(bus, registry, identity, audit, settings.lease_ttl)
-    removals = Removals(bus, registry, identity, issuer, audit)
+    issuer = Issuer(bus, registry, vault, audit, settings.lease_ttl)
+    removals = Removals(bus, registry, vault, issuer, audit)
     anonymous = Vault(settings)
-    refresher = Refresher(bus, registry, identity, Exchange(bus, identity, audit, mail_tls(settings)))
+    refresher = Refresher(bus, registry, vault, TokenExchange(bus, vault, audit, mail_tls(settings)))
     await refresher.start()
 
     async def follow_registry() -> None:
@@ -45,9 +45,9 @@ async def serve(service: Service, settings: LeasesSettings) -> None:
     # These are served while Vault is away too, so that a caller learns the cause.
     await bus.serve(internal.ISSUE_LEASE, issuer.issue)
     await bus.serve(internal.LIST_LEASES, issuer.page)
-    await bus.serve(internal.REVOKE_LEASES, issuer.revoke_asked)
+    await bus.serve(internal.REVOKE_LEASES, issuer.revoke_on_request)
     await bus.serve(internal.ERASE_SECRETS, removals.erase)
-    await bus.serve(internal.CHECK_VAULT, lambda _: examine(anonymous, identity, issuer))
+    await bus.serve(internal.CHECK_VAULT, lambda _: examine(anonymous, vault, issuer))
     await service.serving()
     await asyncio.gather(bus.drain(), refresher.drain())
     await audit.flush()

@@ -3,22 +3,22 @@
 from postroom.contract.errors import Unavailable
 from postroom.contract.ids import SYSTEM
 from postroom.contract.operations import Finding, Findings
-from postroom.leases.identity import Identity
 from postroom.leases.issuer import Issuer
+from postroom.leases.vault_session import VaultSession
 from postroom.runtime.vault import Missing, Vault
 
 _PROBE = f"{SYSTEM}.doctor"  # No mailbox can have this name.
 _INIT = "Run `postroom vault init` with an administrator's VAULT_TOKEN, and the same mount as POSTROOM_VAULT_MOUNT."
 
 
-async def examine(vault: Vault, identity: Identity, issuer: Issuer) -> Findings:
+async def examine(vault: Vault, session: VaultSession, issuer: Issuer) -> Findings:
     async def serves() -> str:
         if (await vault.call("get", "sys/seal-status", None)).get("sealed"):
             raise Unavailable(f"Vault at {vault.address} is sealed.")
         return f"Vault at {vault.address} is unsealed."
 
     async def logs_in() -> str:
-        policies = (await identity.call("get", "auth/token/lookup-self"))["data"]["policies"]
+        policies = (await session.call("get", "auth/token/lookup-self"))["data"]["policies"]
         return f"The leases service is logged in, with the policies {', '.join(policies)}."
 
     async def leases() -> str:

@@ -7,7 +7,7 @@ service never sees the token inside.
 import asyncio
 import contextlib
 import secrets
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from postroom.contract.audit import AuditEntry
@@ -17,8 +17,9 @@ from postroom.contract.internal import LEASE_REVOKED, AskLease, RevokedLeases, W
 from postroom.contract.operations import LeaseInfo, Leases, RevokeLeases, Selection
 from postroom.contract.results import Counted
 from postroom.leases import metrics
-from postroom.leases.identity import Identity
+from postroom.leases.batches import in_batches
 from postroom.leases.provision import Layout
+from postroom.leases.vault_session import VaultSession
 from postroom.runtime import stores
 from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus
@@ -29,7 +30,6 @@ from postroom.runtime.vault import Rejected
 
 WRAP_SECONDS = 30
 _EVERY_LEASE = "*.*.*"
-_REVOKE_AT_ONCE = 8
 
 
 class LeaseRecord(LeaseInfo):
@@ -43,11 +43,11 @@ class LeaseRecord(LeaseInfo):
         return MailboxRef(self.tenant, self.mailbox)
 
 
-def entry(what: str, tenant: str, mailbox: str | None, detail: str) -> AuditEntry:
+def audit_entry(what: str, tenant: str, mailbox: str | None, detail: str) -> AuditEntry:
     return AuditEntry(kind="lease", who="service.leases", what=what, tenant=tenant, mailbox=mailbox, detail=detail)
 
 
-def keys_of(target: str | None) -> str:
+def lease_keys(target: str | None) -> str:
     """The keys of the leases of a tenant, of a mailbox, or of all."""
     if target is None:
         return _EVERY_LEASE
@@ -55,7 +55,7 @@ def keys_of(target: str | None) -> str:
 
 
 class Issuer:
-    def __init__(self, bus: Bus, registry: Registry, vault: Identity, audit: Audit, ttl: int) -> None:
+    def __init__(self, bus: Bus, registry: Registry, vault: VaultSession, audit: Audit, ttl: int) -> None:
         self._bus = bus
         self._registry = registry
         self._vault = vault
@@ -78,7 +78,7 @@ class Issuer:
             )
             await asyncio.gather(
                 self._records.put(f"{record.ref}.{record.id}", record),
-                self._audit.record(entry("issue", *record.ref, f"{record.id} to {record.holder}")),
+                self._audit.record(audit_entry("issue", *record.ref, f"{record.id} to {record.holder}")),
             )
         await self._require(request.ref)  # A removal in the meantime may have looked before the record was there.
         metrics.ISSUED.labels(record.tenant).inc()
@@ -91,7 +91,7 @@ class Issuer:
         return dict(answer["wrap_info"])
 
     async def page(self, selection: Selection) -> Leases:
-        live = await self.live(keys_of(selection.target))
+        live = await self.live(lease_keys(selection.target))
         rows = sorted((row for row in live if row.key > (selection.after or "")), key=lambda row: row.key)
         shown = rows[: selection.limit]
         return Leases(
@@ -99,10 +99,10 @@ class Issuer:
             next=shown[-1].key if len(rows) > len(shown) else None,
         )
 
-    async def revoke_asked(self, request: RevokeLeases) -> Counted:
+    async def revoke_on_request(self, request: RevokeLeases) -> Counted:
         if request.id is None and request.target is None:
             raise Invalid("Name a tenant, a mailbox or a lease's id.")
-        keys = keys_of(request.target)
+        keys = lease_keys(request.target)
         if request.id is None:
             rows = await self.live(keys)
         elif not is_id(request.id) or not (rows := await self.live(keys.removesuffix("*") + request.id)):
@@ -114,10 +114,8 @@ class Issuer:
         now = datetime.now(UTC)
         return [row async for row in self._records.rows(keys) if row.value.expires > now]
 
-    async def revoke(self, rows: Iterable[Row[LeaseRecord]], why: str) -> None:
-        waiting = list(rows)
-        for start in range(0, len(waiting), _REVOKE_AT_ONCE):
-            await asyncio.gather(*(self._revoke(row, why) for row in waiting[start : start + _REVOKE_AT_ONCE]))
+    async def revoke(self, rows: Sequence[Row[LeaseRecord]], why: str) -> None:
+        await in_batches(lambda row: self._revoke(row, why), rows)
 
     async def forget_expired(self) -> None:
         """Records are stored in order of issue, so the expired ones are at the front."""
@@ -139,7 +137,7 @@ class Issuer:
         with contextlib.suppress(Outdated):  # Another replica was first, and writes the entry.
             await self._records.delete(row.key, row.revision)
             metrics.REVOKED.labels(lease.tenant).inc()
-            self._audit.note(entry("revoke", *lease.ref, f"{lease.id} of {lease.holder}: {why}"))
+            self._audit.note(audit_entry("revoke", *lease.ref, f"{lease.id} of {lease.holder}: {why}"))
 
     async def _require(self, mailbox: MailboxRef) -> None:
         await self._registry.fresh()

@@ -3,15 +3,15 @@
 Leaving ends its leases and its entity, which Vault makes again if it comes back. Only a purge erases its secret.
 """
 
-import asyncio
 from collections.abc import Iterable
 
 from postroom.contract.errors import Conflict
 from postroom.contract.ids import MailboxRef
 from postroom.contract.internal import Erase
 from postroom.contract.results import Counted
-from postroom.leases.identity import Identity
-from postroom.leases.issuer import Issuer, entry, keys_of
+from postroom.leases.batches import in_batches
+from postroom.leases.issuer import Issuer, audit_entry, lease_keys
+from postroom.leases.vault_session import VaultSession
 from postroom.runtime import stores
 from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus
@@ -20,11 +20,9 @@ from postroom.runtime.registry import Registry
 from postroom.runtime.streams import purge
 from postroom.runtime.vault import Denied
 
-_AT_ONCE = 8
-
 
 class Removals:
-    def __init__(self, bus: Bus, registry: Registry, vault: Identity, issuer: Issuer, audit: Audit) -> None:
+    def __init__(self, bus: Bus, registry: Registry, vault: VaultSession, issuer: Issuer, audit: Audit) -> None:
         self._bus = bus
         self._registry = registry
         self._vault = vault
@@ -56,16 +54,17 @@ class Removals:
 
         if any(is_meant(str(ref)) for ref, _ in self._registry.mailboxes()):
             raise Conflict(f"{target} is still in the fleet. Remove it from the fleet file first.")
-        leases = await self._issuer.live(keys_of(target))
+        leases = await self._issuer.live(lease_keys(target))
         await self._issuer.revoke(leases, "its mailbox was purged")
         stored = {folder: list(filter(is_meant, await self._vault.names(folder))) for folder in ("grants", "mailboxes")}
         # The secrets go last: their names are how a repeated purge finds what is left.
         await self.erase_entities({target, *stored["mailboxes"], *(str(row.value.ref) for row in leases)})
         paths = [f"{self._vault.mount}/metadata/{folder}/{name}" for folder, names in stored.items() for name in names]
-        for start in range(0, len(paths), _AT_ONCE):
-            await asyncio.gather(*(self._vault.call("delete", path) for path in paths[start : start + _AT_ONCE]))
+        await in_batches(lambda path: self._vault.call("delete", path), paths)
         await purge(self._bus, stores.LEASES.stream.name, f"{stores.LEASES.prefix}{target}.>")
-        await self._audit.record(entry("erase", request.tenant, request.mailbox, f"{len(paths)} secrets and grants"))
+        await self._audit.record(
+            audit_entry("erase", request.tenant, request.mailbox, f"{len(paths)} secrets and grants")
+        )
         return Counted(count=len(paths))
 
     async def erase_entities(self, names: Iterable[str]) -> None:

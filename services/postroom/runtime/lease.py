@@ -32,7 +32,7 @@ _REPLACE_AFTER = (0.5, 0.7)
 """The part of a lease's life after which it is replaced. The spread undoes a start at which all were taken at once."""
 _REPLACERS = 8
 _ASKED_AT_ONCE = 4
-"""More would only wait in Vault, where a fleet that starts together would run out of time and ask again."""
+"""More would only queue in Vault. When a whole fleet starts at once, they would time out there and be asked again."""
 _OUTAGE_PAUSE = 0.5
 _RELEASED = "The mailbox's lease has been released."
 _UNKNOWN_MAILBOX_PAUSE = 5
@@ -80,7 +80,7 @@ class LeaseKeeper:
 
     async def _issue(self, mailbox: MailboxRef) -> _Token:
         async with self._at_once:
-            if self._outage and time.monotonic() < self._outage_until:  # Thousands must not each wait to learn it.
+            if self._outage and time.monotonic() < self._outage_until:  # So that thousands need not each time out.
                 raise Unavailable(self._outage)
             asked, now = time.monotonic(), datetime.now(UTC)
             holder = f"{self._bus.service.name} {self._bus.service.id}"
@@ -129,11 +129,11 @@ class Lease:
         self._keeper = keeper
         self._on_lapse, self._on_restored, self._on_new_version = on_lapse, on_restored, on_new_version
         self._token: _Token | None = None
-        self._taking: asyncio.Task[_Token] | None = None
+        self._pending: asyncio.Task[_Token] | None = None
         self._timers: list[asyncio.TimerHandle] = []
         self._last_read: str | None = None
         self._due = self._queued = self._missed = self._released = False
-        self._fall_due()
+        self._schedule_replacement()
 
     @property
     def live(self) -> bool:
@@ -146,13 +146,13 @@ class Lease:
 
     async def secret(self) -> Secret:
         """Read the secret from Vault now. Raises `NoSecret` or `Unavailable`."""
-        token = self._token if self._token and self.live else await self._take()
+        token = self._token if self._token and self.live else await self._get_token()
         try:
             stored = await self._read(token)
         except Denied:  # It was revoked in Vault itself, or the notice was lost.
             if token is self._token:
                 self._lapse()
-            stored = await self._read(self._token or await self._take())
+            stored = await self._read(self._token or await self._get_token())
         if stored is None:
             place = f"{self._keeper._vault.mount}/{secret_path(self.mailbox)}"
             raise NoSecret(f"Vault has no secret at {place}. Store one with `postroom secret set {self.mailbox}`.")
@@ -163,8 +163,8 @@ class Lease:
         self._released = True
         self._due = False
         self._set_token(None)
-        if self._taking:  # The first worker of a fleet asks for every mailbox, and then hands most of them over.
-            self._taking.cancel()
+        if self._pending:  # The first worker of a fleet asks for every mailbox, and then hands most of them over.
+            self._pending.cancel()
 
     async def _read(self, token: _Token) -> dict[str, Any] | None:
         vault = self._keeper._vault
@@ -175,26 +175,26 @@ class Lease:
         self._last_read = stored["metadata"]["created_time"] if stored else ""
         return stored
 
-    async def _take(self) -> _Token:
+    async def _get_token(self) -> _Token:
         """Get a new token. Those who ask at the same time share one."""
         if self._released:
             raise Unavailable(_RELEASED)
-        if self._taking is None:
-            self._taking = asyncio.create_task(self._ask())
-            self._taking.add_done_callback(lambda task: task.cancelled() or task.exception())  # All may have left.
-        await asyncio.wait([taking := self._taking])  # A caller that is cancelled leaves it to the others.
-        if taking.cancelled():
+        if self._pending is None:
+            self._pending = asyncio.create_task(self._request_token())
+            self._pending.add_done_callback(lambda task: task.cancelled() or task.exception())  # It may go unawaited.
+        await asyncio.wait([pending := self._pending])  # A caller that is cancelled leaves it to the others.
+        if pending.cancelled():
             raise Unavailable(_RELEASED)
-        return taking.result()
+        return pending.result()
 
-    async def _ask(self) -> _Token:
+    async def _request_token(self) -> _Token:
         try:
             token = await self._keeper._issue(self.mailbox)
         except (NoSecret, Unavailable):
             self._missed = self._missed or not self.live
             raise
         finally:
-            self._taking = None
+            self._pending = None
         if not self._released:
             if self._token and not self.live:  # The process was frozen, and the timer has not run yet.
                 self._lapse()
@@ -202,7 +202,7 @@ class Lease:
             self._due = False
             if self._missed:
                 self._missed = False
-                self._tell(self._on_restored)
+                self._notify(self._on_restored)
         return token
 
     async def _replace_if_due(self) -> None:
@@ -210,18 +210,20 @@ class Lease:
         if not self._due:
             return
         try:
-            token = await self._take()
+            token = await self._get_token()
         except NoSecret:
-            self._timers.append(asyncio.get_running_loop().call_later(_UNKNOWN_MAILBOX_PAUSE, self._fall_due))
+            self._timers.append(
+                asyncio.get_running_loop().call_later(_UNKNOWN_MAILBOX_PAUSE, self._schedule_replacement)
+            )
             del self._timers[2:-1]
             return
         except Unavailable:
-            self._fall_due()
+            self._schedule_replacement()
             raise
         if self._on_new_version and (before := self._last_read) is not None:
             await self._read(token)
             if self._last_read != before:
-                self._tell(self._on_new_version)
+                self._notify(self._on_new_version)
 
     def _set_token(self, token: _Token | None) -> None:
         for timer in self._timers:
@@ -235,9 +237,12 @@ class Lease:
             self._keeper._by_id[token.lease_id] = self
             HELD.inc()
             left, later = token.ends - time.monotonic(), asyncio.get_running_loop().call_later
-            self._timers = [later(left, self._lapse), later(left * random.uniform(*_REPLACE_AFTER), self._fall_due)]
+            self._timers = [
+                later(left, self._lapse),
+                later(left * random.uniform(*_REPLACE_AFTER), self._schedule_replacement),
+            ]
 
-    def _fall_due(self) -> None:
+    def _schedule_replacement(self) -> None:
         if not self._released:
             self._due = True
             if not self._queued:
@@ -248,10 +253,10 @@ class Lease:
         LAPSES.inc()
         self._set_token(None)
         self._missed = True
-        self._fall_due()
-        self._tell(self._on_lapse)
+        self._schedule_replacement()
+        self._notify(self._on_lapse)
 
-    def _tell(self, callback: Callback | None) -> None:
+    def _notify(self, callback: Callback | None) -> None:
         try:
             if callback and not self._released:
                 callback()

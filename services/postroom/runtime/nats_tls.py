@@ -7,10 +7,10 @@ from pathlib import Path
 
 def nats_tls(ca_file: Path | None) -> ssl.SSLContext | None:
     """With no private CA, nats-py makes its own context if the server asks for TLS."""
-    logging.getLogger("asyncio").addFilter(_is_news)
+    logging.getLogger("asyncio").addFilter(_is_not_eof_warning)
     return ssl.create_default_context(cafile=ca_file) if ca_file else None
 
 
-def _is_news(record: logging.LogRecord) -> bool:
+def _is_not_eof_warning(record: logging.LogRecord) -> bool:
     # nats-py starts TLS without telling its stream, so asyncio warns of this at the end of every connection.
     return not str(record.msg).startswith("returning true from eof_received()")

@@ -3,8 +3,10 @@
 No error repeats a field's value: people put passwords in URLs, and swap the two fields.
 """
 
+import hashlib
 import ipaddress
 import re
+import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -27,6 +29,7 @@ SCHEMES: dict[str, tuple[int, Security]] = {
     "smtp+insecure": (25, "none"),
 }
 _AUTHS: dict[str, Auth] = {"": "password", "password": "password", "xoauth2": "xoauth2", "oauthbearer": "oauthbearer"}
+_SALT = secrets.token_bytes(16)
 _MAX_FIELD = 16_384
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 
@@ -46,6 +49,18 @@ class Server:
 
 
 @dataclass(frozen=True, slots=True)
+class Login:
+    server: Server
+    user: str
+    password: str = field(repr=False)
+    auth: Auth
+
+    def digest(self, *, with_password: bool = True) -> bytes:
+        """Tells logins apart within this process, and may be kept where the password may not."""
+        return hashlib.blake2s(repr((self, self.password * with_password)).encode(), key=_SALT).digest()
+
+
+@dataclass(frozen=True, slots=True)
 class Secret:
     imap: Server
     smtp: Server | None
@@ -57,6 +72,14 @@ class Secret:
     version: int = 0
     envelope_from: str | None = None
     """The `?from=` of the SMTP URL."""
+
+    @property
+    def imap_login(self) -> Login:
+        return Login(self.imap, self.login, self.password, self.auth)
+
+    @property
+    def transport_login(self) -> Login | None:
+        return Login(self.smtp, self.login, self.password, self.auth) if self.smtp else None
 
     def check_from(self, mailbox: Mailbox) -> None:
         if self.envelope_from and not mailbox.owns(self.envelope_from):

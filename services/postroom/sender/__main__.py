@@ -2,15 +2,22 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
+from postroom.contract.ids import MailboxRef
 from postroom.contract.internal import CHECK_SMTP
 from postroom.runtime.bus import Bus
+from postroom.runtime.lease import LeaseKeeper
 from postroom.runtime.registry import Registry
 from postroom.runtime.service import Service, run
-from postroom.sender.depot import Depot
+from postroom.runtime.tls import mail_tls
+from postroom.sender.account import Account
+from postroom.sender.connector import Connector
 from postroom.sender.dispatch import Dispatcher
 from postroom.sender.doctor import examine
+from postroom.sender.mailbox_queue import MailboxQueue
 from postroom.sender.settings import SenderSettings
+from postroom.sender.submitter import Submitter
 
 _THREADS = 64
 
@@ -19,10 +26,17 @@ async def serve(service: Service, settings: SenderSettings) -> None:
     # Host names are looked up in this pool, and a few slow ones would fill the usual handful of threads.
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
     bus = await Bus.connect(service, settings)
-    depot = Depot(bus, await Registry.open(bus), settings)
-    dispatcher = Dispatcher(depot)
+    registry, leases = await Registry.open(bus), LeaseKeeper(bus, settings)
+    connector = Connector(mail_tls(settings), settings.smtp_timeout_seconds, settings.smtp_helo)
+
+    def new_queue(mailbox: MailboxRef) -> MailboxQueue:
+        account = Account(mailbox, leases, connector)
+        new_submitter = partial(Submitter, bus, registry, account, settings)
+        return MailboxQueue(service, registry, account, new_submitter, settings.smtp_connections)
+
+    dispatcher = Dispatcher(bus, registry, new_queue, settings.waiting_per_mailbox)
     await dispatcher.start()
-    await bus.serve(CHECK_SMTP, lambda request: examine(depot, request), at_once=64)
+    await bus.serve(CHECK_SMTP, partial(examine, registry, leases, connector), at_once=64)
     await service.serving()
     await asyncio.gather(dispatcher.drain(), bus.drain())
     await bus.close()

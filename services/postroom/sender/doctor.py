@@ -5,31 +5,33 @@ import asyncio
 from postroom.contract.errors import NotFound, Unavailable
 from postroom.contract.internal import ForMailbox
 from postroom.contract.operations import Finding, Findings
+from postroom.runtime.lease import LeaseKeeper
+from postroom.runtime.registry import Registry
 from postroom.runtime.secret import NoSecret
-from postroom.sender.access import ONLY_READS
-from postroom.sender.depot import Depot
-from postroom.sender.smtp import LoginRefused, Unreachable
+from postroom.sender.account import ONLY_READS
+from postroom.sender.connector import Connector
+from postroom.sender.transport import LoginRefused, Unreachable
 
 _SECONDS = 20
 _REACH = "Check the SMTP URL in email_url, the sender's way out to that port, and POSTROOM_CA_FILE for a private CA."
 
 
-async def examine(depot: Depot, request: ForMailbox) -> Findings:
+async def examine(registry: Registry, leases: LeaseKeeper, connector: Connector, request: ForMailbox) -> Findings:
     ref = request.ref
-    await depot.registry.sync()
-    if (mailbox := depot.registry.mailbox(ref)) is None:
+    await registry.sync()
+    if (mailbox := registry.mailbox(ref)) is None:
         raise NotFound(f"{ref} is not in the fleet.")
-    lease, fix = depot.leases.hold(ref), None
+    lease, fix = leases.hold(ref), None
     try:
         async with asyncio.timeout(_SECONDS):
             secret = await lease.secret()
             secret.check_from(mailbox)
             detail = ONLY_READS
-            if secret.smtp:
-                session = await depot.connect(secret.smtp, secret)
-                limit = f" It takes mail of up to {session.size_limit} bytes." if session.size_limit else ""
-                detail = f"{secret.smtp} accepts the login.{limit}"
-                await session.quit()
+            if login := secret.transport_login:
+                transport = await connector.open(login)
+                limit = f" It takes mail of up to {transport.size_limit} bytes." if transport.size_limit else ""
+                detail = f"{login.server} accepts the login.{limit}"
+                await transport.close()
     except (NoSecret, LoginRefused) as error:
         detail, fix = str(error), f"Store a working secret with `postroom secret set {ref}`."
     except Unavailable as error:

@@ -17,8 +17,8 @@ class Pace:
     def __init__(self, bus: Bus) -> None:
         self._table = Table(bus, stores.BUDGETS, LastSend)
 
-    async def take_turn(self, mailbox: MailboxRef, per_minute: int) -> float:
-        """Zero if the turn is the caller's; else the seconds until the next."""
+    async def reserve(self, mailbox: MailboxRef, per_minute: int) -> float:
+        """Zero if the caller may send now; else the seconds to wait before asking again."""
         mine, interval = LastSend(time=datetime.now(UTC)), 60 / per_minute
 
         def left(last: LastSend | None) -> float:

@@ -1,4 +1,4 @@
-"""One logged-in SMTP connection.
+"""The SMTP transport: one logged-in connection.
 
 No credential is given before TLS is up and verified, unless the URL says `+insecure`. DATA is driven here, not by the
 library, because everything rests on knowing whether the final dot has left.
@@ -15,23 +15,16 @@ from typing import Self, cast
 from aiosmtplib import SMTP, SMTPException, SMTPResponse, SMTPResponseException
 
 from postroom.contract.errors import PostroomError
-from postroom.runtime.secret import Secret, Server
+from postroom.runtime.secret import Login, Server
 from postroom.sender.content import Content
 from postroom.sender.outcome import Result, Results, for_all
+from postroom.sender.transport import LoginRefused, Unreachable
 
 _MAX_REPLY = 300
 _MAX_AUTH_LINE = 510  # RFC 4954 §4: a longer initial response waits for the server's prompt.
 _QUIT_SECONDS = 2
 _SEND_BUFFER = 256 * 1024
 _NEEDS_LOGIN = 530
-
-
-class Unreachable(Exception):
-    """The connection could not be made, or broke before the server could have taken a mail."""
-
-
-class LoginRefused(Exception):
-    """The server will not take these credentials."""
 
 
 def _said(reply: SMTPResponse | SMTPResponseException, hidden: Sequence[str] = ()) -> str:
@@ -60,34 +53,32 @@ def _cause(error: BaseException) -> str:
     return getattr(error.__cause__ or error, "strerror", None) or "the connection closed"
 
 
-def _exchange(secret: Secret, server: Server, offered: Sequence[str]) -> tuple[str, list[str]]:
+def _sasl_responses(login: Login, offered: Sequence[str]) -> tuple[str, list[str]]:
     """The SASL mechanism to use, and its responses. Only one is tried, since a provider counts failures."""
-    login, password = secret.login, secret.password
-    name, bearer = login.replace("=", "=3D").replace(",", "=2C"), f"auth=Bearer {password}\x01\x01"
+    server, user, password = login.server, login.user, login.password
+    name, bearer = user.replace("=", "=3D").replace(",", "=2C"), f"auth=Bearer {password}\x01\x01"
     usable = {
-        "password": {"plain": [f"\0{login}\0{password}"], "login": [login, password]},
-        "xoauth2": {"xoauth2": [f"user={login}\x01{bearer}"]},
+        "password": {"plain": [f"\0{user}\0{password}"], "login": [user, password]},
+        "xoauth2": {"xoauth2": [f"user={user}\x01{bearer}"]},
         "oauthbearer": {"oauthbearer": [f"n,a={name},\x01host={server.host}\x01port={server.port}\x01{bearer}"]},
-    }[secret.auth]
+    }[login.auth]
     for mechanism, responses in usable.items():
         if mechanism in offered:
             return mechanism.upper(), [base64.b64encode(each.encode()).decode() for each in responses]
     raise LoginRefused(f"{server} does not offer to log in by {' or '.join(usable).upper()}.")
 
 
-class Session:
+class SmtpTransport:
     def __init__(self, server: Server, client: SMTP) -> None:
         self.server = server
         self.transactions = 0
         self._client = client
-        self._transport: asyncio.Transport | None = None
+        self._socket: asyncio.Transport | None = None
         self._in_transaction = False
 
     @classmethod
-    async def open(
-        cls, server: Server, secret: Secret, tls: ssl.SSLContext, timeout: float, helo: str | None = None
-    ) -> Self:
-        """Connect and log in, or raise `Unreachable` or `LoginRefused`. The secret is not kept."""
+    async def open(cls, login: Login, tls: ssl.SSLContext, timeout: float, helo: str | None) -> Self:
+        server = login.server
         client = SMTP(
             hostname=server.host,
             port=server.port,
@@ -101,7 +92,7 @@ class Session:
         try:
             with session._failures():
                 await session._greet(helo)
-                await session._log_in(secret)
+                await session._log_in(login)
         except BaseException:
             session.abort()
             raise
@@ -117,8 +108,8 @@ class Session:
         stated = self._client.esmtp_extensions.get("size", "").strip()
         return int(stated) or None if stated.isascii() and stated.isdigit() and len(stated) < 20 else None
 
-    async def envelope(self, sender: str, recipients: Sequence[str], content: Content) -> Results:
-        """Give MAIL and RCPT, and return the recipients that were not taken. Nothing can be delivered yet."""
+    async def prepare(self, sender: str, recipients: Sequence[str], content: Content) -> Results:
+        """Give MAIL and RCPT."""
         with self._failures():
             if not self._client.is_connected:
                 raise ConnectionError
@@ -138,7 +129,7 @@ class Session:
             self._in_transaction = True
             reply = await self._command(f"MAIL FROM:<{sender}>", *(name for name, on in options.items() if on))
             if reply.code // 100 != 2:
-                if self.transactions > 1:  # The session may be what is worn out: a mail count, or an access token.
+                if self.transactions > 1:  # The connection may have reached a limit on mails, or its token's end.
                     raise Unreachable(_said(reply))
                 if reply.code == _NEEDS_LOGIN:
                     raise LoginRefused(f"{self.server} does not honour the login: {_said(reply)}")
@@ -151,8 +142,8 @@ class Session:
                     refused[address] = _refusal(reply)
             return refused
 
-    async def data(self, content: Content, deadline: datetime, answer_seconds: float) -> Result:
-        """Give DATA, and never finish it past `deadline`. The result is that of every recipient that RCPT took."""
+    async def submit(self, content: Content, deadline: datetime, answer_seconds: float) -> Result:
+        """Give DATA."""
         answer: asyncio.Task[SMTPResponse] | None = None
         try:
             try:
@@ -179,14 +170,12 @@ class Session:
                 self.abort()  # A server discards a mail whose connection ends before the dot (RFC 5321 §3.8).
 
     async def reset(self) -> None:
-        """End a transaction that did not get as far as DATA."""
         if self._in_transaction:
             with contextlib.suppress(SMTPException, OSError):
                 await self._client.rset(timeout=_QUIT_SECONDS)
                 self._in_transaction = False
 
-    async def quit(self) -> None:
-        """Whatever happens here changes nothing about the mail that the server has taken."""
+    async def close(self) -> None:
         try:
             with contextlib.suppress(SMTPException, OSError):
                 await self._client.quit(timeout=_QUIT_SECONDS)
@@ -194,14 +183,14 @@ class Session:
             self.abort()
 
     def abort(self) -> None:
-        if self._transport:
-            self._transport.abort()  # Closing would first send what is buffered.
+        if self._socket:
+            self._socket.abort()  # Closing would first send what is buffered.
         self._client.close()
 
     async def _greet(self, helo: str | None) -> None:
         client = self._client
         await client.connect()
-        self._transport = cast(asyncio.Transport, client.transport)
+        self._socket = cast(asyncio.Transport, client.transport)
         own = client.get_transport_info("sockname")[0].partition("%")[0]
         client.local_hostname = helo or (f"[IPv6:{own}]" if ":" in own else f"[{own}]")  # RFC 5321 §4.1.3
         await client.ehlo()
@@ -209,14 +198,14 @@ class Session:
             if not client.supports_extension("starttls"):
                 raise Unreachable(f"{self.server} does not offer STARTTLS, and nothing is sent without it.")
             await client.starttls()
-            self._transport = cast(asyncio.Transport, client.transport)
+            self._socket = cast(asyncio.Transport, client.transport)
             await client.ehlo()
 
-    async def _log_in(self, secret: Secret) -> None:
+    async def _log_in(self, login: Login) -> None:
         if self.server.security == "none" and not self._client.supports_extension("auth"):
             return  # A test server that wants no login.
-        mechanism, responses = _exchange(secret, self.server, self._client.server_auth_methods)
-        hidden, command = [*responses, secret.password], f"AUTH {mechanism}"
+        mechanism, responses = _sasl_responses(login, self._client.server_auth_methods)
+        hidden, command = [*responses, login.password], f"AUTH {mechanism}"
         if mechanism != "LOGIN" and len(f"{command} {responses[0]}") <= _MAX_AUTH_LINE:
             command += f" {responses.pop(0)}"
         reply = await self._command(command)
@@ -241,10 +230,10 @@ class Session:
     async def _write(self, chunks: AsyncIterator[bytes], answer: asyncio.Task[SMTPResponse]) -> None:
         async for chunk in chunks:
             await asyncio.sleep(0)  # Lets `answer` start, and hear of a connection that has closed.
-            if answer.done() or not self._transport or self._transport.is_closing():
+            if answer.done() or not self._socket or self._socket.is_closing():
                 return
-            self._transport.write(chunk)
-            while self._transport.get_write_buffer_size() > _SEND_BUFFER and not answer.done():
+            self._socket.write(chunk)
+            while self._socket.get_write_buffer_size() > _SEND_BUFFER and not answer.done():
                 await asyncio.wait([answer], timeout=0.01)
 
     async def _final(self, answer: asyncio.Task[SMTPResponse], seconds: float) -> Result:

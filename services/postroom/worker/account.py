@@ -1,12 +1,6 @@
-"""A mailbox's way in to its server: its lease, and the one gate that all its logins pass.
-
-A refused login is parked, so that the server sees a wrong password once and not once a connection. Of the secret,
-only a salted digest is kept.
-"""
+"""Log one mailbox in to its IMAP server, under its lease, and one login at a time."""
 
 import asyncio
-import hashlib
-import secrets
 import time
 from collections.abc import Callable
 
@@ -14,6 +8,7 @@ from postroom.contract.errors import Unavailable
 from postroom.contract.fleet import Mailbox
 from postroom.contract.ids import MailboxRef
 from postroom.runtime.lease import Lease
+from postroom.runtime.parking import LoginParking
 from postroom.runtime.registry import Registry
 from postroom.runtime.secret import NoSecret, Secret
 from postroom.worker import metrics
@@ -21,8 +16,6 @@ from postroom.worker.imap.faults import LoginRefused, ServerFault, Throttled
 from postroom.worker.imap.login import Dialler
 from postroom.worker.imap.session import Session
 from postroom.worker.settings import WorkerSettings
-
-_SALT = secrets.token_bytes(16)
 
 
 class Account:
@@ -41,7 +34,7 @@ class Account:
         self._gate = asyncio.Lock()
         self._sessions: dict[Session, tuple[bytes, Callable[[], None]]] = {}
         """For each, what stands for its secret, and how to end it."""
-        self._refused, self._refusal, self._parked_until = b"", "", 0.0
+        self._parking = LoginParking()
         self._throttled_until = 0.0
 
     @property
@@ -66,15 +59,12 @@ class Account:
         async with self._gate:
             self.respect_throttle()
             secret = await self.secret()
-            whole = _digest(secret, with_password=True)
-            if whole == self._refused and time.monotonic() < self._parked_until:
-                raise LoginRefused(self._refusal)
+            self._parking.check(secret.imap_login)
             try:
                 session = await self._dialler.open(secret, self.ref.tenant, urgent=urgent)
             except LoginRefused as refusal:
                 metrics.LOGINS.labels(self.ref.tenant, "refused").inc()
-                self._refused, self._refusal = whole, str(refusal)
-                self._parked_until = time.monotonic() + self._worker.login_retry_seconds
+                self._parking.park(secret.imap_login.digest(), refusal, self._worker.login_retry_seconds)
                 raise
             except ServerFault as fault:
                 metrics.LOGINS.labels(self.ref.tenant, "unreachable").inc()
@@ -96,7 +86,7 @@ class Account:
             raise Throttled(left)
 
     def unpark(self) -> None:
-        self._parked_until = 0
+        self._parking.clear()
 
     def _end_sessions(self, but: bytes | None) -> None:
         for session, (identity, end) in list(self._sessions.items()):
@@ -108,9 +98,4 @@ class Account:
 
 def _identity(secret: Secret) -> bytes:
     """An access token is replaced every hour, and the session that it opened stays good."""
-    return _digest(secret, with_password=secret.auth == "password")
-
-
-def _digest(secret: Secret, *, with_password: bool) -> bytes:
-    parts = (secret.imap, secret.auth, secret.login, secret.password * with_password)
-    return hashlib.blake2s(repr(parts).encode(), key=_SALT).digest()
+    return secret.imap_login.digest(with_password=secret.auth == "password")

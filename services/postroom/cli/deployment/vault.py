@@ -14,7 +14,7 @@ from postroom.cli import output
 from postroom.cli.session import local_stack
 from postroom.client.settings import ClientSettings, read_text
 from postroom.contract.errors import Forbidden, Invalid, Unauthenticated, Unavailable
-from postroom.leases.grant import is_loopback
+from postroom.leases.oauth_grant import is_loopback
 from postroom.leases.provision import DEFAULT_MOUNT, KubernetesRole, Layout, approle_credentials, as_script, provision
 from postroom.runtime.vault import Denied, Missing, vault_errors
 

@@ -11,13 +11,13 @@ from urllib.parse import parse_qsl, urlencode
 
 from postroom.cli import output
 from postroom.contract.errors import Forbidden, Unavailable
-from postroom.leases.grant import Grant
+from postroom.leases.oauth_grant import OAuthGrant
 
 _SECONDS = 600
 _REQUEST_SECONDS = 10
 
 
-async def consent(grant: Grant, authorize_url: str, login: str, port: int) -> dict[str, str]:
+async def consent(grant: OAuthGrant, authorize_url: str, login: str, port: int) -> dict[str, str]:
     """The form that trades the consent for tokens."""
     state, verifier = secrets.token_urlsafe(24), secrets.token_urlsafe(64)
     answer: asyncio.Future[dict[str, str]] = asyncio.get_running_loop().create_future()

@@ -13,7 +13,8 @@ from postroom.client.settings import ClientSettings
 from postroom.contract.errors import Invalid, Unavailable
 from postroom.runtime.secret import Secret
 from postroom.runtime.tls import trusting
-from postroom.sender.smtp import LoginRefused, Session, Unreachable
+from postroom.sender.connector import Connector
+from postroom.sender.transport import LoginRefused, Unreachable
 
 _SECONDS = 20
 _UNTESTED = "If only the fleet can reach it, add --no-test."
@@ -29,8 +30,8 @@ async def try_logins(secret: Secret, tls: ssl.SSLContext) -> int:
     """How many mails in INBOX are unread. Raises `Invalid` for a refused login, and else `Unavailable`."""
     try:
         unread = await asyncio.to_thread(_try_imap, secret, tls)
-        if secret.smtp:
-            await (await Session.open(secret.smtp, secret, tls, _SECONDS)).quit()
+        if login := secret.transport_login:
+            await (await Connector(tls, _SECONDS).open(login)).close()
     except LoginRefused as error:
         hint = " The password starts or ends with a space." if secret.password != secret.password.strip() else ""
         raise Invalid(f"{str(error).rstrip('.')}.{hint} Nothing was stored.") from None

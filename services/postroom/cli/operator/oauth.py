@@ -14,8 +14,8 @@ from postroom.cli.operator.secret import NoTest, announce, ask_hidden, checked
 from postroom.client.settings import ClientSettings
 from postroom.contract.errors import Invalid
 from postroom.contract.ids import MailboxRef
-from postroom.leases import tokens
-from postroom.leases.grant import Grant, checked_url, grant_path
+from postroom.leases import token_endpoint
+from postroom.leases.oauth_grant import OAuthGrant, checked_url, grant_path
 from postroom.runtime.secret import secret_path
 
 
@@ -51,7 +51,7 @@ async def oauth(
     settings, ref = ClientSettings.load(), MailboxRef.parse(mailbox.strip().lower())
     vault, tls = VaultAccess.find(settings), provider_tls(settings)
     application = {"provider": provider, "directory": directory, "client_id": client_id, "client_auth": client_auth}
-    grant = Grant.parse(application | {"token_url": token_url, "scope": scope})
+    grant = OAuthGrant.parse(application | {"token_url": token_url, "scope": scope})
     if (mechanism := mechanism.strip().lower()) not in ("xoauth2", "oauthbearer"):
         raise Invalid("--mechanism must be xoauth2 or oauthbearer.")
     if not (url := url or grant.preset.email_url):
@@ -63,7 +63,7 @@ async def oauth(
         grant = replace(grant, client_secret=ask_hidden("Client secret").strip())
 
     form = grant.token_request() if client_credentials else await consent(grant, authorize_url, login, port)
-    given = await tokens.ask(grant, form, tls)
+    given = await token_endpoint.request_tokens(grant, form, tls)
     if not client_credentials:
         if given.refresh is None:
             raise Invalid("The provider gave no refresh token, so nothing was stored. Add offline_access to --scope.")

@@ -16,13 +16,13 @@ class WakeUp:
     sequence: int
     reply: str
 
-    async def finish(self) -> None:
+    async def ack(self) -> None:
         await self._answer("+ACK")
 
-    async def give_back(self, seconds: float = 0) -> None:
+    async def release(self, seconds: float = 0) -> None:
         await self._answer(f'-NAK {{"delay": {nanoseconds(seconds)}}}' if seconds else "-NAK")
 
-    async def keep(self) -> None:
+    async def extend(self) -> None:
         await self._answer("+WPI")
 
     async def _answer(self, answer: str) -> None:

@@ -13,9 +13,9 @@ import pytest
 import trustme
 
 from postroom.contract.errors import Invalid, Unavailable
-from postroom.leases.identity import Identity
 from postroom.leases.provision import KubernetesRole, provision
 from postroom.leases.settings import LeasesSettings
+from postroom.leases.vault_session import VaultSession
 from tests.support.waiting import eventually
 
 
@@ -24,7 +24,7 @@ def identity(stack, operator):
     def make(**variables):
         settings = {"NATS_PASSWORD": "unused", "VAULT_ADDR": stack.vault.address, **variables}
         operator.sets(**{f"POSTROOM_{name}": str(value) for name, value in settings.items()})
-        return Identity(LeasesSettings.load())
+        return VaultSession(LeasesSettings.load())
 
     return make
 

@@ -73,7 +73,7 @@ def checked_url(name: str, url: str) -> str:
 
 
 @dataclass(frozen=True)
-class Grant:
+class OAuthGrant:
     client_id: str = ""
     client_secret: str = field(default="", repr=False)
     refresh_token: str = field(default="", repr=False)

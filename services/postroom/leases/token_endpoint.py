@@ -13,7 +13,7 @@ from urllib.parse import quote_plus, urlsplit
 import httpx
 
 from postroom.contract.errors import Invalid, Unavailable
-from postroom.leases.grant import Grant, is_loopback
+from postroom.leases.oauth_grant import OAuthGrant, is_loopback
 
 SECONDS = 20
 _MAX_ANSWER = 256 * 1024
@@ -40,7 +40,7 @@ class Tokens:
         return self.access
 
 
-async def ask(grant: Grant, form: Mapping[str, str], tls: ssl.SSLContext) -> Tokens:
+async def request_tokens(grant: OAuthGrant, form: Mapping[str, str], tls: ssl.SSLContext) -> Tokens:
     """Raises `Refused` or `Unavailable`."""
     host, asked = urlsplit(grant.endpoint).netloc, datetime.now(UTC)
     try:
@@ -62,7 +62,7 @@ async def ask(grant: Grant, form: Mapping[str, str], tls: ssl.SSLContext) -> Tok
     raise Unavailable(f"The token endpoint at {host} gave no token: {said}.")
 
 
-async def _post(grant: Grant, form: Mapping[str, str], tls: ssl.SSLContext) -> tuple[int, dict[str, Any]]:
+async def _post(grant: OAuthGrant, form: Mapping[str, str], tls: ssl.SSLContext) -> tuple[int, dict[str, Any]]:
     auth = None
     if grant.client_auth == "basic":  # RFC 6749 §2.3.1
         auth = httpx.BasicAuth(quote_plus(grant.client_id), quote_plus(grant.client_secret))

@@ -1,4 +1,4 @@
-"""The service's own standing with Vault: it logs in, keeps its token alive, and logs in again when that fails."""
+"""The service's own session with Vault: it logs in, keeps its token alive, and logs in again when that fails."""
 
 import asyncio
 import contextlib
@@ -27,7 +27,7 @@ class Version:
     """Tells versions apart even where the secret was erased, and its numbers began again."""
 
 
-class Identity:
+class VaultSession:
     def __init__(self, settings: LeasesSettings) -> None:
         self._vault = Vault(settings)
         self.mount = self._vault.mount
@@ -108,9 +108,9 @@ class Identity:
             return False
         return True
 
-    async def _log_in(self, worn: str | None) -> str:
+    async def _log_in(self, stale_token: str | None) -> str:
         async with self._logging_in:
-            if self._token and self._token != worn:
+            if self._token and self._token != stale_token:
                 return self._token
             if time.monotonic() < self._refused_until:
                 raise Unavailable(self._refusal)
