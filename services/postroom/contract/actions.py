@@ -29,6 +29,8 @@ class Action(Generic[Q, R]):
     description: str
     needs_read: bool = False
     """Whether it draws on stored mail, and so needs `read` as well."""
+    for_turns: bool = False
+    """Whether a turn key may call it. Set it only once its answer depends on nobody's mail but the correspondent's."""
 
     def allowed_by(self, scopes: Set[Scope]) -> bool:
         return (not self.scope or not scopes.isdisjoint(self.scope)) and (Scope.READ in scopes or not self.needs_read)
@@ -39,70 +41,70 @@ _APPROVE, _OVERSEE = (Scope.APPROVE,), (Scope.READ, Scope.APPROVE)
 
 # fmt: off
 MAILBOXES = Action("mailboxes", Empty, get.Mailboxes, (), "looks",
-    "List the mailboxes that this key may use, with its scopes and who may receive mail.")
+    "List the mailboxes that this key may use, with its scopes and who may receive mail.", for_turns=True)
 FOLDERS = Action("folders", ask.InMailbox, get.Folders, _READ, "looks",
-    "List the folders of a mailbox, with their roles.")
+    "List the folders of a mailbox, with their roles.", for_turns=True)
 STATUS = Action("status", ask.InFolder, get.FolderStatus, _READ, "looks",
-    "Give the state of a mailbox and the counts of one folder.")
+    "Give the state of a mailbox and the counts of one folder.", for_turns=True)
 QUOTA = Action("quota", ask.InMailbox, get.Quota, _READ, "looks",
     "Give the storage that a mailbox uses, and its limit.")
 HAS_UNREAD = Action("has_unread", ask.InFolder, get.Unread, _READ, "looks",
-    "Say whether there is unread mail to work on, and how much.")
+    "Say whether there is unread mail to work on, and how much.", for_turns=True)
 
 LIST_UNREAD = Action("list_unread", ask.ListMail, get.Listing, _READ, "looks",
-    "List the unread mail to work on, newest first, without bodies.")
+    "List the unread mail to work on, newest first, without bodies.", for_turns=True)
 LIST_MESSAGES = Action("list_messages", ask.ListMail, get.Listing, _READ, "looks",
-    "List the mail in a folder, newest first, without bodies.")
+    "List the mail in a folder, newest first, without bodies.", for_turns=True)
 SEARCH = Action("search", ask.Search, get.Listing, _READ, "looks",
-    "List the mail in a folder that meets every given condition, newest first.")
+    "List the mail in a folder that meets every given condition, newest first.", for_turns=True)
 
 GET_MESSAGE = Action("get_message", ask.GetMessage, Message, _READ, "looks",
-    "Read one mail as Markdown. It stays unread.")
+    "Read one mail as Markdown. It stays unread.", for_turns=True)
 GET_THREAD = Action("get_thread", ask.GetThread, get.Thread, _READ, "looks",
-    "Read the conversation that a mail belongs to, with the mailbox's own answers.")
+    "Read the conversation that a mail belongs to, with the mailbox's own answers.", for_turns=True)
 GET_RAW = Action("get_raw", ask.GetRaw, get.Chunk, _READ, "looks",
-    "Get the raw source of a mail, in chunks.")
+    "Get the raw source of a mail, in chunks.", for_turns=True)
 GET_ATTACHMENT = Action("get_attachment", ask.GetAttachment, get.AttachmentChunk, _READ, "looks",
-    "Get an attachment in chunks, as bytes or as Markdown.")
+    "Get an attachment in chunks, as bytes or as Markdown.", for_turns=True)
 
 MARK_SEEN = Action("mark_seen", ask.SomeMail, get.Changed, _ORGANIZE, "changes",
-    "Mark mail as read, which ticks it off.")
+    "Mark mail as read, which ticks it off.", for_turns=True)
 MARK_UNSEEN = Action("mark_unseen", ask.SomeMail, get.Changed, _ORGANIZE, "changes",
-    "Mark mail as unread.")
+    "Mark mail as unread.", for_turns=True)
 FLAG = Action("flag", ask.SetFlags, get.Changed, (Scope.ORGANIZE, Scope.DELETE), "changes",
-    "Add or remove flags. `\\Deleted` needs the delete scope, and every other flag organize.")
+    "Add or remove flags. `\\Deleted` needs the delete scope, and every other flag organize.", for_turns=True)
 MOVE = Action("move", ask.Refile, get.Refiled, (Scope.ORGANIZE, Scope.DELETE), "adds",
-    "Move mail to another folder. A move into Trash needs the delete scope, and any other organize.")
+    "Move mail to another folder. A move into Trash needs the delete scope, and any other organize.", for_turns=True)
 COPY = Action("copy", ask.Refile, get.Refiled, _ORGANIZE, "adds",
-    "Copy mail to another folder.")
+    "Copy mail to another folder.", for_turns=True)
 ARCHIVE = Action("archive", ask.SomeMail, get.Refiled, _ORGANIZE, "adds",
-    "Move mail to the Archive folder.")
+    "Move mail to the Archive folder.", for_turns=True)
 JUNK = Action("junk", ask.SomeMail, get.Refiled, _ORGANIZE, "adds",
-    "Move mail to the Junk folder.")
+    "Move mail to the Junk folder.", for_turns=True)
 TRASH = Action("trash", ask.SomeMail, get.Refiled, _DELETE, "destroys",
-    "Move mail to the Trash folder.")
+    "Move mail to the Trash folder.", for_turns=True)
 EXPUNGE = Action("expunge", ask.SomeMail, get.Changed, _DELETE, "destroys",
-    "Erase the named mails for good, and no others.")
+    "Erase the named mails for good, and no others.", for_turns=True)
 CREATE_FOLDER = Action("create_folder", ask.CreateFolder, get.FolderCreated, _ORGANIZE, "changes",
     "Create a folder.")
 
 SEND = Action("send", ask.Send, Outgoing, _SEND, "sends",
-    "Send a new mail. Every recipient must be allowed.")
+    "Send a new mail. Every recipient must be allowed.", for_turns=True)
 REPLY = Action("reply", ask.Reply, Outgoing, (Scope.REPLY,), "sends",
-    "Answer a mail in its thread, once, and mark it read.", needs_read=True)
+    "Answer a mail in its thread, once, and mark it read.", needs_read=True, for_turns=True)
 FORWARD = Action("forward", ask.Forward, Outgoing, _SEND, "sends",
-    "Forward a mail, whole, as an attachment.", needs_read=True)
+    "Forward a mail, whole, as an attachment.", needs_read=True, for_turns=True)
 SEND_DRAFT = Action("send_draft", ask.SendDraft, Outgoing, _SEND, "sends",
-    "Send a draft as it now stands in the Drafts folder.", needs_read=True)
+    "Send a draft as it now stands in the Drafts folder.", needs_read=True, for_turns=True)
 DRAFT = Action("draft", ask.Draft, get.Saved, (Scope.DRAFT,), "adds",
-    "Save a new mail, or with `uid` an answer, in the Drafts folder. It sends nothing.")
+    "Save a new mail, or with `uid` an answer, in the Drafts folder. It sends nothing.", for_turns=True)
 UPLOAD = Action("upload", ask.Upload, get.Uploaded, (Scope.DRAFT, Scope.REPLY, Scope.SEND), "adds",
-    "Upload a file in chunks, to attach it within the hour.")
+    "Upload a file in chunks, to attach it within the hour.", for_turns=True)
 
 OUTBOX = Action("outbox", ask.GetOutgoing, Outgoing, (*_OVERSEE, Scope.SEND), "looks",
-    "Give the state of an outgoing mail. With only the send scope, of the agent's own.")
+    "Give the state of an outgoing mail. With only the send scope, of the agent's own.", for_turns=True)
 LIST_OUTBOX = Action("list_outbox", ask.ListOutbox, get.Outbox, _OVERSEE, "looks",
-    "List outgoing mail, newest first.")
+    "List outgoing mail, newest first.", for_turns=True)
 PREVIEW = Action("preview", ask.Preview, get.Previewed, _APPROVE, "looks",
     "Show exactly what a held mail would send, and to whom.")
 APPROVE = Action("approve", ask.Decide, Outgoing, _APPROVE, "sends",

@@ -17,6 +17,10 @@ class AuditEntry(Model):
     kind: AuditKind
     who: str
     """`<tenant>.<agent>`, `system.<operator>` or `service.<service>`."""
+    turn: str | None = None
+    """For a turn key: the id of the turn's event."""
+    correspondent: str | None = None
+    """For a turn key: the person to whom it is confined."""
     what: str
     tenant: str
     """The tenant that it concerns."""

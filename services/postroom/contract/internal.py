@@ -43,6 +43,8 @@ class MailboxCall(ForMailbox):
     request: dict[str, Any]
     scopes: frozenset[Scope] = frozenset()
     """The caller's. Only the worker knows which folder is Trash, and so whether a move needs delete or organize."""
+    correspondent: str | None = None
+    """Set for a turn key: no mail exists for this call but what this person wrote to the mailbox or was sent by it."""
     timeout: float
     """Seconds until policy stops waiting. Work that has not begun by then must not begin."""
     registry_revision: int = 0

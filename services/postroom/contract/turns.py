@@ -64,6 +64,21 @@ class TurnRef(NamedTuple):
         return ".".join(self)
 
 
+class LiveTurn(NamedTuple):
+    """A confined agent's claimed turn: all that its turn key stands for."""
+
+    ref: TurnRef
+    name: Caller
+    """The caller that the turn key names."""
+    id: str
+    """The event's id."""
+    correspondent: str
+    latest: str | None
+    until: datetime
+    keys: tuple[str, ...]
+    """The ids of the agent's keys that were in use when it was claimed."""
+
+
 class Cause(Model):
     """A reason for a turn, other than new mail. One that is due later is a timer."""
 

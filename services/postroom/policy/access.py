@@ -23,7 +23,7 @@ async def authorize(registry: Registry, call: Call, request: InMailbox) -> Grant
     """The caller's grant on the mailbox that the request names, if it covers the request. Else raises."""
 
     def check() -> Grant:
-        grant = grant_on(call.caller, tenant_of(registry, call.caller), request.mailbox)
+        grant = grant_on(call.caller, tenant_of(registry, call.caller), request.mailbox, call.turn)
         call.mailbox = grant.ref
         grant.permit(call.action, request)
         return grant

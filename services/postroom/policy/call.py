@@ -8,6 +8,7 @@ from postroom.contract.actions import ACTIONS, Action
 from postroom.contract.audit import AuditEntry, AuditKind
 from postroom.contract.ids import Caller, MailboxRef
 from postroom.contract.operations import OPERATIONS
+from postroom.contract.turns import LiveTurn
 from postroom.contract.wire import Model
 
 FEED_ACTIONS = frozenset({"next", "ack", "extend", "release"})
@@ -16,19 +17,24 @@ FEED_ACTIONS = frozenset({"next", "ack", "extend", "release"})
 @dataclass
 class Call:
     caller: Caller
+    """For a turn key, the agent that claimed the turn."""
     action: Action[Any, Any]
     keys: list[str]
     """The ids of the keys that it may have come with. NATS does not say which connection a message is from."""
+    turn: LiveTurn | None = None
+    """Set for a turn key. The call may then see and reach only the turn's correspondent, in the turn's mailbox."""
     mailbox: MailboxRef | None = None
     """Set once the mailbox is known to be one that the caller may name."""
     audited: bool = False
-    """Whether the handler has made the audit entry, so that the door need not."""
+    """Whether the handler has made the audit entry, so that the dispatcher need not."""
     if_unheard: Callable[[], Awaitable[None]] | None = None
     """What to undo if the caller has gone by the time of the answer."""
 
     def entry(self, kind: AuditKind, **details: Any) -> AuditEntry:
         self.audited = True
         place = self.mailbox._asdict() if self.mailbox else {"tenant": self.caller.tenant}
+        if self.turn:
+            place |= {"turn": self.turn.id, "correspondent": self.turn.correspondent}
         return AuditEntry(kind=kind, who=str(self.caller), what=self.action.name, **place | details)
 
 

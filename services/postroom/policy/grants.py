@@ -1,5 +1,6 @@
 """What a caller may do: its grant on a mailbox, and the scopes that a request calls for. No I/O."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,9 +8,10 @@ from postroom.contract import requests as ask
 from postroom.contract.actions import Action
 from postroom.contract.addresses import comparable
 from postroom.contract.errors import Forbidden, Invalid
-from postroom.contract.fleet import Mailbox, Tenant
+from postroom.contract.fleet import Agent, Mailbox, Tenant
 from postroom.contract.ids import Caller, MailboxRef
 from postroom.contract.scopes import Scope
+from postroom.contract.turns import LiveTurn
 from postroom.contract.wire import Model
 
 
@@ -19,6 +21,13 @@ class Grant:
     ref: MailboxRef
     mailbox: Mailbox
     scopes: frozenset[Scope]
+    turn: LiveTurn | None = None
+    """Set for a turn key."""
+
+    @property
+    def correspondent(self) -> str | None:
+        """The one person whose mail a turn key sees. Null for any other key."""
+        return self.turn.correspondent if self.turn else None
 
     def require(self, scope: Scope, doing: str) -> None:
         if scope not in self.scopes:
@@ -37,10 +46,10 @@ class Grant:
             self.require(scope, doing)
 
 
-def grant_on(caller: Caller, tenant: Tenant, named: str | None) -> Grant:
+def grant_on(caller: Caller, tenant: Tenant, named: str | None, turn: LiveTurn | None = None) -> Grant:
     """The grant on the mailbox with this id or address. The error is the same whether or not that mailbox exists."""
     agent = tenant.agents[caller.agent]
-    granted = agent.mailboxes
+    granted = mailboxes_of(agent, turn)
     if named is None:
         if len(granted) > 1:
             raise Invalid(f"mailbox: required, because this agent has several ({_some(sorted(granted))}).")
@@ -51,7 +60,12 @@ def grant_on(caller: Caller, tenant: Tenant, named: str | None) -> Grant:
         name = named.strip().lower().removeprefix(f"{caller.tenant}.")
     if name is None or name not in granted:
         raise Forbidden(f"That mailbox is outside this agent's grant. It may use: {_some(sorted(granted))}.")
-    return Grant(caller, MailboxRef(caller.tenant, name), tenant.mailboxes[name], agent.scopes(name))
+    return Grant(caller, MailboxRef(caller.tenant, name), tenant.mailboxes[name], agent.scopes(name), turn)
+
+
+def mailboxes_of(agent: Agent, turn: LiveTurn | None) -> Set[str]:
+    """A turn key has only the mailbox of its turn."""
+    return agent.mailboxes.keys() & {turn.ref.mailbox} if turn else agent.mailboxes.keys()
 
 
 def attaches_other_mail(request: ask.Reply) -> bool:

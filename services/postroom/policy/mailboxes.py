@@ -13,7 +13,7 @@ from postroom.contract.wire import Empty
 from postroom.policy.access import authorize, tenant_of
 from postroom.policy.budgets import Budgets
 from postroom.policy.call import Call
-from postroom.policy.grants import Grant
+from postroom.policy.grants import Grant, mailboxes_of
 from postroom.policy.ledger import DAY, Meter, Window, new_tag
 from postroom.policy.pages import fitting
 from postroom.policy.workers import Workers
@@ -35,7 +35,9 @@ class MailboxActions:
         else:
             tenant = tenant_of(self._registry, caller)
             agent = tenant.agents[caller.agent]
-            found = [(name, tenant.mailboxes[name], agent.scopes(name)) for name in agent.mailboxes]
+            found = [(name, tenant.mailboxes[name], agent.scopes(name)) for name in mailboxes_of(agent, call.turn)]
+        if call.turn:  # The allowlist names other people.
+            found = [(name, mailbox.model_copy(update={"send_to": ()}), scopes) for name, mailbox, scopes in found]
         shown = fitting(_granted(*each) for each in sorted(found, key=lambda each: each[0]))
         is_cut = len(shown) < len(found) or any(len(mailbox.send_to) > _ENTRIES_SHOWN for _, mailbox, _ in found)
         return Mailboxes(**caller._asdict(), mailboxes=shown, truncated=is_cut)
@@ -44,7 +46,7 @@ class MailboxActions:
         grant = await authorize(self._registry, call, request)
         if isinstance(request, ask.SomeMail) and _may_be_announced_again(call.action.name, request, grant.mailbox):
             return await self._refile(call, grant, request)
-        return await self._workers.raw(grant.ref, call.action, request, grant.scopes)
+        return await self._workers.raw(grant, call.action, request)
 
     async def _refile(self, call: Call, grant: Grant, request: ask.SomeMail) -> bytes:
         """Each is a new `message` event, so moving one mail to and fro could fill the stream that all tenants share."""
@@ -57,7 +59,7 @@ class MailboxActions:
                 retryable=False,
             )
         try:
-            result = await self._workers.raw(grant.ref, call.action, request, grant.scopes)
+            result = await self._workers.raw(grant, call.action, request)
         except PostroomError as error:
             if not isinstance(error, Unavailable) or error.retryable:
                 await self._correct(meter, tag, 0)

@@ -5,7 +5,6 @@ A call is made again only if it cannot have been done, or if doing it twice is h
 
 import asyncio
 import time
-from collections.abc import Set
 from typing import Any
 
 from postroom.contract.actions import Action, Q, R
@@ -15,6 +14,7 @@ from postroom.contract.errors import Unavailable
 from postroom.contract.ids import MailboxRef
 from postroom.contract.internal import MAILBOX_CALL, NOT_OWNER, MailboxCall
 from postroom.contract.scopes import Scope
+from postroom.policy.grants import Grant
 from postroom.policy.replicas import Replicas
 from postroom.runtime.bus import Bus, NobodyThere
 from postroom.runtime.registry import Registry
@@ -32,14 +32,17 @@ class Workers:
         self._registry = registry
         self.replicas = Replicas(bus, "worker")
 
-    async def call(self, mailbox: MailboxRef, action: Action[Q, R], request: Q, *, timeout: float = TIMEOUT) -> R:
-        result = await self.raw(mailbox, action, request, {Scope.READ}, timeout=timeout)
-        return action.result.model_validate_json(result)
+    async def call(self, on: Grant | MailboxRef, action: Action[Q, R], request: Q, *, timeout: float = TIMEOUT) -> R:
+        """With a caller's grant, the worker sees what that caller may. A bare mailbox is for policy's own work."""
+        return action.result.model_validate_json(await self.raw(on, action, request, timeout=timeout))
 
     async def raw(
-        self, mailbox: MailboxRef, action: Action[Q, Any], request: Q, scopes: Set[Scope], *, timeout: float = TIMEOUT
+        self, on: Grant | MailboxRef, action: Action[Q, Any], request: Q, *, timeout: float = TIMEOUT
     ) -> bytes:
-        """The result as JSON."""
+        """As `call`, with the result as JSON."""
+        mailbox, scopes, correspondent = (
+            (on.ref, on.scopes, on.correspondent) if isinstance(on, Grant) else (on, frozenset({Scope.READ}), None)
+        )
         started = time.monotonic()
         repeatable = action.effect in ("looks", "changes")
         arguments = request.model_dump(mode="json", exclude_unset=True)
@@ -50,7 +53,8 @@ class Workers:
                     **mailbox._asdict(),
                     action=action.name,
                     request=arguments,
-                    scopes=frozenset(scopes),
+                    scopes=scopes,
+                    correspondent=correspondent,
                     timeout=max(started + timeout - time.monotonic(), 0.1),
                     registry_revision=self._registry.revision,
                 )
