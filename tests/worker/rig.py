@@ -62,10 +62,11 @@ class Rig(Backstage):
             subject = MAILBOX_CALL.at(owner_of(ref, await self.workers())).subject
             try:
                 answer = await self.bus.request(subject, call.model_dump_json().encode(), timeout=timeout + 5)
-                return [parse(result_of(answer.data))]
-            except Unavailable as error:
-                assert not (isinstance(error, NobodyThere) or error.message == NOT_OWNER)
-                raise
+            except NobodyThere as error:
+                raise AssertionError(error) from None
+            result = result_of(answer.data)
+            assert result != NOT_OWNER
+            return [parse(result)]
 
         return (await eventually(ask))[0]
 

@@ -7,6 +7,7 @@ from typing import Any, Generic
 from pydantic import Field
 
 from postroom.contract.actions import Action, Q, R, table
+from postroom.contract.errors import Unavailable
 from postroom.contract.fleet import Folder
 from postroom.contract.ids import Id, MailboxRef
 from postroom.contract.message import Message
@@ -51,8 +52,13 @@ class MailboxCall(ForMailbox):
     """The worker answers by a registry at least this new, so that a narrowed `intake` holds at once."""
 
 
-NOT_OWNER = "This worker does not own the mailbox."
-"""The message of the `unavailable` that tells policy that nothing was done, and to ask the next owner."""
+class NotOwner(Unavailable):
+    def __init__(self) -> None:
+        super().__init__("The mailbox is moving to another worker.")
+
+
+NOT_OWNER = b'"not_owner"'
+"""The code that a worker gives in place of a result: nothing was done, and policy should ask the next owner."""
 
 
 class Describe(Model):

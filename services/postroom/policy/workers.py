@@ -84,9 +84,4 @@ class Workers:
             if repeatable:
                 return None
             raise Unavailable("The worker did not answer. It may have been done: check first.", retryable=False)
-        try:
-            return result_of(answer)
-        except Unavailable as error:
-            if error.message == NOT_OWNER:
-                return None
-            raise
+        return None if (result := result_of(answer)) == NOT_OWNER else result

@@ -10,7 +10,7 @@ from nats.aio.msg import Msg
 
 from postroom.contract.errors import Unavailable
 from postroom.contract.ids import MailboxRef
-from postroom.contract.internal import MEMBERS_CHANGED, NOT_OWNER, SECRET_CHANGED, Named, Notice, States
+from postroom.contract.internal import MEMBERS_CHANGED, SECRET_CHANGED, Named, Notice, NotOwner, States
 from postroom.contract.operations import FleetHealth, Selection
 from postroom.contract.wire import MAX_PAYLOAD
 from postroom.runtime.logs import log
@@ -81,7 +81,7 @@ class Ownership:
         if ref not in self._owned and self.is_member:
             await self._look()
         if not (self.is_member and self._shared.registry.mailbox(ref) and (owned := self._owned.get(ref))):
-            raise Unavailable(NOT_OWNER)
+            raise NotOwner
         return owned
 
     async def states(self, selection: Selection) -> States:

@@ -3,8 +3,8 @@
 import asyncio
 import time
 
-from postroom.contract.errors import RateLimited, Unavailable
-from postroom.contract.internal import NOT_OWNER
+from postroom.contract.errors import RateLimited
+from postroom.contract.internal import NotOwner
 from postroom.worker.account import Account
 from postroom.worker.imap.folders import FolderList, list_folders
 from postroom.worker.imap.session import Session
@@ -37,7 +37,7 @@ class ActionConnection:
             self._waiting -= 1
         if self._is_retired:
             self._lock.release()
-            raise Unavailable(NOT_OWNER)
+            raise NotOwner
         if self._cooling:
             self._cooling.cancel()
 

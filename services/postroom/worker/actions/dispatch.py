@@ -1,6 +1,7 @@
 """Answer policy's calls. Every failure of the mail server becomes an error that says whether a repeat is safe."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from postroom.contract.actions import ACTIONS
 from postroom.contract.answers import parse_request
 from postroom.contract.errors import Forbidden, Invalid, PostroomError, RateLimited, TooLarge, Unavailable
-from postroom.contract.internal import NOT_OWNER, WORKER_TASKS, MailboxCall
+from postroom.contract.internal import NOT_OWNER, WORKER_TASKS, MailboxCall, NotOwner
 from postroom.contract.scopes import expand
 from postroom.contract.wire import Model
 from postroom.runtime.secret import NoSecret
@@ -40,7 +41,12 @@ class Dispatcher:
     def __init__(self, shared: Shared, ownership: Ownership) -> None:
         self._shared, self._ownership = shared, ownership
 
-    async def answer(self, call: MailboxCall) -> Model:
+    async def answer(self, call: MailboxCall) -> Model | bytes:
+        with contextlib.suppress(NotOwner):
+            return await self._answer(call)
+        return NOT_OWNER
+
+    async def _answer(self, call: MailboxCall) -> Model:
         deadline = time.monotonic() + max(call.timeout - _MARGIN, call.timeout / 2)
         if call.action not in HANDLERS:
             raise Invalid(f"action: a worker does not carry out {call.action[:50]!r}.")
@@ -55,8 +61,7 @@ class Dispatcher:
             raise _explained(fault, context.has_changed) from None
         except Unavailable as error:
             if context.has_changed:
-                cause = "The mailbox is moving to another worker." if error.message == NOT_OWNER else error.message
-                raise Unavailable(f"{cause} {_UNSURE}", retryable=False) from None
+                raise Unavailable(f"{error.message} {_UNSURE}", retryable=False) from None
             raise
         finally:
             context.release()
