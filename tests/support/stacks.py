@@ -1,11 +1,14 @@
 """Stacks for tests: each in a folder of its own, and watched for faults."""
 
 import asyncio
+import os
 import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from postroom.dev.stack import SERVICES, Stack, StackOptions
+from tests.support import fork_server
 from tests.support.core import create_stores
 from tests.support.faults import Faults
 
@@ -14,11 +17,14 @@ RUNNING = []
 
 
 @contextmanager
-def running_stack(folder, services=SERVICES, **options):
-    """`services` is a list of names, or replicas by name. The other options are those of StackOptions."""
+def running_stack(folder, services=SERVICES, *, forked="PYTEST_VERSION" in os.environ, **options):
+    """`services` is a list of names, or replicas by name. The other options are those of StackOptions.
+
+    A `forked` service starts quickly, but has every service's libraries in its memory.
+    """
     if not isinstance(services, dict):
         services = dict.fromkeys(services, 1)
-    stack = Stack(folder, StackOptions(services, **options))
+    stack = Stack(folder, StackOptions(services, **options), fork_server.popen if forked else subprocess.Popen)
     stack.faults = Faults(stack)
     try:
         stack.launch()

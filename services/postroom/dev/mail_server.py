@@ -208,7 +208,7 @@ class MailServer(ImapServer):
         file.touch(0o600)
         file.write_text(json.dumps({**settings, "folder": str(self._folder)}))
         return Command(
-            [sys.executable, "-W", "ignore::UserWarning", "-m", "postroom.dev.submission", file],
+            [sys.executable, "-m", "postroom.dev.submission", file],
             lambda: accepts(self.options.reachable_at, self.ports.smtp),
         )
 

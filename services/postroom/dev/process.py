@@ -27,6 +27,8 @@ RESTART_INTERVAL = 1.0
 # What a process inherits. The rest of the environment may hold the user's own credentials.
 INHERITED = ("PATH", "HOME", "LANG", "LC_", "TZ", "TMPDIR", "PYTHON", "LD_LIBRARY_PATH", "COVERAGE_")
 
+Popen = Callable[..., subprocess.Popen[bytes]]
+
 
 @dataclass(frozen=True)
 class Command:
@@ -55,12 +57,15 @@ def answers(url: str) -> Callable[[], bool]:
 class Process:
     """One program, under one name and one log through all its restarts."""
 
-    def __init__(self, name: str, command: Command, log_file: Path, tell_cleanup: Callable[[str], None]) -> None:
+    def __init__(
+        self, name: str, command: Command, log_file: Path, tell_cleanup: Callable[[str], None], popen: Popen
+    ) -> None:
         self.name = name
         self.kind = name.partition("-")[0]
         self.command = command
         self.log_file = log_file
         self._tell_cleanup = tell_cleanup
+        self._popen = popen
         self._lock = threading.RLock()
         self._child: subprocess.Popen[bytes] | None = None
         self._started_at = 0.0
@@ -139,7 +144,7 @@ class Process:
     def _spawn(self) -> None:
         inherited = {name: value for name, value in os.environ.items() if name.startswith(INHERITED)}
         with self.log_file.open("ab") as log:
-            self._child = subprocess.Popen(
+            self._child = self._popen(
                 self.command.arguments,
                 env={**inherited, **self.command.environment},
                 cwd=self.command.folder or self.log_file.parent,
@@ -168,10 +173,11 @@ class Process:
 class Supervisor:
     """Owns processes and scratch folders. None outlives it, even if this process is killed."""
 
-    def __init__(self, logs: Path) -> None:
+    def __init__(self, logs: Path, popen: Popen = subprocess.Popen) -> None:
         logs.mkdir(parents=True, exist_ok=True)
         self.processes: dict[str, Process] = {}
         self._logs = logs
+        self._popen = popen
         self._scratch: list[Path] = []
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._supervise, name="supervisor", daemon=True)
@@ -185,7 +191,7 @@ class Supervisor:
         )
 
     def add(self, name: str, command: Command) -> Process:
-        self.processes[name] = Process(name, command, self._logs / f"{name}.log", self._tell_cleanup)
+        self.processes[name] = Process(name, command, self._logs / f"{name}.log", self._tell_cleanup, self._popen)
         return self.processes[name]
 
     def scratch_folder(self) -> Path:

@@ -4,6 +4,7 @@ A process is named `<kind>-<replica>` (`worker-0`, `nats-2`), or `vault`, `dovec
 name, a kind means all its replicas.
 """
 
+import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +21,7 @@ from postroom.dev.errors import StackError
 from postroom.dev.mail_server import MailServer
 from postroom.dev.nats_server import NatsServers
 from postroom.dev.ports import LOOPBACK, Ports
-from postroom.dev.process import Command, Process, Supervisor, answers
+from postroom.dev.process import Command, Popen, Process, Supervisor, answers
 from postroom.dev.state import load_state, lock_folder, save_state
 from postroom.dev.vault_server import VaultServer
 from postroom.runtime.nats_config import Credentials
@@ -46,7 +47,7 @@ class StackOptions:
 class Stack:
     """Use it in a `with`, which starts it and stops it."""
 
-    def __init__(self, folder: Path, options: StackOptions | None = None) -> None:
+    def __init__(self, folder: Path, options: StackOptions | None = None, popen: Popen = subprocess.Popen) -> None:
         self.folder = folder.absolute()
         self.options = options or StackOptions()
         with ExitStack() as held:
@@ -54,7 +55,7 @@ class Stack:
             self.state = load_state(self.folder)
             self.ports = Ports(self.state.ports)
             held.callback(self.ports.release)
-            self._supervisor = supervisor = Supervisor(self.folder / "logs")
+            self._supervisor = supervisor = Supervisor(self.folder / "logs", popen)
             held.callback(supervisor.close)
             credentials = Credentials(self.state.nats_passwords, public_key(self.state.callout_seed))
             self.vault = VaultServer(supervisor, self.folder / "vault", self.ports["vault"])

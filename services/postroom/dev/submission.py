@@ -21,6 +21,7 @@ import re
 import smtplib
 import ssl
 import sys
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -172,6 +173,7 @@ async def serve(settings: Settings) -> None:
 
 def main() -> None:
     logging.basicConfig(level=logging.ERROR)
+    warnings.simplefilter("ignore", UserWarning)  # aiosmtpd takes AUTH on the TLS port for AUTH without TLS.
     given = json.loads(Path(sys.argv[1]).read_text())
     options, ports = MailOptions(**given["options"]), MailPorts(**given["ports"])
     asyncio.run(serve(Settings(options, ports, Path(given["folder"]), given["password"])))

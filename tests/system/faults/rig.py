@@ -10,6 +10,7 @@ import psutil
 from postroom.dev.ports import LOOPBACK
 from postroom.dev.process import Process
 from postroom.dev.stack import Stack, StackOptions
+from tests.support import fork_server
 from tests.support.faults import Faults
 from tests.support.tenants import Tenant
 from tests.system.faults.protocols import Imap, Nats, Smtp
@@ -61,7 +62,7 @@ class Rig:
 @asynccontextmanager
 async def running_rig(folder: Path, mailboxes: int, settings: dict[str, str]):
     environment = dict(settings)
-    stack = Stack(folder, StackOptions(REPLICAS, len(NATS_NODES), environment))
+    stack = Stack(folder, StackOptions(REPLICAS, len(NATS_NODES), environment), fork_server.popen)
     async with (
         AsyncExitStack() as proxies,
         AsyncExitStack() as held,
