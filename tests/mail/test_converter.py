@@ -1,12 +1,15 @@
 import asyncio
 import os
 import signal
+import sys
 
 import pytest
 
 from postroom.mail.converter import ConversionError, Converter
+from postroom.mail.reading import ReadOptions, read_headers
 from postroom.mail.scheduler import Scheduler
 from tests.support.letters import file_part, mail, multipart, part, pdf, read
+from tests.support.waiting import eventually
 
 BOTH = mail(content=multipart("alternative", part("text/plain", "plain"), part("text/html", "<b>rich</b>")))
 
@@ -43,21 +46,69 @@ async def test_a_child_that_dies_is_replaced_and_its_mail_is_still_read():
         assert (await converter.read(BOTH)).markdown == "**rich**"
 
 
-def test_a_flood_in_one_lane_does_not_keep_another_waiting():
-    scheduler = Scheduler(1)
-    for number in range(100):
-        scheduler.join("flood", number)
-    assert scheduler.start_next() == ("flood", 0)
-    scheduler.join("quiet", "mail")
-    assert scheduler.start_next() is None
-    scheduler.end("flood", was_slow=False)
-    assert scheduler.start_next() == ("quiet", "mail")
+async def test_headers_are_read_together_as_they_are_read_in_place():
+    blocks = [b"From: ada@partner.test\r\nSubject: one\r\n\r\n", b"", "Subject: a\u2028b\x85\r\n".encode()]
+    async with Converter(1) as converter:
+        assert await converter.headers(blocks, ReadOptions()) == [read_headers(block) for block in blocks]
+        os.kill(converter.pids[0], signal.SIGKILL)
+        assert await converter.headers(blocks, ReadOptions()) == [read_headers(block) for block in blocks]
 
 
-def test_a_slow_call_gives_up_its_place():
-    scheduler = Scheduler(1)
-    scheduler.join("a", "slow")
-    scheduler.join("a", "next")
-    scheduler.start_next()
-    scheduler.drag()
-    assert scheduler.start_next() == ("a", "next")
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits a process's data")
+async def test_a_mail_that_needs_more_memory_gets_it_and_past_that_is_still_announced(caplog):
+    hungry = mail(
+        content=multipart("alternative", part("text/plain", "plain"), part("text/html", "<br>" * 400_000 + "end"))
+    )
+    failures = []
+    async with Converter(1, timeout=100, on_failure=failures.append) as converter:
+        assert (await converter.read(hungry)).markdown.endswith("end") and not failures
+    async with Converter(1, timeout=100, large_memory=0, on_failure=failures.append) as converter:
+        starved = await converter.read(hungry)
+        assert (starved.markdown, starved.truncated) == ("plain", True) and failures
+        assert (await converter.read(BOTH)).markdown == "**rich**"
+
+
+async def test_what_a_child_writes_to_standard_error_is_logged(caplog, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("import sys; print('a library complains', file=sys.stderr)")
+    monkeypatch.syspath_prepend(tmp_path)
+    async with Converter(1):
+        pass
+    assert "a library complains" in caplog.text
+
+
+async def test_a_parser_s_bug_is_counted_and_logged_without_the_mail_s_words(caplog, tmp_path, monkeypatch):
+    broken = "import postroom.mail.parts as parts; parts.attachment_markdown = lambda _, data: {}[data]"
+    (tmp_path / "sitecustomize.py").write_text(broken)
+    monkeypatch.syspath_prepend(tmp_path)
+    failures = []
+    async with Converter(1, on_failure=failures.append) as converter:
+        found = await converter.attachment(mail(content=file_part("text/plain", b"private", "a.txt")), index=0)
+        with pytest.raises(ConversionError, match="KeyError"):
+            await converter.attachment_markdown(*found)
+    assert failures == ["bug"] and "KeyError" in caplog.text and "private" not in caplog.text
+
+
+async def run(scheduler, started, lane, ends):
+    async with scheduler.place(lane):
+        started.append(lane)
+        await ends.wait()
+
+
+async def test_a_flood_in_one_lane_does_not_keep_another_waiting():
+    scheduler, started, ends = Scheduler(1, slow_seconds=60), [], asyncio.Event()
+    jobs = [asyncio.create_task(run(scheduler, started, lane, ends)) for lane in ["flood"] * 100 + ["quiet"]]
+    await asyncio.sleep(0)
+    assert started == ["flood"]
+    ends.set()
+    await asyncio.gather(*jobs)
+    assert started[:2] == ["flood", "quiet"]
+
+
+async def test_a_slow_job_gives_up_its_place_but_one_lane_takes_only_one_spare():
+    scheduler, started, ends = Scheduler(1, slow_seconds=0), [], asyncio.Event()
+    jobs = [asyncio.create_task(run(scheduler, started, "slow", ends)) for _ in range(5)]
+    await eventually(lambda: len(started) == 2)
+    jobs.append(asyncio.create_task(run(scheduler, started, "other", ends)))
+    await eventually(lambda: started == ["slow", "slow", "other"])
+    ends.set()
+    await asyncio.gather(*jobs)

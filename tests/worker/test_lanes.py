@@ -43,10 +43,30 @@ async def test_waiting_lanes_take_turns_and_a_cancelled_wait_loses_no_place():
     assert entered == [flood, flood, flood, quiet]
 
 
+async def test_stalled_tenants_leave_bytes_to_the_next_and_a_large_amount_is_not_passed_for_ever():
+    lanes, entered = Lanes(100, per_server=100, share=0.5), []
+    await queue(lanes, entered, *[Lane("a", "first")] * 100, *[Lane("a", "second")] * 100)
+    assert [[lane.tenant for lane in entered].count(name) for name in ("first", "second")] == [50, 25]
+    large = asyncio.create_task(lanes.enter(Lane("a", "large"), 40))
+    await queue(lanes, entered, Lane("a", "small"))
+    assert len(entered) == 75
+    for _ in range(15):
+        lanes.leave(Lane("a", "first"))
+    await asyncio.wait_for(large, 5)
+
+
 def test_the_cache_drops_what_was_used_longest_ago():
     cache = Cache(25_000)
     for key in "ab":
-        cache.put(key, key, 10_000)
-    cache.get("a")
-    cache.put("c", "c", 10_000)
-    assert [cache.get(key) for key in "abc"] == ["a", None, "c"]
+        cache.put("acme", key, key, 10_000)
+    cache.get("acme", "a")
+    cache.put("acme", "c", "c", 10_000)
+    assert [cache.get("acme", key) for key in "abc"] == ["a", None, "c"]
+
+
+def test_a_tenant_that_floods_the_cache_drops_only_its_own_entries():
+    cache = Cache(50_000)
+    cache.put("quiet", "a", "kept", 10_000)
+    for key in range(100):
+        cache.put("flood", key, key, 10_000)
+    assert (cache.get("quiet", "a"), cache.get("flood", "a"), cache.get("flood", 96)) == ("kept", None, None)

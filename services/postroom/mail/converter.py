@@ -1,40 +1,62 @@
-"""Convert mail in child processes, where it can be timed out and cannot take its caller down.
+"""Read mail in child processes, where it can be timed out, and can neither stall its caller nor take it down.
 
-A child has a memory limit and none of its parent's environment. One that overruns or dies is replaced.
+A child has a memory limit and none of its parent's environment. One that overruns or dies is replaced. A job that
+does not fit the usual limit is run under a larger one, and only one such job runs at a time.
 """
 
 import asyncio
 import contextlib
 import json
+import logging
 import math
 import os
 import sys
-from asyncio.subprocess import DEVNULL, PIPE, Process
-from collections.abc import AsyncIterator
-from typing import Any, Self
+from asyncio.subprocess import PIPE, Process
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Any, Literal, Self, cast
 
 from postroom.contract.message import Attachment, Message
 from postroom.mail import limits
-from postroom.mail.child import LENGTHS
-from postroom.mail.reading import ReadOptions, read_message, unread_message
-from postroom.mail.scheduler import Scheduler
+from postroom.mail.child import LENGTHS, OPTIONS, USUAL_MEMORY
+from postroom.mail.reading import ReadOptions, read_headers, unread_message
+from postroom.mail.scheduler import SPARE, Scheduler
 
-_SLOW = 0.5
+Failure = Literal["bug", "memory", "timeout", "crash"]
+Data = bytes | bytearray
+
+_USUAL_BYTES = 5 * limits.MIB
+"""More input than this would not fit the usual memory."""
 _START_TIMEOUT = 60
+_LOGGED_BYTES = 64 * limits.KIB
+"""Of one child's standard error."""
 _DEFAULT = ReadOptions()
+_log = logging.getLogger(__name__)
 
 
 class ConversionError(ValueError):
     """The file cannot be converted. The text names the cause, and is safe to show."""
 
 
+def usual_memory(processes: int) -> int:
+    """The most that the children hold together while none has a large job."""
+    return (processes + SPARE) * USUAL_MEMORY
+
+
 class Converter:
-    def __init__(self, processes: int = 2, timeout: float = 10) -> None:
-        self._processes = processes
-        self._timeout = timeout
-        self._scheduler: Scheduler[asyncio.Future[None]] = Scheduler(processes)
+    def __init__(
+        self,
+        processes: int = 2,
+        timeout: float = 10,
+        large_memory: int = limits.CONVERTER_MEMORY,
+        on_failure: Callable[[Failure], None] = lambda _: None,
+    ) -> None:
+        """`large_memory` is what the one large job may take beyond the usual memory."""
+        self._processes, self._timeout = processes, timeout
+        self._large_memory, self._on_failure = large_memory, on_failure
+        self._jobs, self._large_jobs = Scheduler(processes), Scheduler(1, spare=0)
         self._idle: list[Process] = []
-        self._children: set[Process] = set()
+        self._children: dict[Process, asyncio.Task[None]] = {}
+        """Each with the task that logs its standard error."""
         self._is_closed = False
 
     async def __aenter__(self) -> Self:
@@ -50,101 +72,97 @@ class Converter:
     def pids(self) -> list[int]:
         return [child.pid for child in self._children if child.returncode is None]
 
-    async def read(self, raw: bytes, options: ReadOptions = _DEFAULT, *, lane: str = "") -> Message:
+    async def read(self, raw: Data, options: ReadOptions = _DEFAULT, *, lane: str = "") -> Message:
         """Whatever the mail holds, this gives a Message: if need be without its HTML, or with only its header."""
-        if len(raw) > limits.MAIL_BYTES:
-            return read_message(raw, options)  # Refused at once, with only the header read.
-        job = vars(options) | {"do": "read", "include": list(options.include)}
+        job = {"do": "read", "options": OPTIONS.dump_python(options, mode="json")}
         failure = None
         for _ in range(2):
             try:
-                return Message.model_validate_json((await self._call(job | {"html_failure": failure}, raw, lane))[1])
+                return Message.model_validate_json((await self._run(job | {"html_failure": failure}, raw, lane))[1])
             except ValueError as error:
                 failure = str(error) if isinstance(error, ConversionError) else "Conversion failed."
-        return unread_message(raw, options, str(failure))
+        return await asyncio.to_thread(unread_message, cast(bytes, raw), options, str(failure))
+
+    async def headers(self, blocks: Sequence[bytes], options: ReadOptions, *, lane: str = "") -> list[Message]:
+        """Messages without bodies. These jobs are short, so they do not queue behind their lane's conversions."""
+        job = {"do": "headers", "options": OPTIONS.dump_python(options, mode="json"), "lengths": [*map(len, blocks)]}
+        try:
+            _, lines = await self._run(job, b"".join(blocks), f"{lane} headers")
+        except ConversionError:  # Mail is judged by its header, so a lost child must not make it look empty.
+            return [await asyncio.to_thread(read_headers, block, options) for block in blocks]
+        return [Message.model_validate_json(line) for line in lines.splitlines()]
 
     async def attachment(
         self,
-        raw: bytes,
+        raw: Data,
         *,
         index: int | None = None,
         filename: str | None = None,
         content_id: str | None = None,
+        limit: int = limits.MAIL_BYTES,
         lane: str = "",
-    ) -> tuple[Attachment, bytes]:
-        """Raises LookupError if there is no such attachment, or ConversionError."""
+    ) -> tuple[Attachment, Data]:
+        """One larger than `limit` comes without its bytes. Raises LookupError if there is none, or ConversionError."""
         which = {"index": index, "filename": filename, "content_id": content_id}
-        head, data = await self._call({"do": "extract", "which": which}, raw, lane)
+        head, data = await self._run({"do": "extract", "which": which, "limit": limit}, raw, lane)
         return Attachment(**head["attachment"]), data
 
-    async def attachment_markdown(self, attachment: Attachment, data: bytes, *, lane: str = "") -> str:
+    async def attachment_markdown(self, attachment: Attachment, data: Data, *, lane: str = "") -> str:
         """Raises ConversionError for a file of another kind, a damaged one, or one that takes too long."""
-        return (await self._call({"do": "markdown", "attachment": attachment.model_dump()}, data, lane))[1].decode()
+        return (await self._run({"do": "markdown", "attachment": attachment.model_dump()}, data, lane))[1].decode()
 
-    async def _call(self, job: dict[str, Any], data: bytes, lane: str) -> tuple[dict[str, Any], bytes]:
-        request = json.dumps(job | {"seconds": math.ceil(self._timeout) + 1}).encode()
+    async def _run(self, job: dict[str, Any], data: Data, lane: str) -> tuple[dict[str, Any], Data]:
         try:
-            async with self._child(lane) as child, asyncio.timeout(self._timeout):
-                assert child.stdin
-                child.stdin.write(b"".join((LENGTHS.pack(len(request), len(data)), request, data)))
-                head, answer = await _receive(child)
+            if len(data) <= _USUAL_BYTES:
+                # Libraries report a lack of memory in many ways, so any failure but a timeout gets a second try.
+                with contextlib.suppress(EOFError):
+                    head, answer = await self._ask(job, data, lane, USUAL_MEMORY)
+                    if not (head["faults"] or "refused" in head):
+                        return _checked(head), answer
+            async with self._large_jobs.place(lane):
+                head, answer = await self._ask(job, data, lane, USUAL_MEMORY + self._large_memory)
         except TimeoutError:
+            self._on_failure("timeout")
             raise ConversionError(f"Conversion took longer than {self._timeout:g} seconds.") from None
-        except (OSError, EOFError):
+        except EOFError:
+            self._on_failure("crash")
             raise ConversionError("Conversion failed: its process died.") from None
-        if "missing" in head:
-            raise LookupError(head["missing"])
-        if "refused" in head:
-            raise ConversionError(head["refused"])
-        return head, answer
+        for name, frames in head["faults"][:1]:
+            self._on_failure("memory" if name == "MemoryError" else "bug")
+            _log.warning("a parser raised %s:\n%s", name, frames)
+        return _checked(head), answer
+
+    async def _ask(self, job: dict[str, Any], data: Data, lane: str, memory: int) -> tuple[dict[str, Any], Data]:
+        """Raises TimeoutError, or EOFError if the child dies."""
+        request = json.dumps(job | {"seconds": math.ceil(self._timeout) + 1, "memory": memory}).encode()
+        try:
+            async with self._jobs.place(lane), self._child() as child, asyncio.timeout(self._timeout):
+                assert child.stdin
+                child.stdin.write(LENGTHS.pack(len(request), len(data)) + request + data[: limits.MIB])
+                for start in range(limits.MIB, len(data), limits.MIB):  # The pipe's buffer would be a second copy.
+                    await child.stdin.drain()
+                    child.stdin.write(data[start : start + limits.MIB])
+                head, answer = await _receive(child)
+                if head["is_bloated"]:
+                    await self._stop(child)
+                return head, answer
+        except TimeoutError:
+            raise
+        except OSError:
+            raise EOFError from None
 
     @contextlib.asynccontextmanager
-    async def _child(self, lane: str) -> AsyncIterator[Process]:
-        """Wait for the lane's turn, and lend it a child."""
-        loop = asyncio.get_running_loop()
-        turn: asyncio.Future[None] = loop.create_future()
-        child, timer, was_slow = None, None, False
-
-        def drag() -> None:
-            nonlocal was_slow
-            was_slow = True
-            self._scheduler.drag()
-            self._give_turns()
-
-        self._scheduler.join(lane, turn)
-        self._give_turns()
+    async def _child(self) -> AsyncIterator[Process]:
+        while self._idle and self._idle[-1].returncode is not None:
+            await self._stop(self._idle.pop())
+        child = self._idle.pop() if self._idle else await self._start()
         try:
-            await turn
-            child = await self._live_child()
-            timer = loop.call_later(_SLOW, drag)
             yield child
-            if len(self._idle) < self._processes:
+            if child.returncode is None and len(self._idle) < self._processes:
                 self._idle.append(child)
-                child = None
         finally:
-            if timer:
-                timer.cancel()
-            if not turn.cancelled():
-                self._scheduler.end(lane, was_slow=was_slow)
-                self._give_turns()
-            if child:
+            if child not in self._idle:
                 await self._stop(child)
-
-    def _give_turns(self) -> None:
-        while started := self._scheduler.start_next():
-            lane, turn = started
-            if turn.cancelled():
-                self._scheduler.end(lane, was_slow=False)
-            else:
-                turn.set_result(None)
-
-    async def _live_child(self) -> Process:
-        while self._idle:
-            child = self._idle.pop()
-            if child.returncode is None:
-                return child
-            await self._stop(child)
-        return await self._start()
 
     async def _start(self) -> Process:
         if self._is_closed:
@@ -153,9 +171,9 @@ class Converter:
         environment |= {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONHOME") if name in os.environ}
         command = (sys.executable, "-P", "-m", "postroom.mail.child")
         child = await asyncio.create_subprocess_exec(
-            *command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=environment, limit=limits.MIB
+            *command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=environment, limit=limits.MIB
         )
-        self._children.add(child)
+        self._children[child] = asyncio.create_task(_log_errors(child))
         try:
             async with asyncio.timeout(_START_TIMEOUT):
                 await _receive(child)
@@ -167,15 +185,37 @@ class Converter:
     async def _stop(self, child: Process) -> None:
         with contextlib.suppress(ProcessLookupError):
             child.kill()
-        if child.stdin:
-            child.stdin.close()
+        assert child.stdin and child.stdout
+        child.stdin.close()
+        with contextlib.suppress(RuntimeError):  # Raised if a job is reading. `wait` needs the pipe read to its end.
+            await child.stdout.read()
+        if logging_errors := self._children.pop(child, None):
+            await logging_errors
         await child.wait()
-        self._children.discard(child)
 
 
-async def _receive(child: Process) -> tuple[dict[str, Any], bytes]:
+def _checked(head: dict[str, Any]) -> dict[str, Any]:
+    if "missing" in head:
+        raise LookupError(head["missing"])
+    if "refused" in head:
+        raise ConversionError(head["refused"])
+    return head
+
+
+async def _receive(child: Process) -> tuple[dict[str, Any], Data]:
     assert child.stdout
     head_length, data_length = LENGTHS.unpack(await child.stdout.readexactly(LENGTHS.size))
-    if head_length + data_length > 2 * limits.MAIL_BYTES:
+    if head_length > limits.MIB or data_length > limits.MAIL_BYTES:
         raise EOFError
-    return json.loads(await child.stdout.readexactly(head_length)), await child.stdout.readexactly(data_length)
+    head, data = json.loads(await child.stdout.readexactly(head_length)), bytearray()
+    while len(data) < data_length:  # In pieces, or the pipe's buffer would be a second copy.
+        data += await child.stdout.readexactly(min(data_length - len(data), limits.MIB))
+    return head, data
+
+
+async def _log_errors(child: Process) -> None:
+    assert child.stderr
+    room = _LOGGED_BYTES
+    while text := await child.stderr.read(4096):
+        if (room := room - len(text)) >= 0:
+            _log.warning("a converter wrote: %s", text.decode(errors="replace").strip())

@@ -1,50 +1,60 @@
-"""Decide whose call a converter serves next. No I/O: the caller reports what starts, drags on and ends."""
+"""Decide whose job a converter runs next."""
 
+import asyncio
+import contextlib
 from collections import Counter, deque
-from typing import Generic, TypeVar
+from collections.abc import AsyncIterator
 
-T = TypeVar("T")
-
-SPARE = 4
+SPARE = 2
 """Processes beyond the usual number, started only while others are stuck on slow mail."""
 
 
-class Scheduler(Generic[T]):
-    """The lane with the fewest calls running goes first, and equal lanes take turns.
+class Scheduler:
+    """The lane with the fewest jobs running goes first, and equal lanes alternate.
 
-    A slow call gives up its place, so the calls behind it go on in a spare process. One lane can take only one spare.
+    A slow job gives up its place, so the jobs behind it go on in a spare process. One lane can take only one spare.
     """
 
-    def __init__(self, places: int) -> None:
-        self._places = places
-        self._waiting: dict[str, deque[T]] = {}
+    def __init__(self, places: int, spare: int = SPARE, slow_seconds: float = 0.5) -> None:
+        self._places, self._spare, self._slow_seconds = places, spare, slow_seconds
+        self._waiting: dict[str, deque[asyncio.Future[None]]] = {}
         self._running: Counter[str] = Counter()
-        self._slow = 0
+        self._slow: set[asyncio.Future[None]] = set()
 
-    def join(self, lane: str, call: T) -> None:
-        self._waiting.setdefault(lane, deque()).append(call)
+    @contextlib.asynccontextmanager
+    async def place(self, lane: str) -> AsyncIterator[None]:
+        loop = asyncio.get_running_loop()
+        started: asyncio.Future[None] = loop.create_future()
+        self._waiting.setdefault(lane, deque()).append(started)
+        self._start_jobs()
+        timer = None
+        try:
+            await started
+            timer = loop.call_later(self._slow_seconds, self._on_slow, started)
+            yield
+        finally:
+            if timer:
+                timer.cancel()
+            if not started.cancelled():
+                self._slow.discard(started)
+                self._running -= Counter([lane])
+                if lane in self._waiting:  # It has just been served, so lanes that joined meanwhile go before it.
+                    self._waiting[lane] = self._waiting.pop(lane)
+                self._start_jobs()
 
-    def start_next(self) -> tuple[str, T] | None:
-        running = self._running.total()
-        if not self._waiting or running - self._slow >= self._places or running >= self._places + SPARE:
-            return None
-        lane = min(self._waiting, key=self._running.__getitem__)
-        if self._running[lane] > self._places:
-            return None
-        calls = self._waiting.pop(lane)
-        call = calls.popleft()
-        if calls:
-            self._waiting[lane] = calls
-        self._running[lane] += 1
-        return lane, call
+    def _on_slow(self, job: asyncio.Future[None]) -> None:
+        self._slow.add(job)
+        self._start_jobs()
 
-    def drag(self) -> None:
-        self._slow += 1
-
-    def end(self, lane: str, *, was_slow: bool) -> None:
-        self._slow -= was_slow
-        self._running[lane] -= 1
-        if not self._running[lane]:
-            del self._running[lane]
-        if lane in self._waiting:  # It has just been served, so lanes that joined meanwhile go before it.
-            self._waiting[lane] = self._waiting.pop(lane)
+    def _start_jobs(self) -> None:
+        while self._waiting and self._running.total() < self._places + min(len(self._slow), self._spare):
+            lane = min(self._waiting, key=self._running.__getitem__)
+            if self._running[lane] > self._places:
+                return
+            jobs = self._waiting.pop(lane)
+            started = jobs.popleft()
+            if jobs:
+                self._waiting[lane] = jobs
+            if not started.cancelled():
+                self._running[lane] += 1
+                started.set_result(None)

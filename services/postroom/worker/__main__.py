@@ -9,18 +9,26 @@ from postroom.mail.converter import Converter
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
 from postroom.runtime.service import Service, run
+from postroom.worker import metrics
 from postroom.worker.actions.dispatch import Dispatcher
+from postroom.worker.memory import MailMemory
 from postroom.worker.ownership import Ownership
 from postroom.worker.settings import WorkerSettings
 from postroom.worker.shared import Shared
 
 
 async def serve(service: Service, settings: WorkerSettings) -> None:
-    async with Converter(settings.converters, settings.conversion_seconds) as converter:
+    memory = MailMemory(settings)
+    async with Converter(
+        settings.converters,
+        settings.conversion_seconds,
+        memory.large_conversion,
+        on_failure=lambda cause: metrics.CONVERSION_FAILURES.labels(cause).inc(),
+    ) as converter:
         bus = await Bus.connect(service, settings)
-        shared = Shared(bus, settings, await Registry.open(bus), converter)
+        shared = Shared(bus, settings, await Registry.open(bus), converter, memory)
         ownership = Ownership(shared)
-        service.every(30, shared.cache.expire, "expiring the chunk cache")
+        service.every(30, memory.cache.expire, "expiring the chunk cache")
         # Policy may call as soon as it sees the membership, so the subscriptions come first.
         await bus.serve(MAILBOX_CALL.at(service.id), Dispatcher(shared, ownership).answer)
         await bus.serve(WORKER_HEALTH.at(service.id), ownership.health)

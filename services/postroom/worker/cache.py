@@ -1,6 +1,7 @@
 """Keep what is being read in chunks, so that the server is asked for it once. Bounded in bytes and in time."""
 
 import time
+from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
@@ -9,31 +10,39 @@ _OVERHEAD = 1000
 
 
 class Cache:
-    def __init__(self, size: int) -> None:
-        self._room = size
-        self._entries: dict[Hashable, tuple[Any, int, float]] = {}
-        """Each value, its size and its last use, least recent first."""
+    """Room is made at the cost of the tenant that holds most."""
 
-    def get(self, key: Hashable) -> Any:
-        if key not in self._entries:
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._held: Counter[str] = Counter()
+        self._entries: dict[str, dict[Hashable, tuple[Any, int, float]]] = {}
+        """By tenant: each value, its size and its last use, least recent first."""
+
+    def get(self, tenant: str, key: Hashable) -> Any:
+        if key not in (entries := self._entries.get(tenant, {})):
             return None
-        value, size, _ = self._entries.pop(key)
-        self._entries[key] = (value, size, time.monotonic())
+        value, size, _ = entries.pop(key)
+        entries[key] = (value, size, time.monotonic())
         return value
 
-    def put(self, key: Hashable, value: object, size: int) -> None:
+    def put(self, tenant: str, key: Hashable, value: object, size: int) -> None:
         """The newest entry stays even if it alone is too large: its next chunk is about to be asked for."""
-        self._drop(key)
-        self._room -= size + _OVERHEAD
-        while self._room < 0 and self._entries:
-            self._drop(next(iter(self._entries)))
-        self._entries[key] = (value, size + _OVERHEAD, time.monotonic())
+        self._drop(tenant, key)
+        size += _OVERHEAD
+        while self._entries and self._held.total() + size > self._size:
+            largest = max(self._entries, key=lambda each: self._held[each] + size * (each == tenant))
+            self._drop(largest, next(iter(self._entries[largest])))
+        self._entries.setdefault(tenant, {})[key] = (value, size, time.monotonic())
+        self._held[tenant] += size
 
     async def expire(self) -> None:
         oldest = time.monotonic() - _SECONDS
-        for key in [key for key, (_, _, used) in self._entries.items() if used < oldest]:
-            self._drop(key)
+        for tenant, entries in list(self._entries.items()):
+            for key in [key for key, (_, _, used) in entries.items() if used < oldest]:
+                self._drop(tenant, key)
 
-    def _drop(self, key: Hashable) -> None:
-        if entry := self._entries.pop(key, None):
-            self._room += entry[1]
+    def _drop(self, tenant: str, key: Hashable) -> None:
+        if entry := self._entries.get(tenant, {}).pop(key, None):
+            self._held[tenant] -= entry[1]
+            if not self._entries[tenant]:
+                del self._entries[tenant], self._held[tenant]

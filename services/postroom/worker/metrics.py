@@ -5,6 +5,7 @@ from typing import get_args
 from prometheus_client import Counter, Gauge, Histogram
 
 from postroom.contract.events import MailboxState
+from postroom.mail.converter import Failure
 
 MOST_NAMED = 50
 
@@ -26,9 +27,14 @@ HELD_BACK = Gauge("postroom_folders_held_back", "Folders whose mail waits becaus
 RECONNECTS = Counter("postroom_imap_reconnects_total", "Times that a watcher lost its connection.", ["tenant"])
 LOGINS = Counter("postroom_imap_logins_total", "IMAP logins tried.", ["tenant", "outcome"])
 CONNECTIONS = Gauge("postroom_imap_connections", "Open IMAP connections.")
+CONVERSION_FAILURES = Counter(
+    "postroom_conversion_failures_total", "Conversions that met a parser's bug, a limit or a crash.", ["cause"]
+)
 
 for _state in ("starting", *get_args(MailboxState)):
     MAILBOXES.labels(_state)
+for _cause in get_args(Failure):
+    CONVERSION_FAILURES.labels(_cause)
 
 
 def start_tenant(tenant: str) -> None:

@@ -1,51 +1,61 @@
 """Turn what the server sent into a Message and its visibility. Events and actions all come through here.
 
-A Mail is returned whether or not agents may see it. Whoever hands it on asks `is_visible` or `is_work` first.
+No mail is parsed on the event loop, not even its header. A Mail is returned whether or not agents may see it.
+Whoever hands it on asks `is_visible` or `is_work` first.
 """
 
 import asyncio
-from collections.abc import Iterable
+import contextlib
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 from weakref import WeakValueDictionary
 
+from postroom.contract.errors import TooLarge, Unavailable
 from postroom.contract.ids import MailboxRef
 from postroom.contract.intake import passes_intake
 from postroom.contract.message import Message
 from postroom.contract.outbox import OutboxRecord, outgoing_id_in
 from postroom.contract.results import Role
-from postroom.mail.converter import Converter
+from postroom.mail.converter import Converter, Data
 from postroom.mail.limits import KIB, MIB
-from postroom.mail.reading import LISTING_HEADERS, ReadOptions, read_headers, unread_message
+from postroom.mail.reading import LISTING_HEADERS, ReadOptions
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
 from postroom.runtime.table import Table
 from postroom.worker.account import Account
 from postroom.worker.imap.session import Session
 from postroom.worker.imap.syntax import Row
+from postroom.worker.memory import MailMemory
 from postroom.worker.visibility import PASSES, UNREAD, VisibilityIndex, admits_all, is_visible, judge
 
 START_BYTES = 256 * KIB
 """How much of a mail is asked for before its size is known."""
 HEADERS_AT_ONCE = 200
+HEADER_START = 8 * KIB
+"""How much of each header is asked for when many are. The few that are longer are then fetched again."""
+PIECE_BYTES = 4 * MIB
+"""A large mail is fetched in pieces of this size."""
 _HEADER_BYTES = 128 * KIB
 _MOST_FLAGS = 100
 _FACTS = b"UID FLAGS INTERNALDATE RFC822.SIZE"
 _DEFAULT = ReadOptions()
 
 
-def body_items(length: int) -> bytes:
+def body_items(length: int, offset: int = 0) -> bytes:
     """iCloud answers RFC822 with no body, and only PEEK leaves a mail unread."""
-    return b"(%b BODY.PEEK[]<0.%d>)" % (_FACTS, length)
+    return b"(%b BODY.PEEK[]<%d.%d>)" % (_FACTS, offset, length)
+
+
+def header_items(length: int) -> bytes:
+    names = " ".join(dict.fromkeys(LISTING_HEADERS)).upper().encode()
+    return b"(%b BODY.PEEK[HEADER.FIELDS (%b)]<0.%d>)" % (_FACTS, names, length)
 
 
 START = body_items(START_BYTES)
-HEADER = b"(%b BODY.PEEK[HEADER.FIELDS (%b)]<0.%d>)" % (
-    _FACTS,
-    " ".join(dict.fromkeys(LISTING_HEADERS)).upper().encode(),
-    _HEADER_BYTES,
-)
+HEADER = header_items(_HEADER_BYTES)
+HEADERS = header_items(HEADER_START)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,12 +89,19 @@ class Mail:
     visibility: int
     is_visible: bool
     arrived: datetime | None
+    cut: str | None = None
+    """The reason, if only its start was read."""
+
+
+class _NotGiven(Unavailable):
+    def __init__(self) -> None:
+        super().__init__("The mail server did not give the whole mail.")
 
 
 class Reader:
-    def __init__(self, bus: Bus, converter: Converter, mail_bytes: int) -> None:
+    def __init__(self, bus: Bus, converter: Converter, memory: MailMemory, mail_bytes: int) -> None:
         self._records = Table(bus, stores.RECORDS, OutboxRecord)
-        self._converter = converter
+        self._converter, self._memory = converter, memory
         self._mail_bytes = mail_bytes
         self._indexes: WeakValueDictionary[tuple[MailboxRef, str, int], VisibilityIndex] = WeakValueDictionary()
 
@@ -94,74 +111,86 @@ class Reader:
         index.follow(account.settings)
         return OpenFolder(account, name, uidvalidity, role, index)
 
-    async def read_headers(self, session: Session, opened: OpenFolder, rows: Iterable[Row]) -> list[Mail]:
-        """Mails without their bodies, from rows of HEADER. Only a bounce that `intake` would hide has its body read."""
-        mails = []
-        for row in rows:
-            message = await self._tied(opened, self._heading(opened, row, len(row.data or b"") >= _HEADER_BYTES))
-            mail = self._judged(opened, row, message)
-            if not mail.is_visible and _may_be_bounce(message):
-                start = (await session.fetch([row.uid], START)).rows().get(row.uid)
-                if start and start.data:
-                    whole = (await self.read(opened, start)).message
-                    found = {"machine": whole.machine, "bounce": whole.bounce}
-                    mail = self._judged(opened, row, message.model_copy(update=found))
-            mails.append(mail)
-            if len(mails) % 8 == 0:
-                await asyncio.sleep(0)
-        return mails
+    async def read_headers(self, session: Session, opened: OpenFolder, rows: Iterable[Row]) -> AsyncIterator[Mail]:
+        """Mails without their bodies, a few at a time. Only a bounce that `intake` would hide has its body read."""
+        for group in _groups(rows):
+            if cut := [row.uid for row in group if len(row.data or b"") == HEADER_START]:
+                again = (await session.fetch(cut, HEADER)).rows()
+                group[:] = [again.get(row.uid, replace(row, data=None)) if row.uid in cut else row for row in group]
+            for count, (row, header) in enumerate(zip(group, await self._headers(opened, group), strict=True), 1):
+                message = await self._tied(opened, _with_warning(header, row))
+                mail = self._judged(opened, row, message)
+                if not mail.is_visible and _may_be_bounce(message):
+                    start = (await session.fetch([row.uid], START)).rows().get(row.uid)
+                    if start and start.data:
+                        whole = (await self.read(opened, start)).message
+                        found = {"machine": whole.machine, "bounce": whole.bounce}
+                        mail = self._judged(opened, row, message.model_copy(update=found))
+                yield mail
+                if count % 8 == 0:
+                    await asyncio.sleep(0)
 
-    def is_hidden(self, opened: OpenFolder, row: Row) -> bool:
-        """Whether its header alone shows that agents cannot see the mail, so that no more work is spent on it."""
+    async def without_hidden(self, opened: OpenFolder, rows: Sequence[Row]) -> list[Row]:
+        """Leave out the mails that their header alone hides from agents, so that no more work is spent on them."""
         if admits_all(settings := opened.account.settings):
-            return False
-        message = self._heading(opened, row, is_cut=False)
-        if passes_intake(settings, message) or _may_be_bounce(message):
-            return False
-        return not self._judged(opened, row, message).is_visible
+            return list(rows)
+        kept = []
+        for group in _groups(rows):
+            for row, header in zip(group, await self._headers(opened, group), strict=True):
+                may_pass = passes_intake(settings, header) or _may_be_bounce(header)
+                if may_pass or self._judged(opened, row, header).is_visible:
+                    kept.append(row)
+        return kept
 
-    async def fetch_whole(self, session: Session, row: Row) -> bytes | None:
-        """All of a mail, or None if it is past the limit. Raises Refused if the server cannot give it."""
-        if (row.size or 0) > self._mail_bytes:
-            return None
-        answer = (await session.fetch([row.uid], body_items(self._mail_bytes + 1))).checked()
-        data = found.data if (found := answer.rows().get(row.uid)) else None
-        return data if data and len(data) <= self._mail_bytes else None
-
-    def why_not_whole(self, row: Row) -> str:
-        if (row.size or 0) > self._mail_bytes:
-            return f"The mail is larger than {self._mail_bytes // MIB} MiB."
-        return "The mail server did not give the whole mail."
-
-    async def read(
-        self, opened: OpenFolder, row: Row, options: ReadOptions = _DEFAULT, *, cut: str | None = None
-    ) -> Mail:
-        """The mail with its body. `cut` is the reason why `row` holds only its start."""
+    async def read(self, opened: OpenFolder, row: Row, options: ReadOptions = _DEFAULT, raw: Data = b"") -> Mail:
+        """The mail with its body, from `raw` if that is given, and else from the row."""
         room = options.budget - len(ascii([opened.name, shown_flags(row.flags)]))
         options = opened.read_options(replace(options, budget=room))
-        message = await self._converter.read(row.data or b"", options, lane=opened.account.ref.tenant)
-        if cut:
-            warnings = [*message.warnings, f"{cut} Only its start was read, and its attachments are not listed."]
-            changes = {"warnings": warnings, "truncated": True, "attachments": [], "size": row.size}
-            message = message.model_copy(update=changes)
+        message = await self._converter.read(raw or row.data or b"", options, lane=opened.account.ref.tenant)
         return self._judged(opened, row, await self._tied(opened, message))
+
+    async def read_large(self, session: Session, opened: OpenFolder, row: Row, options: ReadOptions = _DEFAULT) -> Mail:
+        """The mail of which `row` holds the start. If the rest cannot be had, that start is read, with a warning."""
+        try:
+            async with self.whole(session, row) as raw:
+                return await self.read(opened, row, options, raw)
+        except (TooLarge, _NotGiven) as error:
+            cut = error.message
+        mail = await self.read(opened, row, options)
+        warnings = [*mail.message.warnings, f"{cut} Only its start was read, and its attachments are not listed."]
+        changes = {"warnings": warnings, "truncated": True, "attachments": [], "size": row.size}
+        return replace(mail, message=mail.message.model_copy(update=changes), cut=cut)
+
+    @contextlib.asynccontextmanager
+    async def whole(self, session: Session, row: Row) -> AsyncIterator[bytearray]:
+        """All of a mail, with memory reserved for it until the block ends. Raises TooLarge or Unavailable."""
+        limit = self._mail_bytes
+        # Exchange tells the size before encoding, and any server may tell a wrong one.
+        likely = min((row.size or limit) * 3 // 2, limit)
+        for room in sorted({likely, limit}) if (row.size or 0) <= limit else ():
+            async with self._memory.for_whole_mail(session.lane, room):
+                raw = bytearray()
+                while len(raw) <= room:
+                    length = min(PIECE_BYTES, room + 1 - len(raw))
+                    before = len(raw)
+                    raw += await fetch_piece(session, row.uid, len(raw), length)
+                    if len(raw) - before < length:
+                        yield raw
+                        return
+                del raw
+        raise TooLarge(f"The mail is larger than {limit // MIB} MiB.")
 
     async def read_without_body(self, opened: OpenFolder, row: Row) -> Mail:
         """For a mail of which the server gives only the header, or nothing at all."""
-        message = unread_message(row.data or b"", opened.read_options(), "")
+        (message,) = await self._headers(opened, [row])
         what = "body" if row.data else "header or body"
         warning = f"The mail server did not give this mail's {what}. Asking for the mail again may work later."
-        message = message.model_copy(update={"warnings": [warning], "size": row.size})
-        return self._judged(opened, row, await self._tied(opened, message))
+        no_body = {"warnings": [warning], "markdown": "", "attachments": [], "truncated": True}
+        return self._judged(opened, row, await self._tied(opened, message.model_copy(update=no_body)))
 
-    def _heading(self, opened: OpenFolder, row: Row, is_cut: bool) -> Message:
-        message = read_headers(row.data or b"", opened.read_options())
-        if is_cut:  # Every From must pass intake, and one may lie beyond the cut.
-            nobody: dict[str, Any] = {"from_": [], "correspondent": None, "relay": None}
-            return message.model_copy(update=nobody | {"warnings": ["The header is too long to be listed."]})
-        if row.data is None:
-            return message.model_copy(update={"warnings": ["The mail server did not give this mail's header."]})
-        return message
+    async def _headers(self, opened: OpenFolder, rows: list[Row]) -> list[Message]:
+        blocks = [row.data or b"" for row in rows]
+        return await self._converter.headers(blocks, opened.read_options(), lane=opened.account.ref.tenant)
 
     async def _tied(self, opened: OpenFolder, message: Message) -> Message:
         """With the Outgoing that it bounces. Anybody can write an id, so the record must name the same mail."""
@@ -180,6 +209,38 @@ class Reader:
         place: dict[str, Any] = {"folder": opened.name, "uidvalidity": opened.uidvalidity, "uid": row.uid}
         message = message.model_copy(update=place | {"flags": shown_flags(row.flags), "size": message.size or row.size})
         return Mail(row.uid, message, visibility, opened.shows(visibility), row.arrived)
+
+
+async def fetch_piece(session: Session, uid: int, offset: int, length: int) -> bytes:
+    """The bytes from `offset`, which must lie in the mail or at its end. Fewer than `length` means that it ends."""
+    overlap = min(offset, 1)  # With the byte before, an empty answer is always a failure, and never the end.
+    answer = await session.fetch([uid], body_items(length + overlap, offset - overlap))
+    if answer.refusals or not (row := answer.rows().get(uid)) or not row.data:
+        raise _NotGiven
+    return row.data[overlap : overlap + length]
+
+
+def _groups(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    """As many rows as one job of a converter should take, counting a cut header at the most that it can be."""
+    group, size = list[Row](), 0
+    for row in rows:
+        group.append(row)
+        length = len(row.data or b"")
+        size += min(row.size or _HEADER_BYTES, _HEADER_BYTES) if length == HEADER_START else length
+        if size >= 2 * _HEADER_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _with_warning(header: Message, row: Row) -> Message:
+    if row.data is None:
+        return header.model_copy(update={"warnings": ["The mail server did not give this mail's header."]})
+    if len(row.data) >= _HEADER_BYTES:  # Every From must pass intake, and one may lie beyond the cut.
+        nobody: dict[str, Any] = {"from_": [], "correspondent": None, "relay": None}
+        return header.model_copy(update=nobody | {"warnings": ["The header is too long to be listed."]})
+    return header
 
 
 def shown_flags(flags: list[str]) -> list[str]:

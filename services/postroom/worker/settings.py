@@ -9,8 +9,10 @@ from postroom.runtime.settings import MailSettings
 class WorkerSettings(MailSettings):
     max_attachment_mb: int = Field(25, ge=1, le=MAIL_BYTES // MIB // 2)
     """The largest attachment that `get_attachment` gives, in MiB. A mail of up to twice this size is read whole."""
+    memory_mb: int = Field(832, ge=1)
+    """The memory, in MiB, for the converters and all the mail that the worker holds. The worker itself needs more."""
     chunk_cache_mb: int = Field(128, ge=1)
-    """The memory, in MiB, for mails and attachments that are being read in chunks."""
+    """The part of that memory for mails and attachments that are being read in chunks."""
     converters: int = Field(2, ge=1, le=64)
     """How many processes convert mail."""
     conversion_seconds: float = Field(10, gt=0)

@@ -1,9 +1,11 @@
 """One call's use of a mailbox. Mail reaches an action only through here, and only mail that agents can see."""
 
+import asyncio
+import contextlib
 import time
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 
-from postroom.contract.errors import NotFound, StaleUid
+from postroom.contract.errors import NotFound, RateLimited, StaleUid
 from postroom.contract.fleet import Mailbox
 from postroom.contract.results import Role
 from postroom.contract.scopes import Scope
@@ -12,11 +14,12 @@ from postroom.worker.imap.folders import INBOX, USUAL_NAMES, Folder, FolderList,
 from postroom.worker.imap.session import Answer, Selected, Session, fetching
 from postroom.worker.imap.syntax import Command, Row
 from postroom.worker.mailbox import OwnedMailbox
-from postroom.worker.reader import HEADER, HEADERS_AT_ONCE, Mail, OpenFolder
+from postroom.worker.reader import HEADERS, HEADERS_AT_ONCE, Mail, OpenFolder
 from postroom.worker.shared import Shared
 
 WORK_SECONDS = 8
 """After this long, a call that can give a part of its answer does so."""
+_NO_MEMORY = "Other mail and requests fill this tenant's share of the worker's memory. Try again shortly."
 
 
 class ActionContext:
@@ -26,9 +29,11 @@ class ActionContext:
         self.has_changed = False
         """Set just before a command that must not be repeated."""
         self._began = time.monotonic()
-        self._enough = self._began + min(WORK_SECONDS, (deadline - self._began) / 2)
+        self._patience = min(WORK_SECONDS, (deadline - self._began) / 2)
+        self._enough = self._began + self._patience
         self._has_connection = False
         self._session: Session | None = None
+        self._memory = contextlib.AsyncExitStack()
 
     @property
     def settings(self) -> Mailbox:
@@ -44,12 +49,20 @@ class ActionContext:
 
     async def acquire(self) -> None:
         if not self._has_connection:
+            await self._memory.aclose()  # The call that has the connection may be waiting for this memory.
             await self.mailbox.action_connection.acquire()
             self._has_connection = True
 
     async def session(self) -> Session:
         await self.acquire()
-        self._session = self._session or await self.mailbox.action_connection.session()
+        if not self._session:
+            session = await self.mailbox.action_connection.session()
+            try:
+                async with asyncio.timeout(self._patience):
+                    await self._memory.enter_async_context(self.shared.memory.for_call(session.lane))
+            except TimeoutError:
+                raise RateLimited(_NO_MEMORY) from None
+            self._session = session
         return self._session
 
     def release(self) -> None:
@@ -57,6 +70,10 @@ class ActionContext:
         if self._has_connection:
             self.mailbox.action_connection.release()
         self._has_connection, self._session = False, None
+
+    async def close(self) -> None:
+        self.release()
+        await self._memory.aclose()
 
     async def catalogue(self, *, fresh: bool = False) -> FolderList:
         return await self.mailbox.action_connection.catalogue(await self.session(), self._began if fresh else 0)
@@ -104,28 +121,36 @@ class ActionContext:
             rows = [Row(uids[0])]  # It is there, but the server cannot give it.
         return opened, rows
 
-    async def visible(
-        self, folder: Folder, uidvalidity: int | None, uids: list[int], *, fresh: bool = False
-    ) -> tuple[OpenFolder, list[Mail]]:
-        """Those of the mails that agents can see, without their bodies. Raises NotFound if there is none."""
-        opened, rows = await self.rows(folder, uidvalidity, uids[:HEADERS_AT_ONCE], HEADER, fresh=fresh)
-        mails = await self.shared.reader.read_headers(await self.session(), opened, rows)
-        mails += await self.headings(opened, uids[HEADERS_AT_ONCE:])
-        if not (mails := [mail for mail in mails if mail.is_visible]):
-            raise no_mail(folder.name, uids)
-        return opened, mails
+    async def mail(
+        self, folder: Folder, uidvalidity: int | None, uid: int, *, fresh: bool = False
+    ) -> tuple[OpenFolder, Mail]:
+        """A mail that agents can see, without its body. Raises NotFound."""
+        opened, rows = await self.rows(folder, uidvalidity, [uid], HEADERS, fresh=fresh)
+        async for mail in self.shared.reader.read_headers(await self.session(), opened, rows):
+            if mail.is_visible:
+                return opened, mail
+        raise no_mail(folder.name, [uid])
 
-    async def headings(self, opened: OpenFolder, uids: list[int]) -> list[Mail]:
+    async def visible(self, folder: Folder, uidvalidity: int | None, uids: list[int]) -> tuple[OpenFolder, list[int]]:
+        """Those of the mails that agents can see at this moment. Raises NotFound if there is none."""
+        opened, rows = await self.rows(folder, uidvalidity, uids[:HEADERS_AT_ONCE], HEADERS, fresh=True)
+        first = self.shared.reader.read_headers(await self.session(), opened, rows)
+        rest = self.headers(opened, uids[HEADERS_AT_ONCE:])
+        if not (visible := [mail.uid for mails in (first, rest) async for mail in mails if mail.is_visible]):
+            raise no_mail(folder.name, uids)
+        return opened, visible
+
+    async def headers(self, opened: OpenFolder, uids: list[int]) -> AsyncIterator[Mail]:
         """Mails of the open folder, visible or not, in the order of `uids`."""
-        session, mails = await self.session(), []
+        session = await self.session()
         for start in range(0, len(uids), HEADERS_AT_ONCE):
             some = uids[start : start + HEADERS_AT_ONCE]
-            answer = await session.fetch(some, HEADER)
+            answer = await session.fetch(some, HEADERS)
             rows = {row.uid: row for row in _among(answer, some)}
             for uid in [uid for uid in some if uid not in rows] if answer.refusals else ():
-                rows |= (await session.fetch([uid], HEADER)).rows()  # One bad mail may have ended the answer.
-            mails += await self.shared.reader.read_headers(session, opened, [rows[uid] for uid in some if uid in rows])
-        return mails
+                rows |= (await session.fetch([uid], HEADERS)).rows()  # One bad mail may have ended the answer.
+            async for mail in self.shared.reader.read_headers(session, opened, [rows[u] for u in some if u in rows]):
+                yield mail
 
     async def _select(self, folder: Folder, uidvalidity: int | None, *then: Command) -> tuple[OpenFolder, Answer]:
         try:

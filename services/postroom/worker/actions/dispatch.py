@@ -64,7 +64,7 @@ class Dispatcher:
                 raise Unavailable(f"{error.message} {_UNSURE}", retryable=False) from None
             raise
         finally:
-            context.release()
+            await context.close()
 
 
 async def _carry_out(handler: Handler, context: ActionContext, request: Model) -> Model:

@@ -103,9 +103,7 @@ async def erase(session: Session, opened: OpenFolder, uids: list[int]) -> list[s
 
 
 async def _named(context: ActionContext, request: ask.SomeMail) -> tuple[OpenFolder, list[int]]:
-    folder = await context.folder(request.folder)
-    opened, mails = await context.visible(folder, request.uidvalidity, request.all_uids, fresh=True)
-    return opened, [mail.uid for mail in mails]
+    return await context.visible(await context.folder(request.folder), request.uidvalidity, request.all_uids)
 
 
 async def _change(context: ActionContext, request: ask.SomeMail, add: list[str], remove: list[str]) -> get.Changed:

@@ -75,11 +75,10 @@ async def _page(
 ) -> get.Listing:
     opened = await context.open(await context.folder(request.folder), request.uidvalidity)
     scan = Scan(context, opened, criteria, is_wanted or opened.shows)
-    # One more than is given shows whether there is a next page, without betraying that hidden mail matched.
-    mails = await scan.first(request.limit + 1, request.before_uid)
     page: list[Message] = []
     room = ANSWER_BYTES
-    for mail in mails:
+    # One more than is given shows whether there is a next page, without betraying that hidden mail matched.
+    async for mail in scan.mails(request.limit + 1, request.before_uid):
         if len(page) == request.limit or (room := room - size_of(mail.message)) < 0:
             return get.Listing(messages=page, next=page[-1].uid)
         page.append(mail.message)

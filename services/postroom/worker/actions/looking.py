@@ -5,7 +5,7 @@ from typing import Any
 
 from postroom.contract import requests as ask
 from postroom.contract import results as get
-from postroom.contract.errors import Unavailable
+from postroom.contract.errors import RateLimited, Unavailable
 from postroom.contract.wire import MAX_PAYLOAD
 from postroom.runtime.secret import NoSecret
 from postroom.worker.actions.context import ActionContext
@@ -44,7 +44,7 @@ async def status(context: ActionContext, request: ask.InFolder) -> get.FolderSta
     cause = None
     try:
         counts = await _counts(context, request.folder)
-    except (ServerFault, NoSecret, Unavailable) as fault:
+    except (ServerFault, NoSecret, Unavailable, RateLimited) as fault:
         context.account.note(fault)
         cause = str(fault)
     state, reason = context.mailbox.state, context.mailbox.reason

@@ -4,7 +4,9 @@ What is read in chunks is fetched once and cached. Each chunk still asks the ser
 judges its header again.
 """
 
+import contextlib
 import sys
+from collections.abc import AsyncIterator
 from dataclasses import replace
 from typing import Any
 
@@ -12,14 +14,14 @@ from postroom.contract import requests as ask
 from postroom.contract import results as get
 from postroom.contract.errors import Invalid, NotFound, TooLarge, Unavailable
 from postroom.contract.message import Attachment, Message
-from postroom.mail.converter import ConversionError
-from postroom.mail.limits import KIB, MIB
+from postroom.mail.converter import ConversionError, Data
+from postroom.mail.limits import KIB, MAIL_BYTES, MIB
 from postroom.mail.reading import ReadOptions
 from postroom.worker.actions.context import ActionContext, no_mail
-from postroom.worker.imap.faults import Refused
 from postroom.worker.imap.folders import Folder
+from postroom.worker.imap.session import Session
 from postroom.worker.imap.syntax import Row
-from postroom.worker.reader import HEADER, Mail, OpenFolder, body_items
+from postroom.worker.reader import HEADER, PIECE_BYTES, START_BYTES, Mail, OpenFolder, body_items, fetch_piece
 from postroom.worker.watching.fetcher import has_data
 
 _FIRST_BYTES = MIB
@@ -31,73 +33,102 @@ _MARKDOWN_CHARACTERS = 160 * KIB
 
 async def get_message(context: ActionContext, request: ask.GetMessage) -> Message:
     options = ReadOptions(include=frozenset(request.include), offset=request.offset)
-    _, mail = await read(context, await context.folder(request.folder), request.uidvalidity, request.uid, options)
+    _, mail = await read(
+        context, await context.folder(request.folder), request.uidvalidity, request.uid, options, is_last=True
+    )
     return mail.message
 
 
 async def read(
-    context: ActionContext, folder: Folder, uidvalidity: int | None, uid: int, options: ReadOptions
+    context: ActionContext,
+    folder: Folder,
+    uidvalidity: int | None,
+    uid: int,
+    options: ReadOptions,
+    *,
+    is_last: bool = False,
 ) -> tuple[OpenFolder, Mail]:
-    """A visible mail with its body, or NotFound. The connection is free again while it is converted."""
+    """A visible mail with its body, or NotFound. With `is_last`, the next call need not wait for its conversion."""
     reader = context.shared.reader
     opened, rows = await context.rows(folder, uidvalidity, [uid], _FIRST)
-    if not rows:
-        raise no_mail(folder.name, [uid])
-    row, cut = rows[0], None
-    if not has_data(row):
-        header = (await (await context.session()).fetch([uid], HEADER)).rows().get(uid, row)
+    if rows and not has_data(rows[0]):
+        header = (await (await context.session()).fetch([uid], HEADER)).rows().get(uid, rows[0])
         mail = await reader.read_without_body(opened, header)
-    elif reader.is_hidden(opened, row):
+    elif not await reader.without_hidden(opened, rows):
         raise no_mail(folder.name, [uid])
+    elif len(rows[0].data or b"") >= _FIRST_BYTES:
+        mail = await reader.read_large(await context.session(), opened, rows[0], options)
     else:
-        if len(row.data or b"") >= _FIRST_BYTES:
-            try:
-                row = replace(row, data=await _whole(context, opened, row))
-            except (TooLarge, Unavailable, Refused):
-                cut = reader.why_not_whole(row)
-        context.release()
-        mail = await reader.read(opened, row, options, cut=cut)
+        if is_last:
+            context.release()
+        mail = await reader.read(opened, rows[0], options)
     if not mail.is_visible:
         raise no_mail(folder.name, [uid])
     return opened, mail
 
 
 async def get_raw(context: ActionContext, request: ask.GetRaw) -> get.Chunk:
+    """A large mail is never held whole: only the pieces that the chunk lies in are fetched."""
     opened, row = await _named(context, request)
-    return get.Chunk(**_chunk(await _whole(context, opened, row), request, request.length))
+    if (row.size or 0) > MAIL_BYTES:
+        raise TooLarge(f"The mail is larger than {MAIL_BYTES // MIB} MiB.")
+    if row.size and row.size < min(PIECE_BYTES, context.shared.settings.mail_bytes // 2):
+        async with _whole(context, opened, row) as raw:
+            return get.Chunk(data=bytes(raw[_span(request, len(raw))]), **_place(request, len(raw)))
+    cache, tenant, session = context.shared.memory.cache, context.account.ref.tenant, await context.session()
+    if not (known := cache.get(tenant, (_key(opened, row), "start"))):
+        known = await fetch_piece(session, row.uid, 0, START_BYTES), await _exact_size(session, row)
+        cache.put(tenant, (_key(opened, row), "start"), known, START_BYTES)
+    start, size = known
+    await _check_visible(context, opened, row, start)
+    span, data = _span(request, size), b""
+    for offset in range(span.start - span.start % PIECE_BYTES, min(span.stop, size), PIECE_BYTES):
+        if not (piece := cache.get(tenant, (_key(opened, row), offset))):
+            async with context.shared.memory.for_whole_mail(session.lane, PIECE_BYTES):
+                piece = await fetch_piece(session, row.uid, offset, PIECE_BYTES)
+            if len(piece) != min(PIECE_BYTES, size - offset):
+                raise Unavailable("The mail server did not give the whole mail. Try again later.")
+            cache.put(tenant, (_key(opened, row), offset), piece, len(piece))
+        data += piece[max(span.start - offset, 0) : span.stop - offset]
+    return get.Chunk(data=data, **_place(request, size))
 
 
 async def get_attachment(context: ActionContext, request: ask.GetAttachment) -> get.AttachmentChunk:
     opened, row = await _named(context, request)
-    cache, converter, lane = context.shared.cache, context.shared.converter, context.account.ref.tenant
-    key = (_key(opened, row), request.index, request.filename, request.content_id)
+    shared, tenant, lane = context.shared, context.account.ref.tenant, (await context.session()).lane
+    cache, converter = shared.memory.cache, shared.converter
+    which = request.model_dump(include={"index", "filename", "content_id"})
+    key = (_key(opened, row), *which.values())
     try:
-        if not (found := cache.get(key)):
-            raw = await _whole(context, opened, row)
-            context.release()
-            found = await converter.attachment(
-                raw, index=request.index, filename=request.filename, content_id=request.content_id, lane=lane
-            )
+        if not (found := cache.get(tenant, key)):
+            async with _whole(context, opened, row) as raw:
+                context.release()
+                found = await converter.attachment(raw, **which, limit=shared.settings.attachment_bytes, lane=tenant)
+            del raw
             _check_size(context, found[0])
-            cache.put(key, found, found[0].size)
+            cache.put(tenant, key, found, found[0].size)
         context.release()
         attachment, data = found
         named = {"index": attachment.index, "filename": attachment.filename, "content_type": attachment.content_type}
         if request.format == "raw":
-            return get.AttachmentChunk(**named, **_chunk(data, request, request.length))
-        if (markdown := cache.get((key, "markdown"))) is None:
-            markdown = await converter.attachment_markdown(attachment, data, lane=lane)
-            cache.put((key, "markdown"), markdown, sys.getsizeof(markdown))
+            return get.AttachmentChunk(
+                **named, data=bytes(data[_span(request, len(data))]), **_place(request, len(data))
+            )
+        if (markdown := cache.get(tenant, (key, "markdown"))) is None:
+            async with shared.memory.for_whole_mail(lane, attachment.size):
+                markdown = await converter.attachment_markdown(attachment, data, lane=tenant)
+            cache.put(tenant, (key, "markdown"), markdown, sys.getsizeof(markdown))
     except LookupError as error:
         raise NotFound(str(error)) from None
     except ConversionError as error:
         raise Invalid(str(error)) from None
-    chunk = _chunk(markdown, request, min(request.length, _MARKDOWN_CHARACTERS))
-    return get.AttachmentChunk(**named, **chunk | {"data": b"", "markdown": chunk["data"]})
+    request = request.model_copy(update={"length": min(request.length, _MARKDOWN_CHARACTERS)})
+    page = markdown[_span(request, len(markdown))]
+    return get.AttachmentChunk(**named, data=b"", markdown=page, **_place(request, len(markdown)))
 
 
 async def _named(context: ActionContext, request: ask.OneMail) -> tuple[OpenFolder, Row]:
-    opened, (mail,) = await context.visible(await context.folder(request.folder), request.uidvalidity, [request.uid])
+    opened, mail = await context.mail(await context.folder(request.folder), request.uidvalidity, request.uid)
     return opened, Row(mail.uid, size=mail.message.size, arrived=mail.arrived)
 
 
@@ -105,21 +136,41 @@ def _key(opened: OpenFolder, row: Row) -> tuple[object, ...]:
     return opened.account.ref, opened.name, opened.uidvalidity, row.uid, row.size, row.arrived
 
 
-async def _whole(context: ActionContext, opened: OpenFolder, row: Row) -> bytes:
-    shared = context.shared
-    raw: bytes | None = shared.cache.get(_key(opened, row))
-    if raw is None:
-        session = await context.session()
-        async with shared.room_for(row.size, session.lane):
-            raw = await shared.reader.fetch_whole(session, row)
-        if raw is None and (row.size or 0) > shared.settings.mail_bytes:
-            raise TooLarge(f"{shared.reader.why_not_whole(row)} An operator can raise POSTROOM_MAX_ATTACHMENT_MB.")
-        if raw is None:
-            raise Unavailable(f"{shared.reader.why_not_whole(row)} Try again later.")
-        shared.cache.put(_key(opened, row), raw, len(raw))
-    if shared.reader.is_hidden(opened, replace(row, data=raw)):  # The server may read the header otherwise than we do.
+@contextlib.asynccontextmanager
+async def _whole(context: ActionContext, opened: OpenFolder, row: Row) -> AsyncIterator[Data]:
+    memory, tenant, session = context.shared.memory, context.account.ref.tenant, await context.session()
+    async with contextlib.AsyncExitStack() as reserved:
+        if size := len(memory.cache.get(tenant, _key(opened, row)) or b""):
+            await reserved.enter_async_context(memory.for_whole_mail(session.lane, size))
+        if not (raw := memory.cache.get(tenant, _key(opened, row))):
+            await reserved.aclose()
+            try:
+                raw = await reserved.enter_async_context(context.shared.reader.whole(session, row))
+            except TooLarge as error:
+                raise TooLarge(f"{error.message} An operator can raise POSTROOM_MAX_ATTACHMENT_MB.") from None
+            memory.cache.put(tenant, _key(opened, row), raw, len(raw))
+        await _check_visible(context, opened, row, bytes(raw[:START_BYTES]))
+        yield raw
+
+
+async def _check_visible(context: ActionContext, opened: OpenFolder, row: Row, start: bytes) -> None:
+    """The server chose the header fields that were judged, and may have read the header otherwise than we do."""
+    if not await context.shared.reader.without_hidden(opened, [replace(row, data=start)]):
         raise no_mail(opened.name, [row.uid])
-    return raw
+
+
+async def _exact_size(session: Session, row: Row) -> int:
+    """The size that the server tells is tried first. Exchange only estimates it, and then the end is searched for."""
+    low, high, guess = 1, MAIL_BYTES, row.size or 1
+    while low <= high:
+        found = (await session.fetch([row.uid], body_items(2, guess - 1))).checked().rows().get(row.uid)
+        if (length := len(found.data or b"") if found else 0) == 1:
+            return guess
+        low, high = (guess + 1, high) if length else (low, guess - 1)
+        guess = (low + high) // 2
+    if low > MAIL_BYTES:
+        raise TooLarge(f"The mail is larger than {MAIL_BYTES // MIB} MiB.")
+    raise Unavailable("The mail server did not give the whole mail. Try again later.")
 
 
 def _check_size(context: ActionContext, attachment: Attachment) -> None:
@@ -131,13 +182,12 @@ def _check_size(context: ActionContext, attachment: Attachment) -> None:
         )
 
 
-def _chunk(whole: bytes | str, request: ask.GetRaw, length: int) -> dict[str, Any]:
-    if request.offset > len(whole):
-        raise Invalid(f"offset: {request.offset} is past the end, which is at {len(whole)}.")
-    end = request.offset + length
-    return {
-        "data": whole[request.offset : end],
-        "size": len(whole),
-        "offset": request.offset,
-        "next_offset": end if end < len(whole) else None,
-    }
+def _span(request: ask.GetRaw, size: int) -> slice:
+    if request.offset > size:
+        raise Invalid(f"offset: {request.offset} is past the end, which is at {size}.")
+    return slice(request.offset, request.offset + request.length)
+
+
+def _place(request: ask.GetRaw, size: int) -> dict[str, Any]:
+    end = request.offset + request.length
+    return {"size": size, "offset": request.offset, "next_offset": end if end < size else None}

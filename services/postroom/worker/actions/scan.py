@@ -39,44 +39,45 @@ class Scan:
     def __init__(
         self, context: ActionContext, opened: OpenFolder, criteria: Sequence[bytes], is_wanted: Callable[[int], bool]
     ) -> None:
-        self._visit, self._shelf, self._criteria, self._is_wanted = context, opened, criteria, is_wanted
+        self._context, self._opened, self._criteria, self._is_wanted = context, opened, criteria, is_wanted
         self.stopped_at: int | None = None
         """If the walk was cut short, the UID below which it should go on."""
 
-    async def first(self, count: int, before_uid: int | None = None) -> list[Mail]:
-        mails: list[Mail] = []
+    async def mails(self, expected: int, before_uid: int | None = None) -> AsyncIterator[Mail]:
+        """`expected` is how many the caller is likely to take, and so how many headers are fetched first."""
         read = 0
-        async for found, rest in windows(await self._visit.session(), self._criteria, before_uid):
-            uids = [uid for uid in found if not self._is_known(uid) or self._is_wanted(self._shelf.visibility(uid))]
+        async for found, rest in windows(await self._context.session(), self._criteria, before_uid):
+            uids = [uid for uid in found if not self._is_known(uid) or self._is_wanted(self._opened.visibility(uid))]
             while uids:
-                size = min(max(count - len(mails), read), HEADERS_AT_ONCE)  # It grows while the mail is hidden.
+                size = min(max(expected, read), HEADERS_AT_ONCE)  # It grows while the mail is hidden.
                 some, uids = uids[:size], uids[size:]
-                headings = await self._visit.headings(self._shelf, some)
-                mails += [mail for mail in headings if self._is_wanted(mail.visibility)]
+                async for mail in self._context.headers(self._opened, some):
+                    if self._is_wanted(mail.visibility):
+                        yield mail
+                    if self._context.is_late and mail.uid != some[-1]:
+                        self.stopped_at = mail.uid
+                        return
                 read += len(some)
-                if len(mails) >= count:
-                    return mails[:count]
-                if uids and (read >= MOST_HEADERS or self._visit.is_late):
+                if uids and (read >= MOST_HEADERS or self._context.is_late):
                     self.stopped_at = some[-1]
-                    return mails
-            if rest and self._visit.is_late:
+                    return
+            if rest and self._context.is_late:
                 self.stopped_at = rest
-                break
-        return mails
+                return
 
     async def count(self) -> int:
         """Only mail that has not been judged before has its header read."""
         count = 0
-        async for found, rest in windows(await self._visit.session(), self._criteria):
-            unknown = [uid for uid in found if not self._is_known(uid)]
-            while unknown and not self._visit.is_late:
-                await self._visit.headings(self._shelf, unknown[:HEADERS_AT_ONCE])
-                del unknown[:HEADERS_AT_ONCE]
-            count += sum(self._is_wanted(self._shelf.index[uid]) for uid in found)
-            if unknown or (rest and self._visit.is_late):
-                self.stopped_at = unknown[0] + 1 if unknown else rest
+        async for found, rest in windows(await self._context.session(), self._criteria):
+            async for mail in self._context.headers(self._opened, [uid for uid in found if not self._is_known(uid)]):
+                if self._context.is_late:
+                    self.stopped_at = mail.uid
+                    break
+            count += sum(self._is_wanted(self._opened.index[uid]) for uid in found)
+            if self.stopped_at or (rest and self._context.is_late):
+                self.stopped_at = self.stopped_at or rest
                 break
         return count
 
     def _is_known(self, uid: int) -> bool:
-        return bool(self._shelf.index[uid] & JUDGED)
+        return bool(self._opened.index[uid] & JUDGED)

@@ -54,7 +54,10 @@ async def find_sent(context: ActionContext, request: internal.FindSent) -> inter
                 context, opened, [b"SINCE", day(request.since), b"HEADER", string(name), string(text)], opened.shows
             )
             try:
-                mails += await scan.first(_MOST_COPIES)
+                async for mail in scan.mails(1):
+                    mails.append(mail)
+                    if len(mails) % _MOST_COPIES == 0:
+                        break
             except Refused:
                 if name == "message-id":  # Yahoo refuses to search by some other headers.
                     raise
@@ -135,9 +138,7 @@ async def _locate(context: ActionContext, named: MailRef) -> Mail | None:
 
 async def _in_place(context: ActionContext, named: MailRef) -> tuple[OpenFolder, Mail] | None:
     try:
-        opened, (mail,) = await context.visible(
-            await context.folder(named.folder), named.uidvalidity, [named.uid], fresh=True
-        )
+        opened, mail = await context.mail(await context.folder(named.folder), named.uidvalidity, named.uid, fresh=True)
     except (NotFound, StaleUid):
         return None
     is_left_behind = filing.DELETED in mail.message.flags  # By a move on a server that cannot erase.
@@ -164,7 +165,7 @@ async def _find(
                 raise
             continue
         scan = Scan(context, opened, [b"UNDELETED HEADER Message-ID", string(message_id[:900])], opened.shows)
-        for mail in await scan.first(_MOST_COPIES):
+        async for mail in scan.mails(1):
             if mail.message.message_id == message_id and fingerprint in (None, mail.message.fingerprint):
                 return opened, mail
         if scan.stopped_at:

@@ -41,11 +41,12 @@ def ids_of(message: Message) -> list[str]:
 def oldest_first(mails: list[Mail]) -> list[Mail]:
     """By arrival, because Date is the sender's word. Within one second, an answer follows what it answers."""
     by_id = {mail.message.message_id: mail for mail in mails}
+    parents = {id(mail): [by_id[each] for each in parents_of(mail.message) if each in by_id][-1:] for mail in mails}
 
     def depth(mail: Mail) -> int:
         steps = 0
-        while steps < len(mails) and (known := [each for each in parents_of(mail.message) if each in by_id]):
-            mail, steps = by_id[known[-1]], steps + 1
+        while steps < len(mails) and parents[id(mail)]:
+            (mail,), steps = parents[id(mail)], steps + 1
         return steps
 
     return sorted(mails, key=lambda mail: (mail.arrived or _NEVER, depth(mail), mail.message.date or _NEVER, mail.uid))
@@ -53,7 +54,7 @@ def oldest_first(mails: list[Mail]) -> list[Mail]:
 
 async def get_thread(context: ActionContext, request: ask.GetThread) -> get.Thread:
     home = await context.folder(request.folder)
-    _, (start,) = await context.visible(home, request.uidvalidity, [request.uid])
+    _, start = await context.mail(home, request.uidvalidity, request.uid)
     folders = await _places(context, home)
     found, is_whole = await _gather(context, folders, start)
     messages: list[Message] = []
@@ -89,6 +90,7 @@ async def _gather(context: ActionContext, folders: dict[str, Folder], start: Mai
     found = {start.message.fingerprint: start}
     known = dict.fromkeys(ids_of(start.message))
     searched: set[str] = set()
+    room = ANSWER_BYTES
     for _ in range(_ROUNDS):
         unsearched = [each for each in known if each not in searched]
         if not (ids := list(dict.fromkeys([*unsearched[:1], *unsearched[1 - _IDS_AT_ONCE :]]))):
@@ -97,11 +99,14 @@ async def _gather(context: ActionContext, folders: dict[str, Folder], start: Mai
         for folder in folders.values():
             opened = await context.open(folder)
             scan = Scan(context, opened, _naming(ids), opened.shows)
-            for mail in await scan.first(_MOST_MAILS):
-                if not known.keys().isdisjoint(ids_of(mail.message)):
+            async for mail in scan.mails(_MOST_MAILS):
+                if not known.keys().isdisjoint(own_ids := ids_of(mail.message)):
+                    room -= 0 if mail.message.fingerprint in found else size_of(mail.message)
                     found.setdefault(mail.message.fingerprint, mail)
-                    known |= dict.fromkeys(ids_of(mail.message))
-            if scan.stopped_at or len(found) >= _MOST_MAILS or context.is_late:
+                    known |= dict.fromkeys(own_ids)
+                if len(found) >= _MOST_MAILS or room < 0:
+                    return list(found.values()), False
+            if scan.stopped_at or context.is_late:
                 return list(found.values()), False
     return list(found.values()), searched >= known.keys()
 

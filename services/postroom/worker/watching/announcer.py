@@ -4,7 +4,6 @@ import asyncio
 import random
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 
 from postroom.contract.errors import Unavailable
 from postroom.contract.events import Expunged, FlagsChanged, UnreadChanged
@@ -12,7 +11,6 @@ from postroom.contract.wire import Model
 from postroom.runtime.events import store_event
 from postroom.runtime.logs import log
 from postroom.worker import metrics
-from postroom.worker.imap.faults import Refused
 from postroom.worker.imap.session import Session
 from postroom.worker.imap.syntax import Row
 from postroom.worker.reader import START_BYTES, Mail, OpenFolder, shown_flags
@@ -45,9 +43,7 @@ class Announcer:
                 await self._store([await reader.read_without_body(opened, row)], opened, noticed)
             return
         small: list[Row] = []
-        for row in fetched.rows:
-            if reader.is_hidden(opened, row):
-                continue
+        for row in await reader.without_hidden(opened, fetched.rows):
             if len(row.data or b"") < START_BYTES:
                 small.append(row)
                 continue
@@ -97,17 +93,11 @@ class Announcer:
                     task.exception()
 
     async def _read_large(self, session: Session, opened: OpenFolder, row: Row) -> Mail:
-        reader = self._shared.reader
-        async with self._shared.room_for(row.size, session.lane):
-            try:
-                with self._fetcher.blaming([row.uid]):
-                    whole = await reader.fetch_whole(session, row)
-            except Refused:
-                whole = None
-            if whole:
-                return await reader.read(opened, replace(row, data=whole))
-        self._report(opened, row, reader.why_not_whole(row))
-        return await reader.read(opened, row, cut=reader.why_not_whole(row))
+        with self._fetcher.blaming([row.uid]):
+            mail = await self._shared.reader.read_large(session, opened, row)
+        if mail.cut:
+            self._report(opened, row, mail.cut)
+        return mail
 
     async def _store(self, mails: list[Mail], opened: OpenFolder, noticed: float | None) -> None:
         unstored = [mail.message for mail in mails if is_work(mail.visibility)]

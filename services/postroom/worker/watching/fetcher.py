@@ -15,7 +15,7 @@ from itertools import takewhile
 from postroom.worker.imap.faults import Broken, ServerFault
 from postroom.worker.imap.session import Session
 from postroom.worker.imap.syntax import Row
-from postroom.worker.reader import HEADER, body_items
+from postroom.worker.reader import HEADER, HEADERS, body_items
 
 _HEADER_ONLY, _GIVEN_UP = 3, 4
 """The strikes at which less is asked for."""
@@ -58,7 +58,7 @@ class Fetcher:
             await asyncio.sleep(_PAUSE)  # Most failures pass.
         with self.blaming(asked):
             rows = (await session.fetch(asked, HEADER if is_degraded else items)).rows()
-        is_header = is_degraded or items is HEADER  # A mail may have none of the fields.
+        is_header = is_degraded or items is HEADERS  # A mail may have none of the fields.
         good = {uid for uid, row in rows.items() if has_data(row) or (is_header and row.data is not None)}
         if missing := [uid for uid in asked if uid not in good]:
             there = await session.search(b"UID %d:%d" % (min(missing), max(missing)))

@@ -14,7 +14,7 @@ from itertools import islice
 from postroom.contract.fleet import Mailbox
 from postroom.worker.imap.session import Session
 from postroom.worker.imap.syntax import day
-from postroom.worker.reader import HEADER, HEADERS_AT_ONCE, START, OpenFolder
+from postroom.worker.reader import HEADERS, HEADERS_AT_ONCE, START, OpenFolder
 from postroom.worker.shared import Shared
 from postroom.worker.visibility import JUDGED, UNREAD, admits_all, is_unread
 from postroom.worker.watching.announcer import Announcer
@@ -122,10 +122,11 @@ class Follower:
         """Guess that the new mail has the next UIDs. If the answer leaves any doubt, `_read_window` follows."""
         ledger = self.ledger
         first = max(ledger.top + 1, self._uidnext)
-        if not 0 < ledger.exists - len(ledger.uids) <= BATCH or first + BATCH > 2**32:
+        count = ledger.exists - len(ledger.uids)
+        if not 0 < count <= BATCH or first + BATCH > 2**32:
             return
-        async with self._shared.batches.place(self._session.lane):
-            answer = await self._session.fetch(range(first, first + BATCH), START)
+        async with self._shared.memory.for_batch(self._session.lane, mails=count):
+            answer = await self._session.fetch(range(first, first + count), START)
             rows = [row for uid, row in answer.rows().items() if uid > ledger.top]
             in_line = all(
                 row.number == number and has_data(row) for number, row in enumerate(rows, len(ledger.uids) + 1)
@@ -162,14 +163,14 @@ class Follower:
         return await self._session.search(b"UID %d:%d" % (uids[0], uids[-1]), criteria)
 
     async def _announce_arrivals(self) -> None:
-        async with self._shared.batches.place(self._session.lane):
+        async with self._shared.memory.for_batch(self._session.lane, mails=min(len(self._arrivals), BATCH)):
             fetched = await self._fetch(self._arrivals[:BATCH], START)
             await self._announcer.announce(self._session, self.opened, fetched, self._noticed)
         if self._finish(self._arrivals, fetched):
             self._advance(last_uid=fetched.done[-1])
 
     async def _announce_backlog(self) -> None:
-        async with self._shared.batches.place(self._session.lane):
+        async with self._shared.memory.for_batch(self._session.lane, mails=min(len(self._backlog), BATCH)):
             fetched = await self._fetch(self._backlog[:BATCH], START)
             unread = Fetched(fetched.done, [row for row in fetched.rows if is_unread(row.flags)], fetched.is_degraded)
             await self._announcer.announce(self._session, self.opened, unread, None)
@@ -225,9 +226,10 @@ class Follower:
                 wanted += [uid for uid in ledger.uids[-HEADERS_AT_ONCE:] if not self._is_judged(uid)]
         wanted = sorted({*wanted, *islice(index.unjudged(), HEADERS_AT_ONCE)})
         while wanted:
-            async with self._shared.batches.place(self._session.lane):
-                fetched = await self._fetch(wanted[:HEADERS_AT_ONCE], HEADER)
+            async with self._shared.memory.for_batch(self._session.lane, mails=4):
+                fetched = await self._fetch(wanted[:HEADERS_AT_ONCE], HEADERS)
                 with self._fetcher.blaming(fetched.done):
-                    await self._shared.reader.read_headers(self._session, self.opened, fetched.rows)
+                    async for _ in self._shared.reader.read_headers(self._session, self.opened, fetched.rows):
+                        pass  # Reading a header enters it in the index.
             self._settle(fetched)
             del wanted[: len(fetched.done)]

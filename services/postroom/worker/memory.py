@@ -1,0 +1,44 @@
+"""Divide a worker's memory for mail among all that holds mail, and give each tenant a share of each part.
+
+Memory is reserved before the mail is fetched, always in this order: for a batch or call, for a whole mail, in a
+converter. Each has a part of its own, so nobody waits for memory that only a waiter can free.
+"""
+
+from contextlib import AbstractAsyncContextManager
+
+from postroom.mail.converter import usual_memory
+from postroom.mail.limits import KIB, MIB
+from postroom.runtime.logs import log
+from postroom.worker.cache import Cache
+from postroom.worker.lanes import Lane, Lanes
+from postroom.worker.settings import WorkerSettings
+
+_MAIL_IN_BATCH = 512 * KIB
+"""The start of a mail, and its Message."""
+_CALL = 2 * MIB
+"""What an action has fetched and not yet read, and its answer."""
+_LEAST_WORKING = 32 * MIB
+
+
+class MailMemory:
+    def __init__(self, settings: WorkerSettings) -> None:
+        cache, usual = settings.chunk_cache_mb * MIB, usual_memory(settings.converters)
+        rest = settings.memory_mb * MIB - cache - usual
+        working = max(rest // 4, _LEAST_WORKING)
+        whole = max(rest // 4, 2 * settings.mail_bytes)  # One tenant's slow download leaves room for any other mail.
+        self.large_conversion = max(rest - working - whole, 4 * settings.mail_bytes)
+        self.cache = Cache(cache)
+        self._working = Lanes(working, per_server=working // 2)
+        self._whole = Lanes(whole, per_server=whole, share=0.5)
+        if (needed := (cache + usual + working + whole + self.large_conversion) // MIB) > settings.memory_mb:
+            log.warning("the other settings need more memory than POSTROOM_MEMORY_MB allows", needed_mb=needed)
+
+    def for_batch(self, lane: Lane, mails: int) -> AbstractAsyncContextManager[None]:
+        """For a watcher's mails, from their FETCH until their events are stored."""
+        return self._working.place(lane, mails * _MAIL_IN_BATCH)
+
+    def for_call(self, lane: Lane) -> AbstractAsyncContextManager[None]:
+        return self._working.place(lane, _CALL)
+
+    def for_whole_mail(self, lane: Lane, size: int) -> AbstractAsyncContextManager[None]:
+        return self._whole.place(lane, size)
