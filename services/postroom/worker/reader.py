@@ -20,42 +20,25 @@ from postroom.contract.outbox import OutboxRecord, outgoing_id_in
 from postroom.contract.results import Role
 from postroom.mail.converter import Converter, Data
 from postroom.mail.limits import KIB, MIB
-from postroom.mail.reading import LISTING_HEADERS, ReadOptions
+from postroom.mail.reading import ReadOptions
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
 from postroom.runtime.table import Table
 from postroom.worker.account import Account
-from postroom.worker.imap.session import Session
-from postroom.worker.imap.syntax import Row
+from postroom.worker.imap.connection import HEADER_BYTES, Connection
+from postroom.worker.imap.faults import Refused
+from postroom.worker.imap.fetched import FetchedMail
 from postroom.worker.memory import MailMemory
 from postroom.worker.visibility import PASSES, UNREAD, VisibilityIndex, admits_all, is_visible, judge
 
 START_BYTES = 256 * KIB
 """How much of a mail is asked for before its size is known."""
-HEADERS_AT_ONCE = 200
 HEADER_START = 8 * KIB
 """How much of each header is asked for when many are. The few that are longer are then fetched again."""
 PIECE_BYTES = 4 * MIB
 """A large mail is fetched in pieces of this size."""
-_HEADER_BYTES = 128 * KIB
 _MOST_FLAGS = 100
-_FACTS = b"UID FLAGS INTERNALDATE RFC822.SIZE"
 _DEFAULT = ReadOptions()
-
-
-def body_items(length: int, offset: int = 0) -> bytes:
-    """iCloud answers RFC822 with no body, and only PEEK leaves a mail unread."""
-    return b"(%b BODY.PEEK[]<%d.%d>)" % (_FACTS, offset, length)
-
-
-def header_items(length: int) -> bytes:
-    names = " ".join(dict.fromkeys(LISTING_HEADERS)).upper().encode()
-    return b"(%b BODY.PEEK[HEADER.FIELDS (%b)]<0.%d>)" % (_FACTS, names, length)
-
-
-START = body_items(START_BYTES)
-HEADER = header_items(_HEADER_BYTES)
-HEADERS = header_items(HEADER_START)
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,88 +94,97 @@ class Reader:
         index.follow(account.settings)
         return OpenFolder(account, name, uidvalidity, role, index)
 
-    async def read_headers(self, session: Session, opened: OpenFolder, rows: Iterable[Row]) -> AsyncIterator[Mail]:
+    async def read_headers(
+        self, connection: Connection, opened: OpenFolder, mails: Iterable[FetchedMail]
+    ) -> AsyncIterator[Mail]:
         """Mails without their bodies, a few at a time. Only a bounce that `intake` would hide has its body read."""
-        for group in _groups(rows):
-            if cut := [row.uid for row in group if len(row.data or b"") == HEADER_START]:
-                again = (await session.fetch(cut, HEADER)).rows()
-                group[:] = [again.get(row.uid, replace(row, data=None)) if row.uid in cut else row for row in group]
-            for count, (row, header) in enumerate(zip(group, await self._headers(opened, group), strict=True), 1):
-                message = await self._tied(opened, _with_warning(header, row))
-                mail = self._judged(opened, row, message)
+        for group in _groups(mails):
+            if cut := [fetched.uid for fetched in group if len(fetched.data or b"") == HEADER_START]:
+                again = {each.uid: each for each in await connection.headers(cut)}
+                group[:] = [
+                    again.get(fetched.uid, replace(fetched, data=None)) if fetched.uid in cut else fetched
+                    for fetched in group
+                ]
+            for count, (fetched, header) in enumerate(zip(group, await self._headers(opened, group), strict=True), 1):
+                message = await self._link_bounce(opened, _with_warning(header, fetched))
+                mail = self._judged(opened, fetched, message)
                 if not mail.is_visible and _may_be_bounce(message):
-                    start = (await session.fetch([row.uid], START)).rows().get(row.uid)
-                    if start and start.data:
-                        whole = (await self.read(opened, start)).message
+                    with contextlib.suppress(_NotGiven):
+                        start = await fetch_piece(connection, fetched.uid, 0, START_BYTES)
+                        whole = (await self.read(opened, fetched, raw=start)).message
                         found = {"machine": whole.machine, "bounce": whole.bounce}
-                        mail = self._judged(opened, row, message.model_copy(update=found))
+                        mail = self._judged(opened, fetched, message.model_copy(update=found))
                 yield mail
                 if count % 8 == 0:
                     await asyncio.sleep(0)
 
-    async def without_hidden(self, opened: OpenFolder, rows: Sequence[Row]) -> list[Row]:
+    async def without_hidden(self, opened: OpenFolder, mails: Sequence[FetchedMail]) -> list[FetchedMail]:
         """Leave out the mails that their header alone hides from agents, so that no more work is spent on them."""
         if admits_all(settings := opened.account.settings):
-            return list(rows)
+            return list(mails)
         kept = []
-        for group in _groups(rows):
-            for row, header in zip(group, await self._headers(opened, group), strict=True):
+        for group in _groups(mails):
+            for fetched, header in zip(group, await self._headers(opened, group), strict=True):
                 may_pass = passes_intake(settings, header) or _may_be_bounce(header)
-                if may_pass or self._judged(opened, row, header).is_visible:
-                    kept.append(row)
+                if may_pass or self._judged(opened, fetched, header).is_visible:
+                    kept.append(fetched)
         return kept
 
-    async def read(self, opened: OpenFolder, row: Row, options: ReadOptions = _DEFAULT, raw: Data = b"") -> Mail:
-        """The mail with its body, from `raw` if that is given, and else from the row."""
-        room = options.budget - len(ascii([opened.name, shown_flags(row.flags)]))
+    async def read(
+        self, opened: OpenFolder, fetched: FetchedMail, options: ReadOptions = _DEFAULT, raw: Data = b""
+    ) -> Mail:
+        """The mail with its body, from `raw` if that is given, and else from what was fetched."""
+        room = options.budget - len(ascii([opened.name, shown_flags(fetched.flags)]))
         options = opened.read_options(replace(options, budget=room))
-        message = await self._converter.read(raw or row.data or b"", options, lane=opened.account.ref.tenant)
-        return self._judged(opened, row, await self._tied(opened, message))
+        message = await self._converter.read(raw or fetched.data or b"", options, lane=opened.account.ref.tenant)
+        return self._judged(opened, fetched, await self._link_bounce(opened, message))
 
-    async def read_large(self, session: Session, opened: OpenFolder, row: Row, options: ReadOptions = _DEFAULT) -> Mail:
-        """The mail of which `row` holds the start. If the rest cannot be had, that start is read, with a warning."""
+    async def read_large(
+        self, connection: Connection, opened: OpenFolder, fetched: FetchedMail, options: ReadOptions = _DEFAULT
+    ) -> Mail:
+        """`fetched` holds the start of the mail. If the rest cannot be had, that start is read, with a warning."""
         try:
-            async with self.whole(session, row) as raw:
-                return await self.read(opened, row, options, raw)
+            async with self.whole(connection, fetched) as raw:
+                return await self.read(opened, fetched, options, raw)
         except (TooLarge, _NotGiven) as error:
             cut = error.message
-        mail = await self.read(opened, row, options)
+        mail = await self.read(opened, fetched, options)
         warnings = [*mail.message.warnings, f"{cut} Only its start was read, and its attachments are not listed."]
-        changes = {"warnings": warnings, "truncated": True, "attachments": [], "size": row.size}
+        changes = {"warnings": warnings, "truncated": True, "attachments": [], "size": fetched.size}
         return replace(mail, message=mail.message.model_copy(update=changes), cut=cut)
 
     @contextlib.asynccontextmanager
-    async def whole(self, session: Session, row: Row) -> AsyncIterator[bytearray]:
+    async def whole(self, connection: Connection, fetched: FetchedMail) -> AsyncIterator[bytearray]:
         """All of a mail, with memory reserved for it until the block ends. Raises TooLarge or Unavailable."""
         limit = self._mail_bytes
         # Exchange tells the size before encoding, and any server may tell a wrong one.
-        likely = min((row.size or limit) * 3 // 2, limit)
-        for room in sorted({likely, limit}) if (row.size or 0) <= limit else ():
-            async with self._memory.for_whole_mail(session.lane, room):
+        likely = min((fetched.size or limit) * 3 // 2, limit)
+        for room in sorted({likely, limit}) if (fetched.size or 0) <= limit else ():
+            async with self._memory.for_whole_mail(connection.lane, room):
                 raw = bytearray()
                 while len(raw) <= room:
                     length = min(PIECE_BYTES, room + 1 - len(raw))
                     before = len(raw)
-                    raw += await fetch_piece(session, row.uid, len(raw), length)
+                    raw += await fetch_piece(connection, fetched.uid, len(raw), length)
                     if len(raw) - before < length:
                         yield raw
                         return
                 del raw
         raise TooLarge(f"The mail is larger than {limit // MIB} MiB.")
 
-    async def read_without_body(self, opened: OpenFolder, row: Row) -> Mail:
+    async def read_without_body(self, opened: OpenFolder, fetched: FetchedMail) -> Mail:
         """For a mail of which the server gives only the header, or nothing at all."""
-        (message,) = await self._headers(opened, [row])
-        what = "body" if row.data else "header or body"
+        (message,) = await self._headers(opened, [fetched])
+        what = "body" if fetched.data else "header or body"
         warning = f"The mail server did not give this mail's {what}. Asking for the mail again may work later."
         no_body = {"warnings": [warning], "markdown": "", "attachments": [], "truncated": True}
-        return self._judged(opened, row, await self._tied(opened, message.model_copy(update=no_body)))
+        return self._judged(opened, fetched, await self._link_bounce(opened, message.model_copy(update=no_body)))
 
-    async def _headers(self, opened: OpenFolder, rows: list[Row]) -> list[Message]:
-        blocks = [row.data or b"" for row in rows]
+    async def _headers(self, opened: OpenFolder, mails: list[FetchedMail]) -> list[Message]:
+        blocks = [fetched.data or b"" for fetched in mails]
         return await self._converter.headers(blocks, opened.read_options(), lane=opened.account.ref.tenant)
 
-    async def _tied(self, opened: OpenFolder, message: Message) -> Message:
+    async def _link_bounce(self, opened: OpenFolder, message: Message) -> Message:
         """With the Outgoing that it bounces. Anybody can write an id, so the record must name the same mail."""
         bounce, ref = message.bounce, opened.account.ref
         if not (bounce and (outgoing_id := outgoing_id_in(bounce.original_message_id or ""))):
@@ -202,42 +194,46 @@ class Reader:
             return message
         return message.model_copy(update={"bounce": bounce.model_copy(update={"outgoing_id": outgoing_id})})
 
-    def _judged(self, opened: OpenFolder, row: Row, message: Message) -> Mail:
-        visibility = judge(opened.account.settings, message, row.arrived)
-        if row.data is not None or visibility & PASSES:  # A header that could not be had must not hide a mail for good.
-            opened.index[row.uid] = opened.visibility(row.uid) & UNREAD | visibility
-        place: dict[str, Any] = {"folder": opened.name, "uidvalidity": opened.uidvalidity, "uid": row.uid}
-        message = message.model_copy(update=place | {"flags": shown_flags(row.flags), "size": message.size or row.size})
-        return Mail(row.uid, message, visibility, opened.shows(visibility), row.arrived)
+    def _judged(self, opened: OpenFolder, fetched: FetchedMail, message: Message) -> Mail:
+        visibility = judge(opened.account.settings, message, fetched.arrived)
+        if (
+            fetched.data is not None or visibility & PASSES
+        ):  # A header that could not be had must not hide a mail for good.
+            opened.index[fetched.uid] = opened.visibility(fetched.uid) & UNREAD | visibility
+        place: dict[str, Any] = {"folder": opened.name, "uidvalidity": opened.uidvalidity, "uid": fetched.uid}
+        message = message.model_copy(
+            update=place | {"flags": shown_flags(fetched.flags), "size": message.size or fetched.size}
+        )
+        return Mail(fetched.uid, message, visibility, opened.shows(visibility), fetched.arrived)
 
 
-async def fetch_piece(session: Session, uid: int, offset: int, length: int) -> bytes:
+async def fetch_piece(connection: Connection, uid: int, offset: int, length: int) -> bytes:
     """The bytes from `offset`, which must lie in the mail or at its end. Fewer than `length` means that it ends."""
     overlap = min(offset, 1)  # With the byte before, an empty answer is always a failure, and never the end.
-    answer = await session.fetch([uid], body_items(length + overlap, offset - overlap))
-    if answer.refusals or not (row := answer.rows().get(uid)) or not row.data:
-        raise _NotGiven
-    return row.data[overlap : overlap + length]
+    with contextlib.suppress(Refused):
+        if (fetched := await connection.raw(uid, length + overlap, offset - overlap)) and fetched.data:
+            return fetched.data[overlap : overlap + length]
+    raise _NotGiven
 
 
-def _groups(rows: Iterable[Row]) -> Iterator[list[Row]]:
-    """As many rows as one job of a converter should take, counting a cut header at the most that it can be."""
-    group, size = list[Row](), 0
-    for row in rows:
-        group.append(row)
-        length = len(row.data or b"")
-        size += min(row.size or _HEADER_BYTES, _HEADER_BYTES) if length == HEADER_START else length
-        if size >= 2 * _HEADER_BYTES:
+def _groups(mails: Iterable[FetchedMail]) -> Iterator[list[FetchedMail]]:
+    """As many mails as one job of a converter should take, counting a cut header at the most that it can be."""
+    group, size = list[FetchedMail](), 0
+    for fetched in mails:
+        group.append(fetched)
+        length = len(fetched.data or b"")
+        size += min(fetched.size or HEADER_BYTES, HEADER_BYTES) if length == HEADER_START else length
+        if size >= 2 * HEADER_BYTES:
             yield group
             group, size = [], 0
     if group:
         yield group
 
 
-def _with_warning(header: Message, row: Row) -> Message:
-    if row.data is None:
+def _with_warning(header: Message, fetched: FetchedMail) -> Message:
+    if fetched.data is None:
         return header.model_copy(update={"warnings": ["The mail server did not give this mail's header."]})
-    if len(row.data) >= _HEADER_BYTES:  # Every From must pass intake, and one may lie beyond the cut.
+    if len(fetched.data) >= HEADER_BYTES:  # Every From must pass intake, and one may lie beyond the cut.
         nobody: dict[str, Any] = {"from_": [], "correspondent": None, "relay": None}
         return header.model_copy(update=nobody | {"warnings": ["The header is too long to be listed."]})
     return header
@@ -248,6 +244,6 @@ def shown_flags(flags: list[str]) -> list[str]:
     return [flag[:100] for flag in sorted(flags, key=lambda flag: not flag.startswith("\\"))[:_MOST_FLAGS]]
 
 
-def _may_be_bounce(heading: Message) -> bool:
-    has_no_return = heading.headers.get("return-path", "").strip("<> ") == ""
-    return heading.machine in ("bounce", "auto_reply") or (heading.machine == "automated" and has_no_return)
+def _may_be_bounce(header: Message) -> bool:
+    has_no_return = header.headers.get("return-path", "").strip("<> ") == ""
+    return header.machine in ("bounce", "auto_reply") or (header.machine == "automated" and has_no_return)

@@ -6,13 +6,13 @@ import time
 from postroom.contract.errors import RateLimited
 from postroom.contract.internal import NotOwner
 from postroom.worker.account import Account
-from postroom.worker.imap.folders import FolderList, list_folders
-from postroom.worker.imap.session import Session
+from postroom.worker.imap.connection import Connection
+from postroom.worker.imap.folders import FolderList
 from postroom.worker.reader import OpenFolder
 from postroom.worker.shared import Shared
 
 MOST_WAITING = 256
-_CATALOGUE_SECONDS = 60
+_FOLDER_LIST_SECONDS = 60
 _FOLDERS_KEPT = 8
 
 
@@ -22,10 +22,10 @@ class ActionConnection:
         self._lock = asyncio.Lock()
         self._waiting = 0
         self._is_retired = self._is_outdated = False
-        self._session: Session | None = None
-        self._cooling: asyncio.TimerHandle | None = None
-        self._catalogue: tuple[FolderList, float] | None = None
-        self._folders: dict[str, OpenFolder] = {}
+        self._connection: Connection | None = None
+        self._idle_timer: asyncio.TimerHandle | None = None
+        self._folders: tuple[FolderList, float] | None = None
+        self._opened: dict[str, OpenFolder] = {}
 
     async def acquire(self) -> None:
         if self._waiting >= MOST_WAITING:
@@ -38,46 +38,46 @@ class ActionConnection:
         if self._is_retired:
             self._lock.release()
             raise NotOwner
-        if self._cooling:
-            self._cooling.cancel()
+        if self._idle_timer:
+            self._idle_timer.cancel()
 
     def release(self) -> None:
         self._lock.release()
         if self._is_outdated:
             self.close()
-        elif self._session:
-            self._cooling = asyncio.get_running_loop().call_later(self._shared.settings.warm_seconds, self.close)
+        elif self._connection:
+            self._idle_timer = asyncio.get_running_loop().call_later(self._shared.settings.warm_seconds, self.close)
 
-    async def session(self) -> Session:
+    async def connect(self) -> Connection:
         """For whoever has acquired it."""
         self._account.respect_throttle()
-        if self._is_outdated or not (self._session and self._account.lease.live and self._session.is_alive()):
+        if self._is_outdated or not (self._connection and self._account.lease.live and self._connection.is_alive()):
             self.close()
-            self._session = await self._account.open(self._on_outdated, urgent=True)
-        return self._session
+            self._connection = Connection(await self._account.open(self._on_outdated, urgent=True))
+        return self._connection
 
-    async def catalogue(self, session: Session, not_before: float = 0) -> FolderList:
+    async def folders(self, connection: Connection, not_before: float = 0) -> FolderList:
         """The folders as they were lately, and at the earliest at `not_before`."""
         now = time.monotonic()
-        if not self._catalogue or self._catalogue[1] < max(not_before, now - _CATALOGUE_SECONDS):
-            self._catalogue = await list_folders(session), now
-        return self._catalogue[0]
+        if not self._folders or self._folders[1] < max(not_before, now - _FOLDER_LIST_SECONDS):
+            self._folders = await connection.folders(), now
+        return self._folders[0]
 
     def keep(self, opened: OpenFolder) -> None:
         """Hold on to what has been judged in a folder, for as long as the connection stays warm."""
-        self._folders.pop(opened.name, None)
-        self._folders[opened.name] = opened
-        if len(self._folders) > _FOLDERS_KEPT:
-            del self._folders[next(iter(self._folders))]
+        self._opened.pop(opened.name, None)
+        self._opened[opened.name] = opened
+        if len(self._opened) > _FOLDERS_KEPT:
+            del self._opened[next(iter(self._opened))]
 
     def close(self) -> None:
-        if self._session:
-            self._session.close()
-        if self._cooling:
-            self._cooling.cancel()
-        self._session = self._catalogue = self._cooling = None
+        if self._connection:
+            self._connection.close()
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        self._connection = self._folders = self._idle_timer = None
         self._is_outdated = False
-        self._folders = {}
+        self._opened = {}
 
     async def retire(self) -> None:
         """Send the calls that wait to the next owner, and let the one under way finish."""

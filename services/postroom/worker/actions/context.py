@@ -3,18 +3,18 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 
 from postroom.contract.errors import NotFound, RateLimited, StaleUid
 from postroom.contract.fleet import Mailbox
 from postroom.contract.results import Role
 from postroom.contract.scopes import Scope
+from postroom.worker.imap.connection import HEADERS_AT_ONCE, Connection, Selected
 from postroom.worker.imap.faults import Refused
-from postroom.worker.imap.folders import INBOX, USUAL_NAMES, Folder, FolderList, create
-from postroom.worker.imap.session import Answer, Selected, Session, fetching
-from postroom.worker.imap.syntax import Command, Row
+from postroom.worker.imap.fetched import FetchedMail
+from postroom.worker.imap.folders import INBOX, USUAL_NAMES, Folder, FolderList
 from postroom.worker.mailbox import OwnedMailbox
-from postroom.worker.reader import HEADERS, HEADERS_AT_ONCE, Mail, OpenFolder
+from postroom.worker.reader import HEADER_START, Mail, OpenFolder
 from postroom.worker.shared import Shared
 
 WORK_SECONDS = 8
@@ -32,7 +32,7 @@ class ActionContext:
         self._patience = min(WORK_SECONDS, (deadline - self._began) / 2)
         self._enough = self._began + self._patience
         self._has_connection = False
-        self._session: Session | None = None
+        self._connection: Connection | None = None
         self._memory = contextlib.AsyncExitStack()
 
     @property
@@ -45,7 +45,7 @@ class ActionContext:
 
     @property
     def is_connected(self) -> bool:
-        return self._session is not None
+        return self._connection is not None
 
     async def acquire(self) -> None:
         if not self._has_connection:
@@ -53,42 +53,42 @@ class ActionContext:
             await self.mailbox.action_connection.acquire()
             self._has_connection = True
 
-    async def session(self) -> Session:
+    async def connection(self) -> Connection:
         await self.acquire()
-        if not self._session:
-            session = await self.mailbox.action_connection.session()
+        if not self._connection:
+            connection = await self.mailbox.action_connection.connect()
             try:
                 async with asyncio.timeout(self._patience):
-                    await self._memory.enter_async_context(self.shared.memory.for_call(session.lane))
+                    await self._memory.enter_async_context(self.shared.memory.for_call(connection.lane))
             except TimeoutError:
                 raise RateLimited(_NO_MEMORY) from None
-            self._session = session
-        return self._session
+            self._connection = connection
+        return self._connection
 
     def release(self) -> None:
         """Let the next call have the connection."""
         if self._has_connection:
             self.mailbox.action_connection.release()
-        self._has_connection, self._session = False, None
+        self._has_connection, self._connection = False, None
 
     async def close(self) -> None:
         self.release()
         await self._memory.aclose()
 
-    async def catalogue(self, *, fresh: bool = False) -> FolderList:
-        return await self.mailbox.action_connection.catalogue(await self.session(), self._began if fresh else 0)
+    async def folders(self, *, fresh: bool = False) -> FolderList:
+        return await self.mailbox.action_connection.folders(await self.connection(), self._began if fresh else 0)
 
     async def folder(self, name: str) -> Folder:
         if name == "INBOX":
             return INBOX
-        found = (await self.catalogue()).folders.get(name) or (await self.catalogue(fresh=True)).find(name)
+        found = (await self.folders()).folders.get(name) or (await self.folders(fresh=True)).find(name)
         if not (found and found.is_selectable):
             raise no_folder(name)
         return found
 
     async def special(self, role: Role) -> Folder | None:
         named = self.settings.folders
-        return (await self.catalogue()).special(role, named) or (await self.catalogue(fresh=True)).special(role, named)
+        return (await self.folders()).special(role, named) or (await self.folders(fresh=True)).special(role, named)
 
     async def special_or_new(self, role: Role) -> Folder:
         if found := await self.special(role):
@@ -96,70 +96,60 @@ class ActionContext:
         return await self.create(getattr(self.settings.folders, role) or USUAL_NAMES[role][0])
 
     async def create(self, name: str) -> Folder:
-        folder = (await self.catalogue()).new(name)
-        await create(await self.session(), folder)
+        folder = (await self.folders()).new(name)
+        await (await self.connection()).create_folder(folder)
         self._began = time.monotonic()
-        return (await self.catalogue(fresh=True)).find(folder.name) or folder
+        return (await self.folders(fresh=True)).find(folder.name) or folder
 
     async def open(self, folder: Folder, uidvalidity: int | None = None) -> OpenFolder:
-        return (await self._select(folder, uidvalidity))[0]
+        async with self._opening(folder) as connection:
+            selected = await connection.open(folder)
+        return await self._open_folder(folder, selected, uidvalidity)
 
-    async def rows(
-        self, folder: Folder, uidvalidity: int | None, uids: list[int], items: bytes, *, fresh: bool = False
-    ) -> tuple[OpenFolder, list[Row]]:
-        """Open the folder and fetch, in one round trip. The rows are not judged yet."""
-        session = await self.session()
-        known = session.selected
-        if not fresh and known and known.name == folder.on_wire and max(uids) < (known.uidnext or 0):
-            answer = await session.fetch(uids, items)
-            rows = _among(answer, uids)
-            is_sure = len(rows) == len(uids) and all(row.data for row in rows) and not answer.saw_expunge
-            if is_sure and not answer.refusals and uidvalidity in (None, known.uidvalidity):
-                return await self._open_folder(folder, known, uidvalidity), rows
-        opened, answer = await self._select(folder, uidvalidity, fetching(uids, items))
-        if not (rows := _among(answer, uids)) and answer.refusals and await session.search(b"UID %d" % uids[0]):
-            rows = [Row(uids[0])]  # It is there, but the server cannot give it.
-        return opened, rows
+    async def fetch(
+        self, folder: Folder, uidvalidity: int | None, uids: list[int], limit: int | None = None, *, fresh: bool = False
+    ) -> tuple[OpenFolder, list[FetchedMail]]:
+        """Open the folder and fetch each mail's first `limit` bytes, or else its header. They are not judged yet."""
+        async with self._opening(folder) as connection:
+            selected, mails = await connection.read(folder, uids, limit, uidvalidity=uidvalidity, fresh=fresh)
+        return await self._open_folder(folder, selected, uidvalidity), mails
 
     async def mail(
         self, folder: Folder, uidvalidity: int | None, uid: int, *, fresh: bool = False
     ) -> tuple[OpenFolder, Mail]:
         """A mail that agents can see, without its body. Raises NotFound."""
-        opened, rows = await self.rows(folder, uidvalidity, [uid], HEADERS, fresh=fresh)
-        async for mail in self.shared.reader.read_headers(await self.session(), opened, rows):
+        opened, fetched = await self.fetch(folder, uidvalidity, [uid], fresh=fresh)
+        async for mail in self.shared.reader.read_headers(await self.connection(), opened, fetched):
             if mail.is_visible:
                 return opened, mail
         raise no_mail(folder.name, [uid])
 
     async def visible(self, folder: Folder, uidvalidity: int | None, uids: list[int]) -> tuple[OpenFolder, list[int]]:
         """Those of the mails that agents can see at this moment. Raises NotFound if there is none."""
-        opened, rows = await self.rows(folder, uidvalidity, uids[:HEADERS_AT_ONCE], HEADERS, fresh=True)
-        first = self.shared.reader.read_headers(await self.session(), opened, rows)
-        rest = self.headers(opened, uids[HEADERS_AT_ONCE:])
-        if not (visible := [mail.uid for mails in (first, rest) async for mail in mails if mail.is_visible]):
+        if len(uids) == 1:
+            return (await self.mail(folder, uidvalidity, uids[0], fresh=True))[0], uids
+        opened = await self.open(folder, uidvalidity)
+        if not (visible := [mail.uid async for mail in self.headers(opened, uids) if mail.is_visible]):
             raise no_mail(folder.name, uids)
         return opened, visible
 
     async def headers(self, opened: OpenFolder, uids: list[int]) -> AsyncIterator[Mail]:
         """Mails of the open folder, visible or not, in the order of `uids`."""
-        session = await self.session()
+        connection = await self.connection()
         for start in range(0, len(uids), HEADERS_AT_ONCE):
-            some = uids[start : start + HEADERS_AT_ONCE]
-            answer = await session.fetch(some, HEADERS)
-            rows = {row.uid: row for row in _among(answer, some)}
-            for uid in [uid for uid in some if uid not in rows] if answer.refusals else ():
-                rows |= (await session.fetch([uid], HEADERS)).rows()  # One bad mail may have ended the answer.
-            async for mail in self.shared.reader.read_headers(session, opened, [rows[u] for u in some if u in rows]):
+            fetched = await connection.headers(uids[start : start + HEADERS_AT_ONCE], limit=HEADER_START)
+            async for mail in self.shared.reader.read_headers(connection, opened, fetched):
                 yield mail
 
-    async def _select(self, folder: Folder, uidvalidity: int | None, *then: Command) -> tuple[OpenFolder, Answer]:
+    @contextlib.asynccontextmanager
+    async def _opening(self, folder: Folder) -> AsyncIterator[Connection]:
+        """A refusal in this block is NotFound if the folder has been deleted."""
         try:
-            selected, answer = await (await self.session()).select(folder.on_wire, *then)
+            yield await self.connection()
         except Refused:
-            if folder.name not in (await self.catalogue(fresh=True)).folders:
+            if folder.name not in (await self.folders(fresh=True)).folders:
                 raise no_folder(folder.name) from None
             raise
-        return await self._open_folder(folder, selected, uidvalidity), answer
 
     async def _open_folder(self, folder: Folder, selected: Selected, uidvalidity: int | None) -> OpenFolder:
         if uidvalidity not in (None, selected.uidvalidity):
@@ -169,15 +159,10 @@ class ActionContext:
             )
         role: Role | None = "inbox"
         if folder.name != "INBOX":
-            role = (await self.catalogue()).roles(self.settings.folders).get(folder.name)
+            role = (await self.folders()).roles(self.settings.folders).get(folder.name)
         opened = self.shared.reader.open_folder(self.account, folder.name, selected.uidvalidity, role)
         self.mailbox.action_connection.keep(opened)
         return opened
-
-
-def _among(answer: Answer, uids: Iterable[int]) -> list[Row]:
-    rows = answer.rows()
-    return [rows[uid] for uid in uids if uid in rows]
 
 
 def no_folder(name: str) -> NotFound:

@@ -35,6 +35,13 @@ _REQUESTS = {name: (ACTIONS | WORKER_TASKS)[name].request for name in HANDLERS}
 _MARGIN = 0.25
 """Seconds by which the worker gives up before policy does, so that the caller learns the cause."""
 _UNSURE = "The change may or may not have been made: look before you repeat it."
+_REFUSALS: dict[str, tuple[type[PostroomError], str]] = {
+    "OVERQUOTA": (TooLarge, "The mailbox is full. "),
+    "TOOBIG": (TooLarge, ""),
+    "NOPERM": (Forbidden, ""),
+    "READ-ONLY": (Forbidden, ""),
+    "CANNOT": (Invalid, ""),
+}
 
 
 class Dispatcher:
@@ -82,11 +89,10 @@ def _explained(fault: Exception, has_changed: bool) -> PostroomError:
     cause = str(fault) or "The mail server did not answer in time."
     if isinstance(fault, NoSecret | LoginRefused):
         return Unavailable(f"The mailbox cannot log in, and an operator must mend its secret. {cause}")
-    if isinstance(fault, Refused) and fault.code == "OVERQUOTA":
-        return TooLarge(f"The mailbox is full. {cause}")
-    if isinstance(fault, Refused) and fault.code in ("NOPERM", "READ-ONLY"):
-        return Forbidden(cause)
-    if has_changed:
+    if isinstance(fault, Refused) and not fault.may_pass and fault.code in _REFUSALS:
+        error, words = _REFUSALS[fault.code]
+        return error(words + cause)
+    if has_changed and not isinstance(fault, Refused):
         return Unavailable(f"{cause} {_UNSURE}", retryable=False)
     if isinstance(fault, Throttled):
         return RateLimited(cause)

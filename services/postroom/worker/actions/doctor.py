@@ -31,8 +31,8 @@ async def check_imap(context: ActionContext, _: Empty) -> Findings:
         await context.acquire()
         context.mailbox.action_connection.close()
         context.account.unpark()
-        session = await context.session()
-        how = "IDLE tells of new mail at once." if session.offers("IDLE") else "It has no IDLE, so it is polled."
+        connection = await context.connection()
+        how = "IDLE tells of new mail at once." if connection.can_idle else "It has no IDLE, so it is polled."
         findings.append(Finding(check=check, ok=True, detail=f"{secret.imap} takes the login. {how}"))
         context.mailbox.on_secret_changed()
         fix = _CANNOT_SELECT

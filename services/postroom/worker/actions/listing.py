@@ -1,6 +1,6 @@
 """List and search, newest first and without bodies. Filters apply before the limit, and a call does bounded work."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from postroom.contract import requests as ask
 from postroom.contract import results as get
@@ -10,12 +10,11 @@ from postroom.contract.wire import MAX_PAYLOAD
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.actions.scan import Scan
 from postroom.worker.imap.faults import Refused
-from postroom.worker.imap.syntax import day, flag, string
+from postroom.worker.imap.fetched import ANSWERED, FLAGGED, SEEN, SYSTEM_FLAGS
+from postroom.worker.imap.query import EVERYTHING, Query, unread_query
 from postroom.worker.visibility import is_work
-from postroom.worker.watching.follower import unread_criteria
 
 ANSWER_BYTES = MAX_PAYLOAD - 4096
-SYSTEM_FLAGS = ("\\Seen", "\\Answered", "\\Flagged", "\\Deleted", "\\Draft")
 
 
 def size_of(message: Message) -> int:
@@ -26,41 +25,34 @@ def normal_flag(name: str, field: str) -> str:
     known = next((each for each in SYSTEM_FLAGS if each.lower() == name.lower()), None)
     if name.startswith("\\") and not known:
         raise Invalid(f"{field}: {name} is not a flag. Use {', '.join(SYSTEM_FLAGS)}, or a keyword with no backslash.")
-    return known or flag(name).decode()
+    return known or name
 
 
-def criteria_of(request: ask.Search) -> list[bytes]:
-    words: list[bytes] = []
-    texts = {b"FROM": request.from_, b"TO": request.to, b"SUBJECT": request.subject, b"TEXT": request.text}
-    for key, text in (texts | {b"HEADER Message-ID": request.message_id}).items():
-        if text and text.strip():
-            words += [key, string(text.strip())]
-    for name, text in request.header.items():
-        words += [b"HEADER", string(name), string(text)]
-    for key, when in ((b"SINCE", request.since), (b"BEFORE", request.before)):
-        if when:
-            words += [key, day(when)]
-    wanted = [(normal_flag(name, "flags"), True) for name in request.flags]
-    wanted += [(normal_flag(name, "without_flags"), False) for name in request.without_flags]
-    is_seen = None if request.unread is None else not request.unread
-    named = (("\\Seen", is_seen), ("\\Flagged", request.flagged), ("\\Answered", request.answered))
-    for name, is_set in [*wanted, *(each for each in named if each[1] is not None)]:
-        key = name[1:].upper().encode() if name in SYSTEM_FLAGS else b"KEYWORD " + flag(name)
-        words.append(key if is_set else b"UN" + key)
-    return words
+def query_of(request: ask.Search) -> Query:
+    named = {SEEN: None if request.unread is None else not request.unread}
+    named |= {FLAGGED: request.flagged, ANSWERED: request.answered}
+    flags = [*request.flags, *(name for name, is_set in named.items() if is_set)]
+    without_flags = [*request.without_flags, *(name for name, is_set in named.items() if is_set is False)]
+    message_id = (request.message_id or "").strip()
+    return Query(
+        **request.model_dump(include={"from_", "to", "subject", "text", "since", "before"}, by_alias=False),
+        headers=request.header | ({"message-id": message_id} if message_id else {}),
+        flags=[normal_flag(name, "flags") for name in flags],
+        without_flags=[normal_flag(name, "without_flags") for name in without_flags],
+    )
 
 
 async def list_unread(context: ActionContext, request: ask.ListMail) -> get.Listing:
-    return await _page(context, request, [unread_criteria(context.settings)], is_work)
+    return await _page(context, request, unread_query(context.settings.since), is_work)
 
 
 async def list_messages(context: ActionContext, request: ask.ListMail) -> get.Listing:
-    return await _page(context, request, [])
+    return await _page(context, request, EVERYTHING)
 
 
 async def search(context: ActionContext, request: ask.Search) -> get.Listing:
     try:
-        return await _page(context, request, criteria_of(request))
+        return await _page(context, request, query_of(request))
     except Refused as refused:
         if refused.may_pass:
             raise
@@ -70,11 +62,11 @@ async def search(context: ActionContext, request: ask.Search) -> get.Listing:
 async def _page(
     context: ActionContext,
     request: ask.ListMail,
-    criteria: Sequence[bytes],
+    query: Query,
     is_wanted: Callable[[int], bool] | None = None,
 ) -> get.Listing:
     opened = await context.open(await context.folder(request.folder), request.uidvalidity)
-    scan = Scan(context, opened, criteria, is_wanted or opened.shows)
+    scan = Scan(context, opened, query, is_wanted or opened.shows)
     page: list[Message] = []
     room = ANSWER_BYTES
     # One more than is given shows whether there is a next page, without betraying that hidden mail matched.

@@ -1,6 +1,5 @@
 """Say what a mailbox has: its folders, counts and quota. Hidden mail is in no count."""
 
-import contextlib
 from typing import Any
 
 from postroom.contract import requests as ask
@@ -10,17 +9,17 @@ from postroom.contract.wire import MAX_PAYLOAD
 from postroom.runtime.secret import NoSecret
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.actions.scan import Scan
-from postroom.worker.imap.faults import Refused, ServerFault
+from postroom.worker.imap.faults import ServerFault
+from postroom.worker.imap.query import EVERYTHING, unread_query
 from postroom.worker.visibility import admits_all, is_work
-from postroom.worker.watching.follower import unread_criteria
 
 
 async def folders(context: ActionContext, _: ask.InMailbox) -> get.Folders:
-    catalogue = await context.catalogue(fresh=True)
-    roles = catalogue.roles(context.settings.folders)
+    found = await context.folders(fresh=True)
+    roles = found.roles(context.settings.folders)
     listed, room = list[get.FolderInfo](), MAX_PAYLOAD - 1024
-    for name in sorted(catalogue.folders, key=lambda name: (name != "INBOX", name not in roles, name)):
-        folder = catalogue.folders[name]
+    for name in sorted(found.folders, key=lambda name: (name != "INBOX", name not in roles, name)):
+        folder = found.folders[name]
         info = get.FolderInfo(
             name=name, role=roles.get(name), delimiter=folder.delimiter, selectable=folder.is_selectable
         )
@@ -32,7 +31,7 @@ async def folders(context: ActionContext, _: ask.InMailbox) -> get.Folders:
 
 async def has_unread(context: ActionContext, request: ask.InFolder) -> get.Unread:
     opened = await context.open(await context.folder(request.folder))
-    scan = Scan(context, opened, [unread_criteria(context.settings)], is_work)
+    scan = Scan(context, opened, unread_query(context.settings.since), is_work)
     count = await scan.count()
     if scan.stopped_at and not count:
         raise Unavailable("The folder is large, and is still being counted. Ask again: the count goes on from here.")
@@ -55,10 +54,10 @@ async def status(context: ActionContext, request: ask.InFolder) -> get.FolderSta
 
 async def _counts(context: ActionContext, folder: str) -> dict[str, Any]:
     opened = await context.open(await context.folder(folder))
-    selected = (await context.session()).selected
-    scans = {"unread": Scan(context, opened, [unread_criteria(context.settings)], is_work)}
+    selected = (await context.connection()).selected
+    scans = {"unread": Scan(context, opened, unread_query(context.settings.since), is_work)}
     if not admits_all(context.settings):
-        scans["messages"] = Scan(context, opened, [], opened.shows)
+        scans["messages"] = Scan(context, opened, EVERYTHING, opened.shows)
     counts = {"folder": opened.name, "uidvalidity": opened.uidvalidity, "messages": selected and selected.exists}
     for name, scan in scans.items():
         count = await scan.count()
@@ -67,14 +66,5 @@ async def _counts(context: ActionContext, folder: str) -> dict[str, Any]:
 
 
 async def quota(context: ActionContext, _: ask.InMailbox) -> get.Quota:
-    session = await context.session()
-    found: dict[str, int] = {}
-    if session.offers("QUOTA"):
-        with contextlib.suppress(Refused):
-            quotas = await session.call("to tell the quota", lambda client: client.get_quota("INBOX"))
-            for each in sorted(quotas, key=lambda each: each.usage - each.limit):  # The tightest comes last.
-                if each.resource.upper() == "STORAGE":  # RFC 9208 §5.1: in units of 1,024 bytes.
-                    found |= {"used_bytes": each.usage * 1024, "limit_bytes": each.limit * 1024}
-                elif each.resource.upper() == "MESSAGE" and admits_all(context.settings):
-                    found |= {"used_messages": each.usage, "limit_messages": each.limit}
-    return get.Quota(**found)
+    told = await (await context.connection()).quota()
+    return told if admits_all(context.settings) else get.Quota(used_bytes=told.used_bytes, limit_bytes=told.limit_bytes)

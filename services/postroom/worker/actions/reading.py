@@ -18,15 +18,13 @@ from postroom.mail.converter import ConversionError, Data
 from postroom.mail.limits import KIB, MAIL_BYTES, MIB
 from postroom.mail.reading import ReadOptions
 from postroom.worker.actions.context import ActionContext, no_mail
+from postroom.worker.imap.connection import Connection
+from postroom.worker.imap.fetched import FetchedMail
 from postroom.worker.imap.folders import Folder
-from postroom.worker.imap.session import Session
-from postroom.worker.imap.syntax import Row
-from postroom.worker.reader import HEADER, PIECE_BYTES, START_BYTES, Mail, OpenFolder, body_items, fetch_piece
-from postroom.worker.watching.fetcher import has_data
+from postroom.worker.reader import PIECE_BYTES, START_BYTES, Mail, OpenFolder, fetch_piece
 
 _FIRST_BYTES = MIB
 """A mail up to this size is read in one round trip."""
-_FIRST = body_items(_FIRST_BYTES)
 _MARKDOWN_CHARACTERS = 160 * KIB
 """Even if each takes six bytes as JSON, they fit an answer."""
 
@@ -50,18 +48,18 @@ async def read(
 ) -> tuple[OpenFolder, Mail]:
     """A visible mail with its body, or NotFound. With `is_last`, the next call need not wait for its conversion."""
     reader = context.shared.reader
-    opened, rows = await context.rows(folder, uidvalidity, [uid], _FIRST)
-    if rows and not has_data(rows[0]):
-        header = (await (await context.session()).fetch([uid], HEADER)).rows().get(uid, rows[0])
+    opened, mails = await context.fetch(folder, uidvalidity, [uid], _FIRST_BYTES)
+    if mails and not mails[0].has_data:
+        (header,) = await (await context.connection()).headers([uid]) or mails
         mail = await reader.read_without_body(opened, header)
-    elif not await reader.without_hidden(opened, rows):
+    elif not await reader.without_hidden(opened, mails):
         raise no_mail(folder.name, [uid])
-    elif len(rows[0].data or b"") >= _FIRST_BYTES:
-        mail = await reader.read_large(await context.session(), opened, rows[0], options)
+    elif len(mails[0].data or b"") >= _FIRST_BYTES:
+        mail = await reader.read_large(await context.connection(), opened, mails[0], options)
     else:
         if is_last:
             context.release()
-        mail = await reader.read(opened, rows[0], options)
+        mail = await reader.read(opened, mails[0], options)
     if not mail.is_visible:
         raise no_mail(folder.name, [uid])
     return opened, mail
@@ -69,39 +67,39 @@ async def read(
 
 async def get_raw(context: ActionContext, request: ask.GetRaw) -> get.Chunk:
     """A large mail is never held whole: only the pieces that the chunk lies in are fetched."""
-    opened, row = await _named(context, request)
-    if (row.size or 0) > MAIL_BYTES:
+    opened, fetched = await _named(context, request)
+    if (fetched.size or 0) > MAIL_BYTES:
         raise TooLarge(f"The mail is larger than {MAIL_BYTES // MIB} MiB.")
-    if row.size and row.size < min(PIECE_BYTES, context.shared.settings.mail_bytes // 2):
-        async with _whole(context, opened, row) as raw:
+    if fetched.size and fetched.size < min(PIECE_BYTES, context.shared.settings.mail_bytes // 2):
+        async with _whole(context, opened, fetched) as raw:
             return get.Chunk(data=bytes(raw[_span(request, len(raw))]), **_place(request, len(raw)))
-    cache, tenant, session = context.shared.memory.cache, context.account.ref.tenant, await context.session()
-    if not (known := cache.get(tenant, (_key(opened, row), "start"))):
-        known = await fetch_piece(session, row.uid, 0, START_BYTES), await _exact_size(session, row)
-        cache.put(tenant, (_key(opened, row), "start"), known, START_BYTES)
+    cache, tenant, connection = context.shared.memory.cache, context.account.ref.tenant, await context.connection()
+    if not (known := cache.get(tenant, (_key(opened, fetched), "start"))):
+        known = await fetch_piece(connection, fetched.uid, 0, START_BYTES), await _exact_size(connection, fetched)
+        cache.put(tenant, (_key(opened, fetched), "start"), known, START_BYTES)
     start, size = known
-    await _check_visible(context, opened, row, start)
+    await _check_visible(context, opened, fetched, start)
     span, data = _span(request, size), b""
     for offset in range(span.start - span.start % PIECE_BYTES, min(span.stop, size), PIECE_BYTES):
-        if not (piece := cache.get(tenant, (_key(opened, row), offset))):
-            async with context.shared.memory.for_whole_mail(session.lane, PIECE_BYTES):
-                piece = await fetch_piece(session, row.uid, offset, PIECE_BYTES)
+        if not (piece := cache.get(tenant, (_key(opened, fetched), offset))):
+            async with context.shared.memory.for_whole_mail(connection.lane, PIECE_BYTES):
+                piece = await fetch_piece(connection, fetched.uid, offset, PIECE_BYTES)
             if len(piece) != min(PIECE_BYTES, size - offset):
                 raise Unavailable("The mail server did not give the whole mail. Try again later.")
-            cache.put(tenant, (_key(opened, row), offset), piece, len(piece))
+            cache.put(tenant, (_key(opened, fetched), offset), piece, len(piece))
         data += piece[max(span.start - offset, 0) : span.stop - offset]
     return get.Chunk(data=data, **_place(request, size))
 
 
 async def get_attachment(context: ActionContext, request: ask.GetAttachment) -> get.AttachmentChunk:
-    opened, row = await _named(context, request)
-    shared, tenant, lane = context.shared, context.account.ref.tenant, (await context.session()).lane
+    opened, fetched = await _named(context, request)
+    shared, tenant, lane = context.shared, context.account.ref.tenant, (await context.connection()).lane
     cache, converter = shared.memory.cache, shared.converter
     which = request.model_dump(include={"index", "filename", "content_id"})
-    key = (_key(opened, row), *which.values())
+    key = (_key(opened, fetched), *which.values())
     try:
         if not (found := cache.get(tenant, key)):
-            async with _whole(context, opened, row) as raw:
+            async with _whole(context, opened, fetched) as raw:
                 context.release()
                 found = await converter.attachment(raw, **which, limit=shared.settings.attachment_bytes, lane=tenant)
             del raw
@@ -127,43 +125,43 @@ async def get_attachment(context: ActionContext, request: ask.GetAttachment) -> 
     return get.AttachmentChunk(**named, data=b"", markdown=page, **_place(request, len(markdown)))
 
 
-async def _named(context: ActionContext, request: ask.OneMail) -> tuple[OpenFolder, Row]:
+async def _named(context: ActionContext, request: ask.OneMail) -> tuple[OpenFolder, FetchedMail]:
     opened, mail = await context.mail(await context.folder(request.folder), request.uidvalidity, request.uid)
-    return opened, Row(mail.uid, size=mail.message.size, arrived=mail.arrived)
+    return opened, FetchedMail(mail.uid, size=mail.message.size, arrived=mail.arrived)
 
 
-def _key(opened: OpenFolder, row: Row) -> tuple[object, ...]:
-    return opened.account.ref, opened.name, opened.uidvalidity, row.uid, row.size, row.arrived
+def _key(opened: OpenFolder, fetched: FetchedMail) -> tuple[object, ...]:
+    return opened.account.ref, opened.name, opened.uidvalidity, fetched.uid, fetched.size, fetched.arrived
 
 
 @contextlib.asynccontextmanager
-async def _whole(context: ActionContext, opened: OpenFolder, row: Row) -> AsyncIterator[Data]:
-    memory, tenant, session = context.shared.memory, context.account.ref.tenant, await context.session()
+async def _whole(context: ActionContext, opened: OpenFolder, fetched: FetchedMail) -> AsyncIterator[Data]:
+    memory, tenant, connection = context.shared.memory, context.account.ref.tenant, await context.connection()
     async with contextlib.AsyncExitStack() as reserved:
-        if size := len(memory.cache.get(tenant, _key(opened, row)) or b""):
-            await reserved.enter_async_context(memory.for_whole_mail(session.lane, size))
-        if not (raw := memory.cache.get(tenant, _key(opened, row))):
+        if size := len(memory.cache.get(tenant, _key(opened, fetched)) or b""):
+            await reserved.enter_async_context(memory.for_whole_mail(connection.lane, size))
+        if not (raw := memory.cache.get(tenant, _key(opened, fetched))):
             await reserved.aclose()
             try:
-                raw = await reserved.enter_async_context(context.shared.reader.whole(session, row))
+                raw = await reserved.enter_async_context(context.shared.reader.whole(connection, fetched))
             except TooLarge as error:
                 raise TooLarge(f"{error.message} An operator can raise POSTROOM_MAX_ATTACHMENT_MB.") from None
-            memory.cache.put(tenant, _key(opened, row), raw, len(raw))
-        await _check_visible(context, opened, row, bytes(raw[:START_BYTES]))
+            memory.cache.put(tenant, _key(opened, fetched), raw, len(raw))
+        await _check_visible(context, opened, fetched, bytes(raw[:START_BYTES]))
         yield raw
 
 
-async def _check_visible(context: ActionContext, opened: OpenFolder, row: Row, start: bytes) -> None:
+async def _check_visible(context: ActionContext, opened: OpenFolder, fetched: FetchedMail, start: bytes) -> None:
     """The server chose the header fields that were judged, and may have read the header otherwise than we do."""
-    if not await context.shared.reader.without_hidden(opened, [replace(row, data=start)]):
-        raise no_mail(opened.name, [row.uid])
+    if not await context.shared.reader.without_hidden(opened, [replace(fetched, data=start)]):
+        raise no_mail(opened.name, [fetched.uid])
 
 
-async def _exact_size(session: Session, row: Row) -> int:
+async def _exact_size(connection: Connection, fetched: FetchedMail) -> int:
     """The size that the server tells is tried first. Exchange only estimates it, and then the end is searched for."""
-    low, high, guess = 1, MAIL_BYTES, row.size or 1
+    low, high, guess = 1, MAIL_BYTES, fetched.size or 1
     while low <= high:
-        found = (await session.fetch([row.uid], body_items(2, guess - 1))).checked().rows().get(row.uid)
+        found = await connection.raw(fetched.uid, 2, guess - 1)
         if (length := len(found.data or b"") if found else 0) == 1:
             return guess
         low, high = (guess + 1, high) if length else (low, guess - 1)

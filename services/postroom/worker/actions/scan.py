@@ -1,52 +1,31 @@
 """Walk the open folder from its newest mail down, in windows, so that no answer grows with the folder."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 
 from postroom.worker.actions.context import ActionContext
-from postroom.worker.imap.session import Session
-from postroom.worker.reader import HEADERS_AT_ONCE, Mail, OpenFolder
+from postroom.worker.imap.connection import HEADERS_AT_ONCE
+from postroom.worker.imap.query import Query
+from postroom.worker.reader import Mail, OpenFolder
 from postroom.worker.visibility import JUDGED
-from postroom.worker.watching.follower import WINDOW
 
 MOST_HEADERS = 3000
 """Headers that one listing reads before it gives what it has."""
 
 
-async def windows(
-    session: Session, criteria: Sequence[bytes], before_uid: int | None = None
-) -> AsyncIterator[tuple[list[int], int | None]]:
-    """Each window's matches, newest first, with the UID below which the walk goes on, or None after the last."""
-    assert session.selected
-    exists = session.selected.exists
-    if not exists:
-        return
-    starts = [1]
-    if exists > WINDOW:  # UIDs may be sparse, so the windows are cut at every ten thousandth mail.
-        numbers = b",".join(b"%d" % number for number in range(exists - WINDOW + 1, 1, -WINDOW))
-        starts = sorted({1, *await session.search(numbers)})
-    below = before_uid
-    for start in reversed(starts):
-        if below is None or start < below:
-            span = b"UID %d:*" % start if below is None else b"UID %d:%d" % (start, below - 1)
-            found = await session.search(span, *criteria)
-            yield [uid for uid in reversed(found) if start <= uid < (below or 2**32)], start if start > 1 else None
-            below = start
-
-
 class Scan:
-    """The mails that match `criteria` and whose visibility is wanted, newest first, for as long as work is allowed."""
+    """The mails that match `query` and whose visibility is wanted, newest first, for as long as work is allowed."""
 
     def __init__(
-        self, context: ActionContext, opened: OpenFolder, criteria: Sequence[bytes], is_wanted: Callable[[int], bool]
+        self, context: ActionContext, opened: OpenFolder, query: Query, is_wanted: Callable[[int], bool]
     ) -> None:
-        self._context, self._opened, self._criteria, self._is_wanted = context, opened, criteria, is_wanted
+        self._context, self._opened, self._query, self._is_wanted = context, opened, query, is_wanted
         self.stopped_at: int | None = None
         """If the walk was cut short, the UID below which it should go on."""
 
     async def mails(self, expected: int, before_uid: int | None = None) -> AsyncIterator[Mail]:
         """`expected` is how many the caller is likely to take, and so how many headers are fetched first."""
         read = 0
-        async for found, rest in windows(await self._context.session(), self._criteria, before_uid):
+        async for found, rest in (await self._context.connection()).search(self._query, before_uid):
             uids = [uid for uid in found if not self._is_known(uid) or self._is_wanted(self._opened.visibility(uid))]
             while uids:
                 size = min(max(expected, read), HEADERS_AT_ONCE)  # It grows while the mail is hidden.
@@ -68,7 +47,7 @@ class Scan:
     async def count(self) -> int:
         """Only mail that has not been judged before has its header read."""
         count = 0
-        async for found, rest in windows(await self._context.session(), self._criteria):
+        async for found, rest in (await self._context.connection()).search(self._query):
             async for mail in self._context.headers(self._opened, [uid for uid in found if not self._is_known(uid)]):
                 if self._context.is_late:
                     self.stopped_at = mail.uid

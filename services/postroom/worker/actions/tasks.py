@@ -1,6 +1,4 @@
-"""What policy asks for itself: describing mail, and the chores that follow a send. Each is safe to repeat."""
-
-import re
+"""What policy asks for itself: describing mail, and the follow-up work of a send. Each is safe to repeat."""
 
 from postroom.contract import internal
 from postroom.contract.errors import NotFound, StaleUid, Unavailable
@@ -11,15 +9,14 @@ from postroom.contract.requests import ListMail
 from postroom.contract.results import Counted, Saved
 from postroom.mail.reading import ReadOptions
 from postroom.runtime.events import store_direct_event
-from postroom.worker.actions import filing
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.actions.listing import list_unread, normal_flag
 from postroom.worker.actions.reading import read
 from postroom.worker.actions.scan import Scan
-from postroom.worker.imap.client import Client
 from postroom.worker.imap.faults import Refused
+from postroom.worker.imap.fetched import ANSWERED, DELETED, DRAFT, SEEN
 from postroom.worker.imap.folders import Folder
-from postroom.worker.imap.syntax import day, string
+from postroom.worker.imap.query import Query
 from postroom.worker.reader import Mail, OpenFolder
 
 _ANNOUNCED_AT_ONCE = 25
@@ -50,17 +47,11 @@ async def find_sent(context: ActionContext, request: internal.FindSent) -> inter
     if searches and (folder := await context.special("sent")):
         opened = await context.open(folder)
         for name, text in searches:
-            scan = Scan(
-                context, opened, [b"SINCE", day(request.since), b"HEADER", string(name), string(text)], opened.shows
-            )
-            try:
-                async for mail in scan.mails(1):
-                    mails.append(mail)
-                    if len(mails) % _MOST_COPIES == 0:
-                        break
-            except Refused:
-                if name == "message-id":  # Yahoo refuses to search by some other headers.
-                    raise
+            scan = Scan(context, opened, Query(since=request.since, headers={name: text}), opened.shows)
+            async for mail in scan.mails(1):
+                mails.append(mail)
+                if len(mails) % _MOST_COPIES == 0:
+                    break
             if scan.stopped_at:
                 raise Unavailable("The Sent folder could not be searched in time. Try again.")
     copies = [
@@ -70,22 +61,18 @@ async def find_sent(context: ActionContext, request: internal.FindSent) -> inter
         if outgoing_id_in(own_id := mail.message.headers.get(name, "")) and is_own(context.settings, mail.message)
     ]
     original = request.original and await _locate(context, request.original)
-    return internal.FoundSent(copies=copies, is_answered=bool(original and "\\Answered" in original.message.flags))
+    return internal.FoundSent(copies=copies, is_answered=bool(original and ANSWERED in original.message.flags))
 
 
 async def save_mail(context: ActionContext, request: internal.SaveMail) -> Saved:
     folder = await context.special_or_new(request.role)
     saved = Saved(folder=folder.name, message_id=request.message_id)
     if not (found := await _find(context, [folder], request.message_id)):
-        raw = await context.shared.bodies.get(request.body)
-        flags = ["\\Seen", "\\Draft"] if request.role == "drafts" else ["\\Seen"]
-
-        def append(client: Client) -> str:
-            client.append(folder.on_wire, raw, flags)
-            return client.code("APPENDUID")
-
-        if told := re.fullmatch(r"(\d+) (\d+)", await (await context.session()).call("to save the mail", append)):
-            return saved.model_copy(update={"uidvalidity": int(told[1]), "uid": int(told[2])})
+        connection, flags = await context.connection(), [SEEN, DRAFT] if request.role == "drafts" else [SEEN]
+        async with context.shared.memory.for_whole_mail(connection.lane, 2 * request.body.size):  # imaplib copies it.
+            told = await connection.append(folder, await context.shared.bodies.get(request.body), flags)
+        if told:
+            return saved.model_copy(update={"uidvalidity": told[0], "uid": told[1]})
         found = await _find(context, [folder], request.message_id)
     return saved.model_copy(update={"uidvalidity": found[0].uidvalidity, "uid": found[1].uid} if found else {})
 
@@ -93,15 +80,15 @@ async def save_mail(context: ActionContext, request: internal.SaveMail) -> Saved
 async def mark_mail(context: ActionContext, request: internal.MarkMail) -> Counted:
     add, remove = ([normal_flag(name, "flags") for name in names] for names in (request.add, request.remove))
     found = await _locate(context, request.mail)
-    if found and not (request.unless_answered and "\\Answered" in found.message.flags):
-        await filing.store(await context.session(), [found.uid], add, remove)
+    if found and not (request.unless_answered and ANSWERED in found.message.flags):
+        await (await context.connection()).set_flags([found.uid], add, remove)
     return Counted(count=int(bool(found)))
 
 
 async def remove_draft(context: ActionContext, draft: MailRef) -> Counted:
     """A draft that was edited since has a new UID, and is kept."""
     if found := await _in_place(context, draft):
-        await filing.erase(await context.session(), found[0], [draft.uid])
+        await (await context.connection()).erase([draft.uid])
     return Counted(count=int(bool(found)))
 
 
@@ -141,16 +128,16 @@ async def _in_place(context: ActionContext, named: MailRef) -> tuple[OpenFolder,
         opened, mail = await context.mail(await context.folder(named.folder), named.uidvalidity, named.uid, fresh=True)
     except (NotFound, StaleUid):
         return None
-    is_left_behind = filing.DELETED in mail.message.flags  # By a move on a server that cannot erase.
+    is_left_behind = DELETED in mail.message.flags  # By a move on a server that cannot erase.
     return (opened, mail) if mail.message.fingerprint == named.fingerprint and not is_left_behind else None
 
 
 async def _everywhere(context: ActionContext) -> list[Folder]:
     """Every folder but Drafts, the likeliest first."""
-    catalogue, settings = await context.catalogue(fresh=True), context.settings
-    roles = catalogue.roles(settings.folders)
+    listed, settings = await context.folders(fresh=True), context.settings
+    roles = listed.roles(settings.folders)
     order = {"inbox": 0, "archive": 2, None: 3, "junk": 4, "trash": 5, "sent": 6}
-    folders = [each for each in catalogue.folders.values() if each.is_selectable and roles.get(each.name) in order]
+    folders = [each for each in listed.folders.values() if each.is_selectable and roles.get(each.name) in order]
     return sorted(folders, key=lambda each: min(order[roles.get(each.name)], 1 if each.name in settings.watch else 9))
 
 
@@ -164,7 +151,9 @@ async def _find(
             if len(folders) == 1 or (isinstance(error, Refused) and error.may_pass):
                 raise
             continue
-        scan = Scan(context, opened, [b"UNDELETED HEADER Message-ID", string(message_id[:900])], opened.shows)
+        scan = Scan(
+            context, opened, Query(headers={"Message-ID": message_id[:900]}, without_flags=[DELETED]), opened.shows
+        )
         async for mail in scan.mails(1):
             if mail.message.message_id == message_id and fingerprint in (None, mail.message.fingerprint):
                 return opened, mail

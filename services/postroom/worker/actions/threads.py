@@ -18,7 +18,7 @@ from postroom.worker.actions.listing import ANSWER_BYTES, size_of
 from postroom.worker.actions.reading import read
 from postroom.worker.actions.scan import Scan
 from postroom.worker.imap.folders import Folder
-from postroom.worker.imap.syntax import string
+from postroom.worker.imap.query import Query
 from postroom.worker.reader import Mail
 
 _ROUNDS = 8
@@ -79,9 +79,9 @@ async def get_thread(context: ActionContext, request: ask.GetThread) -> get.Thre
 
 
 async def _places(context: ActionContext, home: Folder) -> dict[str, Folder]:
-    catalogue, settings = await context.catalogue(), context.settings
-    special = [await context.special("sent"), catalogue.special("archive", settings.folders)]
-    places = [home, *map(catalogue.find, ("INBOX", *settings.watch)), *special]
+    listed, settings = await context.folders(), context.settings
+    special = [await context.special("sent"), listed.special("archive", settings.folders)]
+    places = [home, *map(listed.find, ("INBOX", *settings.watch)), *special]
     return {folder.name: folder for folder in places if folder and folder.is_selectable}
 
 
@@ -98,7 +98,7 @@ async def _gather(context: ActionContext, folders: dict[str, Folder], start: Mai
         searched.update(ids)
         for folder in folders.values():
             opened = await context.open(folder)
-            scan = Scan(context, opened, _naming(ids), opened.shows)
+            scan = Scan(context, opened, Query(related=ids), opened.shows)
             async for mail in scan.mails(_MOST_MAILS):
                 if not known.keys().isdisjoint(own_ids := ids_of(mail.message)):
                     room -= 0 if mail.message.fingerprint in found else size_of(mail.message)
@@ -109,9 +109,3 @@ async def _gather(context: ActionContext, folders: dict[str, Folder], start: Mai
             if scan.stopped_at or context.is_late:
                 return list(found.values()), False
     return list(found.values()), searched >= known.keys()
-
-
-def _naming(ids: list[str]) -> list[bytes]:
-    fields = (b"HEADER Message-ID", b"HEADER References", b"HEADER In-Reply-To")
-    terms = [(field, string(each[:200])) for each in ids for field in fields]
-    return [*(word for term in terms[:-1] for word in (b"OR", *term)), *terms[-1]]

@@ -11,8 +11,9 @@ from postroom.contract.wire import Model
 from postroom.runtime.events import store_event
 from postroom.runtime.logs import log
 from postroom.worker import metrics
+from postroom.worker.imap.connection import Connection
+from postroom.worker.imap.fetched import FetchedMail
 from postroom.worker.imap.session import Session
-from postroom.worker.imap.syntax import Row
 from postroom.worker.reader import START_BYTES, Mail, OpenFolder, shown_flags
 from postroom.worker.shared import Shared
 from postroom.worker.visibility import admits_all, is_work
@@ -38,11 +39,11 @@ class Announcer:
         """Returns once every mail that agents should hear of is stored, in the order of the rows."""
         reader = self._shared.reader
         if fetched.is_degraded:
-            for row in fetched.rows:
-                self._report(opened, row, "The mail server cannot give the mail.")
-                await self._store([await reader.read_without_body(opened, row)], opened, noticed)
+            for header in fetched.rows:
+                self._report(opened, header, "The mail server cannot give the mail.")
+                await self._store([await reader.read_without_body(opened, header)], opened, noticed)
             return
-        small: list[Row] = []
+        small: list[FetchedMail] = []
         for row in await reader.without_hidden(opened, fetched.rows):
             if len(row.data or b"") < START_BYTES:
                 small.append(row)
@@ -74,7 +75,7 @@ class Announcer:
             failures = await self._try(opened, [UnreadChanged(folder=folder, count=count or 0)])
             self.count = self.count if any(failures) else count
 
-    async def _announce_small(self, opened: OpenFolder, rows: list[Row], noticed: float | None) -> None:
+    async def _announce_small(self, opened: OpenFolder, rows: list[FetchedMail], noticed: float | None) -> None:
         read = self._shared.reader.read
         if len(rows) == 1:
             await self._store([await read(opened, rows[0])], opened, noticed)
@@ -92,9 +93,9 @@ class Announcer:
                 if not task.cancel() and not task.cancelled():
                     task.exception()
 
-    async def _read_large(self, session: Session, opened: OpenFolder, row: Row) -> Mail:
+    async def _read_large(self, session: Session, opened: OpenFolder, row: FetchedMail) -> Mail:
         with self._fetcher.blaming([row.uid]):
-            mail = await self._shared.reader.read_large(session, opened, row)
+            mail = await self._shared.reader.read_large(Connection(session), opened, row)
         if mail.cut:
             self._report(opened, row, mail.cut)
         return mail
@@ -133,6 +134,6 @@ class Announcer:
             metrics.HELD_BACK.inc(1 if cause else -1)
         self.held_back = cause
 
-    def _report(self, opened: OpenFolder, row: Row, cause: str) -> None:
+    def _report(self, opened: OpenFolder, row: FetchedMail, cause: str) -> None:
         metrics.DEGRADED.labels(opened.account.ref.tenant).inc()
         log.warning("degraded mail", mailbox=str(opened.account.ref), folder=opened.name, uid=row.uid, cause=cause)

@@ -12,11 +12,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import takewhile
 
+from postroom.mail.reading import LISTING_HEADERS
+from postroom.worker.imap.connection import HEADER_BYTES
 from postroom.worker.imap.faults import Broken, ServerFault
 from postroom.worker.imap.session import Session
-from postroom.worker.imap.syntax import Row
-from postroom.worker.reader import HEADER, HEADERS, body_items
+from postroom.worker.imap.syntax import Row, fetch_items
+from postroom.worker.reader import HEADER_START, START_BYTES
 
+START = fetch_items(START_BYTES)
+HEADER, HEADERS = (fetch_items(limit, LISTING_HEADERS) for limit in (HEADER_BYTES, HEADER_START))
 _HEADER_ONLY, _GIVEN_UP = 3, 4
 """The strikes at which less is asked for."""
 _PAUSE = 0.5
@@ -103,7 +107,7 @@ class Fetcher:
         others = [uid for uid in ends if uid != suspect and self._strikes.get(uid, 0) < _HEADER_ONLY]
         for uid in reversed(others):
             with self.blaming([uid]):
-                if any(map(has_data, (await session.fetch([uid], body_items(1))).rows().values())):
+                if any(map(has_data, (await session.fetch([uid], fetch_items(1))).rows().values())):
                     return True
         return if_there_are_none and not others
 

@@ -12,14 +12,15 @@ from datetime import date, timedelta
 from itertools import islice
 
 from postroom.contract.fleet import Mailbox
+from postroom.worker.imap.connection import HEADERS_AT_ONCE, Connection
 from postroom.worker.imap.session import Session
 from postroom.worker.imap.syntax import day
-from postroom.worker.reader import HEADERS, HEADERS_AT_ONCE, START, OpenFolder
+from postroom.worker.reader import OpenFolder
 from postroom.worker.shared import Shared
 from postroom.worker.visibility import JUDGED, UNREAD, admits_all, is_unread
 from postroom.worker.watching.announcer import Announcer
 from postroom.worker.watching.cursor import Cursor
-from postroom.worker.watching.fetcher import Fetched, Fetcher, has_data
+from postroom.worker.watching.fetcher import HEADERS, START, Fetched, Fetcher, has_data
 from postroom.worker.watching.ledger import Ledger
 
 WINDOW = 10_000
@@ -229,7 +230,9 @@ class Follower:
             async with self._shared.memory.for_batch(self._session.lane, mails=4):
                 fetched = await self._fetch(wanted[:HEADERS_AT_ONCE], HEADERS)
                 with self._fetcher.blaming(fetched.done):
-                    async for _ in self._shared.reader.read_headers(self._session, self.opened, fetched.rows):
+                    async for _ in self._shared.reader.read_headers(
+                        Connection(self._session), self.opened, fetched.rows
+                    ):
                         pass  # Reading a header enters it in the index.
             self._settle(fetched)
             del wanted[: len(fetched.done)]
