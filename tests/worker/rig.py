@@ -108,7 +108,7 @@ class Rig(Backstage):
     async def events(self, type=None, mailbox=None):
         """Every stored event so far, oldest first."""
         subject = f"event.{self.id}.>"
-        while found := await get_stored(self.bus, "EVENTS", seq=self._read_to + 1, next_by_subj=subject):
+        while found := await get_stored(self.bus, "EVENTS", seq=self._read_to + 1, last_by_subj=subject):
             self._stored.append(parse(found.data))
             self._read_to = found.seq
         return [each for each in self._stored if type in (None, each.type) and mailbox in (None, each.mailbox)]

@@ -44,13 +44,13 @@ async def test_waiting_lanes_take_turns_and_a_cancelled_wait_loses_no_place():
 
 
 async def test_stalled_tenants_leave_bytes_to_the_next_and_a_large_amount_is_not_passed_for_ever():
-    lanes, entered = Lanes(100, per_server=100, share=0.5), []
+    lanes, entered = Lanes(100, share=0.5), []
     await queue(lanes, entered, *[Lane("a", "first")] * 100, *[Lane("a", "second")] * 100)
     assert [[lane.tenant for lane in entered].count(name) for name in ("first", "second")] == [50, 25]
     large = asyncio.create_task(lanes.enter(Lane("a", "large"), 40))
     await queue(lanes, entered, Lane("a", "small"))
     assert len(entered) == 75
-    for _ in range(15):
+    for _ in range(20):
         lanes.leave(Lane("a", "first"))
     await asyncio.wait_for(large, 5)
 

@@ -74,7 +74,7 @@ async def test_a_notice_is_heard_wherever_it_falls_between_two_idles(proxied, pr
             if data == notice or re.match(rb"x OK|\* \d+ RECENT", data):  # Any later word would wake the watcher.
                 return b""
             is_due = re.match(rb"\S+ OK Fetch", data) if place == "in fetch" else data.startswith(b"+ idling")
-            if is_due and not done and proxy.sent(rb"UID FETCH %d:" % (count + 1)):
+            if is_due and not done and proxy.sent(rb"UID FETCH %d\b" % (count + 1)):
                 done.append(proxied.put(place))
                 if place == "in fetch":  # Dovecot must know of the mail that it is made to announce.
                     link.server.write(b"x NOOP\r\n")
@@ -98,7 +98,7 @@ async def test_a_wake_costs_one_command_and_a_keep_alive_none(proxied, proxy):
     proxied.put("Hello")
     await proxied.unread_becomes(1)
     await eventually(lambda: link.is_idling)
-    assert [re.sub(rb"^p\d+ | \(.*", b"", line) for line in link.commands] == [b"DONE", b"UID FETCH 1:16", b"IDLE"]
+    assert [re.sub(rb"^p\d+ | \(.*", b"", line) for line in link.commands] == [b"DONE", b"UID FETCH 1", b"IDLE"]
 
 
 async def test_flag_changes_and_expunges_are_announced_by_uid_and_keep_the_count(make_rig):
@@ -227,9 +227,9 @@ async def test_a_large_mail_is_read_whole_and_one_past_the_limit_is_degraded(rig
     large, huge, _ = (each.data for each in await rig.events("message"))
     assert large.truncated and large.next_offset and large.size > 700_000 and not large.warnings
     assert huge.truncated and huge.markdown.startswith("word") and "larger than 4 MiB" in huge.warnings[-1]
-    stored = await get_stored(rig.bus, "EVENTS", seq=1, next_by_subj=f"event.{rig.id}.support.message")
+    stored = await get_stored(rig.bus, "EVENTS", seq=1, last_by_subj=f"event.{rig.id}.support.message")
     assert 200_000 < len(stored.data) <= MAX_EVENT_BYTES
-    assert (await rig.refusal("get_raw", uid=2)).code == "too_large"
+    assert (await rig.call("get_raw", uid=2)).size == huge.size
     assert "larger than 4 MiB" in (await rig.call("get_message", uid=2)).warnings[-1]
 
 

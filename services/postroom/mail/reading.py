@@ -1,5 +1,6 @@
 """Turn the bytes of a mail into a Message. Reading never raises: what cannot be read becomes a warning."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,7 @@ __all__ = ["LISTING_HEADERS", "ReadOptions", "read_headers", "read_message", "un
 _BODIES = ("markdown", "text", "html", "new_text")
 _LEAST_PAGE = 256
 """Characters. Even a budget that the addresses alone exceed must let paging advance."""
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ _DEFAULT = ReadOptions()
 
 
 def read_headers(header_block: bytes, options: ReadOptions = _DEFAULT) -> Message:
-    """A Message with no body. It is quick on any input, so it needs no converter."""
+    """A Message with no body."""
     warnings = Warnings()
     return _fitted(_heading(parse_header(header_block, warnings), options, warnings), options, warnings)
 
@@ -60,6 +62,7 @@ def read_message(raw: bytes, options: ReadOptions = _DEFAULT, *, html_failure: s
         _add_body(fields, root, BodyReader(warnings, skip_html=bool(html_failure)), options, warnings)
         return _fitted(fields, options, warnings)
     except Exception as error:
+        _log.exception("a mail could not be converted")
         cause = f"The mail could not be converted ({type(error).__name__})."
         return unread_message(raw, options, cause) if html_failure else read_message(raw, options, html_failure=cause)
 
@@ -76,6 +79,7 @@ def _heading(header: Header, options: ReadOptions, warnings: Warnings) -> dict[s
     try:
         return describe(header, options.trust, options.relays, warnings)
     except Exception as error:
+        _log.exception("a header could not be read")
         warnings.add(f"The header could not be read ({type(error).__name__}).")
         return describe(Header({}, set()), options.trust, (), warnings)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 from collections import Counter, deque
 from collections.abc import AsyncIterator
 from typing import NamedTuple
@@ -18,7 +19,7 @@ class Lanes:
     Whoever holds nothing may exceed a share, so that no amount waits for ever.
     """
 
-    def __init__(self, size: int, per_server: int, share: float = 0.75) -> None:
+    def __init__(self, size: int, per_server: float = math.inf, share: float = 0.75) -> None:
         self._size = self._free = size
         self._per_server, self._share = per_server, share
         self._held: Counter[Lane] = Counter()

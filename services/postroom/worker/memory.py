@@ -29,7 +29,7 @@ class MailMemory:
         self.large_conversion = max(rest - working - whole, 4 * settings.mail_bytes)
         self.cache = Cache(cache)
         self._working = Lanes(working, per_server=working // 2)
-        self._whole = Lanes(whole, per_server=whole, share=0.5)
+        self._whole = Lanes(whole, share=0.5)
         if (needed := (cache + usual + working + whole + self.large_conversion) // MIB) > settings.memory_mb:
             log.warning("the other settings need more memory than POSTROOM_MEMORY_MB allows", needed_mb=needed)
 
