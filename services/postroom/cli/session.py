@@ -1,8 +1,11 @@
-"""Which key a command uses, and its connection."""
+"""Which key a command uses, its connection, and how a command that runs for ever is stopped."""
 
+import asyncio
 import contextlib
 import json
-from collections.abc import AsyncIterator
+import signal
+import threading
+from collections.abc import AsyncIterator, Coroutine
 from pathlib import Path
 from typing import Any
 
@@ -86,3 +89,15 @@ async def all_pages(action: Action[Q, R], timeout: float = TIMEOUT, /, **fields:
             pages.append(await connection.call(action, request, timeout=timeout))
             after = getattr(pages[-1], "next", None)
     return pages
+
+
+async def until_signalled(work: Coroutine[Any, Any, None]) -> None:
+    """SIGTERM and Ctrl-C cancel the work, and are no failure."""
+    task = asyncio.create_task(work)
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    await asyncio.wait([task])
+    if not task.cancelled():
+        task.result()

@@ -5,9 +5,9 @@ one that covers the repeats made here.
 """
 
 import asyncio
-import random
 import secrets
-from typing import cast
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TypeVar, cast
 
 from pydantic import Field
 
@@ -15,11 +15,15 @@ from postroom.client.connection import TIMEOUT, Connection
 from postroom.client.handling import Handling
 from postroom.contract import actions
 from postroom.contract.actions import Action, Q, R
-from postroom.contract.errors import Conflict, PostroomError, Unavailable
+from postroom.contract.answers import parse_request
+from postroom.contract.backoff import Backoff
+from postroom.contract.errors import Conflict, NotFound, PostroomError, Unavailable
 from postroom.contract.ids import digest
 from postroom.contract.message import Message
-from postroom.contract.requests import Attach, GetMessage, InMailbox, SendDraft, Submission
+from postroom.contract.requests import Attach, GetMessage, InMailbox, Preview, SendDraft, Submission
+from postroom.contract.results import Chunk
 
+C = TypeVar("C", bound=Chunk)
 REPEATED = "This is the earlier mail to the same recipients, for the same event, so nothing new was sent."
 
 
@@ -27,10 +31,6 @@ class UploadedFile(Attach):
     """An upload whose bytes are known, so that the same file uploaded twice counts as the same attachment."""
 
     sha256: str = Field(exclude=True)
-
-
-def backoff(failures: int, ceiling: float = 2) -> float:
-    return min(0.1 * 2.0 ** min(failures, 20), ceiling) * random.uniform(0.5, 1)
 
 
 async def call(
@@ -77,12 +77,29 @@ async def retrying(
 ) -> R:
     """Call, and for `patience` seconds call again while the error says that a repeat is safe."""
     clock = asyncio.get_running_loop().time
-    give_up, failures = clock() + patience, 0
+    give_up, backoff = clock() + patience, Backoff(0.2, 2)
     while True:
         try:
             return await connection.call(action, request, timeout=timeout)
         except PostroomError as error:
             if not error.retryable or clock() >= give_up:
                 raise
-        failures += 1
-        await asyncio.sleep(backoff(failures))
+        await backoff.sleep()
+
+
+async def chunks(chunk_at: Callable[[int], Awaitable[C]], offset: int | None = 0) -> AsyncIterator[C]:
+    while offset is not None:
+        yield (chunk := await chunk_at(offset))
+        offset = chunk.next_offset
+
+
+def preview_chunks(connection: Connection, patience: float, **mail: str | None) -> AsyncIterator[Chunk]:
+    """The exact bytes of an outgoing mail. Only a chunk after the first is retried."""
+
+    async def chunk_at(offset: int) -> Chunk:
+        request = parse_request(Preview, {**mail, "raw_offset": offset})
+        if chunk := (await retrying(connection, actions.PREVIEW, request, offset and patience)).raw:
+            return chunk
+        raise NotFound("The mail's bytes are no longer kept.")
+
+    return chunks(chunk_at)

@@ -13,6 +13,7 @@ from postroom.client.handling import Handling
 from postroom.client.mailbox import Mailbox
 from postroom.client.options import Addresses, Drafting, Forwarding, Part, Replying
 from postroom.contract import actions, results
+from postroom.contract.backoff import Backoff
 from postroom.contract.errors import PostroomError
 from postroom.contract.message import Message
 from postroom.contract.outgoing import Outgoing
@@ -138,19 +139,18 @@ class Feed:
     async def claim(self, most: int, wait: float | None, claim: float) -> list[Delivery]:
         """Up to `most` events. With `wait` None it waits for ever, through any outage, for the first."""
         clock = asyncio.get_running_loop().time
-        end, failures = clock() + (math.inf if wait is None else wait), 0
+        end, backoff = clock() + (math.inf if wait is None else wait), Backoff(0.2, 2)
         while True:
             try:
                 events = await poll(self.connection, most, min(end - clock(), _POLL_SECONDS))
             except PostroomError as error:
                 if not error.retryable or self.connection.nats.is_closed or clock() >= end + self.patience:
                     raise
-                if not failures:
+                if not backoff.failures:
                     log.warning("Waiting for the feed: %s", error)
-                failures += 1
-                await asyncio.sleep(calls.backoff(failures))
+                await backoff.sleep()
                 continue
-            failures = 0
+            backoff.reset()
             await extend(self.connection, events, claim)
             if events or clock() >= end:
                 return [(Mail if each.event.type == "message" else Delivery)(self, each, claim) for each in events]

@@ -3,6 +3,7 @@
 import hashlib
 import zlib
 
+from postroom.client.calls import chunks
 from postroom.client.connection import Connection
 from postroom.contract import operations
 from postroom.contract.fleet import Fleet
@@ -24,10 +25,5 @@ async def apply_fleet(
 
 
 async def stored_fleet(operator: Connection, tenant: str | None = None) -> Fleet:
-    packed = bytearray()
-    offset: int | None = 0
-    while offset is not None:
-        chunk = await operator.call(operations.FLEET, GetFleet(tenant=tenant, offset=offset))
-        packed += chunk.data
-        offset = chunk.next_offset
-    return Fleet.model_validate_json(zlib.decompress(packed))
+    parts = chunks(lambda offset: operator.call(operations.FLEET, GetFleet(tenant=tenant, offset=offset)))
+    return Fleet.model_validate_json(zlib.decompress(b"".join([chunk.data async for chunk in parts])))

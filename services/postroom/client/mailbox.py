@@ -10,7 +10,7 @@ import io
 import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, TypeVar, Unpack
+from typing import Any, BinaryIO, Literal, Unpack
 
 from postroom.client import calls
 from postroom.client.connection import Connection
@@ -38,8 +38,6 @@ from postroom.contract.message import Message
 from postroom.contract.outgoing import Outgoing, State
 from postroom.contract.requests import Attach
 from postroom.contract.wire import CHUNK_SIZE
-
-C = TypeVar("C", bound=results.Chunk)
 
 
 class Mailbox:
@@ -269,9 +267,5 @@ class Mailbox:
             if (before_uid := page.next) is None or len(found) >= limit:
                 return results.Listing(messages=found, next=before_uid)
 
-    async def _chunks(self, action: Action[Q, C], fields: dict[str, Any]) -> AsyncIterator[C]:
-        offset: int | None = 0
-        while offset is not None:
-            chunk = await self._do(action, **fields, offset=offset)
-            yield chunk
-            offset = chunk.next_offset
+    def _chunks(self, action: Action[Q, calls.C], fields: dict[str, Any]) -> AsyncIterator[calls.C]:
+        return calls.chunks(lambda offset: self._do(action, **fields, offset=offset))

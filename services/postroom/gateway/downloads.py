@@ -1,7 +1,7 @@
 """Stream a stranger's bytes as a file to save. One chunk is in memory at a time, and no browser will draw them."""
 
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
@@ -9,13 +9,13 @@ from urllib.parse import quote
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from postroom.client.calls import retrying
+from postroom.client.calls import chunks, retrying
 from postroom.client.connection import Connection
 from postroom.contract import actions
 from postroom.contract.actions import Action
 from postroom.contract.answers import parse_request
 from postroom.contract.errors import Conflict, Invalid
-from postroom.contract.results import AttachmentChunk, Chunk
+from postroom.contract.results import Chunk
 
 OCTETS = "application/octet-stream"
 NOT_FOR_DOWNLOADS = frozenset({"offset", "length", "format"})
@@ -43,14 +43,11 @@ class Download:
             raise Invalid("A parameter is given twice.")
         asked = parse_request(self.action.request, query)
 
-        async def chunk_at(offset: int) -> Chunk:
+        def chunk_at(offset: int) -> Awaitable[Chunk]:
             part = asked.model_copy(update={"offset": offset})
-            chunk: Chunk = await retrying(connection, self.action, part, offset and RETRY_SECONDS)
-            return chunk
+            return retrying(connection, self.action, part, offset and RETRY_SECONDS)
 
-        first = await chunk_at(0)
-        filename = (first.filename or "") if isinstance(first, AttachmentChunk) else f"{asked.uid}.eml"
-        return as_file(filename, first, chunk_at)
+        return await as_file(chunks(chunk_at), f"{asked.uid}.eml")
 
 
 DOWNLOADS = (
@@ -59,18 +56,20 @@ DOWNLOADS = (
 )
 
 
-def as_file(filename: str, first: Chunk, chunk_at: Callable[[int], Awaitable[Chunk]]) -> Response:
-    async def chunks() -> AsyncIterator[bytes]:
-        chunk = first
-        yield chunk.data
-        while chunk.next_offset is not None:
-            chunk = await chunk_at(chunk.next_offset)
+async def as_file(parts: AsyncIterator[Chunk], filename: str) -> Response:
+    """An attachment keeps its own name. The first chunk is read here, while a refusal can still set the status."""
+    first = await anext(parts)
+
+    async def content() -> AsyncIterator[bytes]:
+        yield first.data
+        async for chunk in parts:
             if chunk.size != first.size:
                 raise Conflict("The mail changed during the download.")
             yield chunk.data
 
-    headers = {"content-length": str(first.size), "content-disposition": disposition(filename)}
-    return StreamingResponse(chunks(), headers=headers, media_type=OCTETS)
+    name = getattr(first, "filename", filename) or ""
+    headers = {"content-length": str(first.size), "content-disposition": disposition(name)}
+    return StreamingResponse(content(), headers=headers, media_type=OCTETS)
 
 
 def disposition(filename: str) -> str:

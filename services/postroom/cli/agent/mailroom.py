@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import re
-import signal
 import sys
 from collections import Counter
 from collections.abc import AsyncIterator
@@ -14,6 +13,7 @@ import typer
 
 from postroom.cli import exits, output
 from postroom.cli.arguments import moment
+from postroom.cli.session import until_signalled
 from postroom.client import Client, Invalid, Unauthenticated, Unavailable
 from postroom.client.settings import ClientSettings
 from postroom.mailroom import journal, sources
@@ -56,11 +56,7 @@ async def run(
         await sweep(rules_file, archive, dry_run=True, unread=True)
         return
     async with _sorter(rules_file, archive, dry_run=False) as sorter, _health(listen) as ready:
-        work = asyncio.create_task(_follow(Client(), sorter, ready, deployed=bool(listen)))
-        for number in (signal.SIGTERM, signal.SIGINT):  # Every step is safe to cut short, so nothing is drained.
-            asyncio.get_running_loop().add_signal_handler(number, work.cancel)
-        with contextlib.suppress(asyncio.CancelledError):
-            await work
+        await until_signalled(_follow(Client(), sorter, ready, deployed=bool(listen)))  # Any step may be cut short.
 
 
 async def sweep(

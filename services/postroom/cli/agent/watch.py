@@ -6,10 +6,8 @@ An event is acknowledged only once that has succeeded. No more is claimed than i
 import asyncio
 import contextlib
 import math
-import signal
 import tempfile
-import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,6 +19,7 @@ from postroom.cli import exits, output
 from postroom.cli.agent.check import check_unread
 from postroom.cli.agent.handlers import Format, Outcome, check_script, handler_input, run_script
 from postroom.cli.arguments import InFolder, duration
+from postroom.cli.session import until_signalled
 from postroom.client import Client, Delivery, Mail
 from postroom.client.handling import VARIABLE
 from postroom.contract import subjects
@@ -82,7 +81,7 @@ async def watch(
     timeout = duration(limits.timeout, "--timeout")
     client = Client()
     if every and command:
-        await _until_signalled(_on_a_timer(command, duration(every, "--every"), timeout, where, limits.once))
+        await until_signalled(_on_a_timer(command, duration(every, "--every"), timeout, where, limits.once))
         return
     async with contextlib.AsyncExitStack() as stack:
         handle: Handler = partial(_exec, command, format, timeout) if command else partial(_print, format)
@@ -98,23 +97,11 @@ async def watch(
             raise Forbidden(f"The mailbox {where.name!r} is not in this key's grant. See `postroom mailboxes`.")
         if live:
             readable = [name for name, scopes in granted.items() if Scope.READ in scopes]
-            await _until_signalled(_look(client, [where.name] if where.name else readable, limits.limit))
+            await until_signalled(_look(client, [where.name] if where.name else readable, limits.limit))
         elif where.folder_name or (where.name and len(granted) > 1):
             raise Invalid("A feed is the whole agent's. For one mailbox or folder, give it an agent of its own.")
         else:
-            await _until_signalled(_Dispatcher(client, handle, limits, quiet=not (command or webhook)).run())
-
-
-async def _until_signalled(work: Coroutine[Any, Any, None]) -> None:
-    """SIGTERM and Ctrl-C cancel the work, and are no failure."""
-    task = asyncio.create_task(work)
-    if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            if signal.getsignal(number) is not signal.SIG_IGN:
-                asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-    await asyncio.wait([task])
-    if not task.cancelled():
-        task.result()
+            await until_signalled(_Dispatcher(client, handle, limits, quiet=not (command or webhook)).run())
 
 
 class _Dispatcher:

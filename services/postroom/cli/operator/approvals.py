@@ -3,7 +3,6 @@
 What is shown is all that would go out: every envelope recipient, every header, and the source of every text part.
 """
 
-from collections.abc import AsyncIterator
 from typing import Annotated
 
 import typer
@@ -12,10 +11,10 @@ from postroom.cli import output, saving, session
 from postroom.cli.agent.outbox import Before, Limit, OutgoingId, Tenant, Wait, Whose, describe, report, show_page
 from postroom.cli.arguments import Reason
 from postroom.cli.session import ask_as_operator
+from postroom.client.calls import preview_chunks
 from postroom.contract import actions
 from postroom.contract.outgoing import State
-from postroom.contract.requests import Preview
-from postroom.contract.results import Chunk, Previewed
+from postroom.contract.results import Previewed
 
 
 async def list_held(mailbox: Whose = None, tenant: Tenant = None, limit: Limit = 50, before: Before = None) -> None:
@@ -41,20 +40,11 @@ async def show_held(
       postroom approvals show ID --raw > held.eml
     """
     if raw:
-        await saving.pipe(_source(id, mailbox))
+        async with session.operator(or_agent=True) as connection:
+            await saving.pipe(preview_chunks(connection, 0, id=id, mailbox=mailbox))
     else:
         preview = await ask_as_operator(actions.PREVIEW, id=id, mailbox=mailbox)
         output.show(preview, spelled_out(preview))
-
-
-async def _source(id: str, mailbox: str | None) -> AsyncIterator[Chunk]:
-    offset: int | None = 0
-    async with session.operator(or_agent=True) as connection:
-        while offset is not None:
-            chunk = (await connection.call(actions.PREVIEW, Preview(id=id, mailbox=mailbox, raw_offset=offset))).raw
-            assert chunk is not None
-            yield chunk
-            offset = chunk.next_offset
 
 
 def spelled_out(preview: Previewed) -> str:

@@ -8,7 +8,7 @@ from typing import Any, get_args
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from postroom.client.calls import retrying
+from postroom.client.calls import preview_chunks
 from postroom.client.connection import Connection
 from postroom.contract import actions, operations
 from postroom.contract.actions import Action, Q, R
@@ -16,7 +16,6 @@ from postroom.contract.answers import parse_request
 from postroom.contract.audit import AuditKind
 from postroom.contract.errors import Conflict, Forbidden, Invalid, NotFound
 from postroom.contract.outgoing import NEXT, State, Step
-from postroom.contract.results import Chunk
 from postroom.gateway.console.rendering import link, link_to, render
 from postroom.gateway.console.session import Session
 from postroom.gateway.downloads import RETRY_SECONDS, as_file
@@ -133,15 +132,8 @@ async def decide(viewer: Viewer) -> Response:
 
 
 async def raw(viewer: Viewer) -> Response:
-    async def chunk_at(offset: int) -> Chunk:
-        request = parse_request(actions.PREVIEW.request, {"raw_offset": offset, **viewer.the_mail()})
-        if (
-            chunk := (await retrying(viewer.connection, actions.PREVIEW, request, offset and RETRY_SECONDS)).raw
-        ) is None:
-            raise NotFound("The mail's bytes are no longer kept.")
-        return chunk
-
-    return as_file(f"{viewer.the_mail()['id']}.eml", await chunk_at(0), chunk_at)
+    mail = viewer.the_mail()
+    return await as_file(preview_chunks(viewer.connection, RETRY_SECONDS, **mail), f"{mail['id']}.eml")
 
 
 async def audit(viewer: Viewer) -> Response:
