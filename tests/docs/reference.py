@@ -68,6 +68,7 @@ def events_page():
         "flags": "A mail's flags changed",
         "expunged": "A mail left the folder",
         "status": "The mailbox's state changed",
+        "turn": "A thread needs the agent. It is in the feed only, and never on a live subject",
     }
     rows = [
         [f"`{kind}`", when[kind], tables.link(model), "may be merged" if kind in events.HINTS else "at least once"]

@@ -18,6 +18,8 @@ BY_ERROR = {
     ErrorCode.CONFLICT: 13,
     ErrorCode.RATE_LIMITED: 14,
     ErrorCode.UNAVAILABLE: 15,
+    ErrorCode.SUPERSEDED: 17,
+    ErrorCode.TAKEN_OVER: 18,
 }
 UNDELIVERED = 16
 """Policy accepted the mail, but it has failed, or nobody knows whether it went out."""

@@ -22,6 +22,8 @@ class ErrorCode(StrEnum):
     OWN_ADDRESS = "own_address"
     MACHINE_MAIL = "machine_mail"
     ALREADY_REPLIED = "already_replied"
+    SUPERSEDED = "superseded"
+    TAKEN_OVER = "taken_over"
     CONFLICT = "conflict"
     RATE_LIMITED = "rate_limited"
     UNAVAILABLE = "unavailable"
@@ -98,6 +100,18 @@ class AlreadyReplied(PostroomError):
     """The Once lock: the mail has been answered. `outgoing` is the first reply."""
 
     code = ErrorCode.ALREADY_REPLIED
+
+
+class Superseded(PostroomError):
+    """A person has written in the thread since the mail that `if_latest` names. Nothing was sent."""
+
+    code = ErrorCode.SUPERSEDED
+
+
+class TakenOver(PostroomError):
+    """A person has the thread. Nothing was sent."""
+
+    code = ErrorCode.TAKEN_OVER
 
 
 class Conflict(PostroomError):

@@ -9,6 +9,7 @@ from postroom.contract.fleet import EventType
 from postroom.contract.ids import MailboxRef, digest
 from postroom.contract.message import Message
 from postroom.contract.outgoing import Outgoing
+from postroom.contract.turns import Turn
 from postroom.contract.wire import Model
 
 D = TypeVar("D")
@@ -50,6 +51,7 @@ DATA: dict[EventType, type[Model]] = {
     "flags": FlagsChanged,
     "expunged": Expunged,
     "status": StatusChanged,
+    "turn": Turn,
 }
 
 
@@ -58,7 +60,7 @@ class Event(Model, Generic[D]):
     model_config = ConfigDict(use_attribute_docstrings=False)
 
     specversion: Literal["1.0"] = "1.0"
-    id: str = Field(description="A repeat of a `message` or `outbox` event has the same id.")
+    id: str = Field(description="A repeat of a `message`, `outbox` or `turn` event has the same id.")
     source: str
     """`postroom/<tenant>/<mailbox>`."""
     type: EventType

@@ -16,7 +16,7 @@ T = TypeVar("T")
 MAX_WATCHED_FOLDERS = 8
 _MAX_LOGIN_BYTES = 500_000  # An agent's permissions travel in one NATS message, base64-encoded twice.
 
-EventType = Literal["message", "outbox", "unread", "flags", "expunged", "status"]
+EventType = Literal["message", "outbox", "unread", "flags", "expunged", "status", "turn"]
 
 
 def _folder(name: str) -> str:
@@ -32,11 +32,13 @@ def _iso_time(value: object) -> object:
     return f"{value}T00:00:00Z" if is_day else value
 
 
+def _word(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
 def _words(value: object) -> object:
     items = split_list(value)
-    if isinstance(items, list | tuple):
-        return [item.strip().lower() if isinstance(item, str) else item for item in items]
-    return items
+    return list(map(_word, items)) if isinstance(items, list | tuple) else items
 
 
 Folder = Annotated[str, AfterValidator(_folder)]
@@ -165,6 +167,10 @@ class Agent(Input):
     """The event types in its durable feed."""
     feed_folders: Listed[Folder] = ()
     """If given, the feed leaves out events of other folders."""
+    settle: float = Field(5, ge=0, le=3600)
+    """Seconds of quiet in a thread before its turn is offered. A steady writer delays it at most sixfold."""
+    confine: Annotated[Literal["correspondent"] | None, BeforeValidator(_word)] = None
+    """If set, the agent's own key only works its feed, and each turn comes with a key for that turn's correspondent."""
     keys: Listed[DeclaredKey] = ()
     """Keys declared by hash, each as a string or as `{hash, expires}`."""
     requests_per_second: int | None = Field(None, ge=1)
@@ -175,7 +181,16 @@ class Agent(Input):
         everywhere = expand(scope for scopes in self.mailboxes.values() for scope in scopes)
         if Scope.APPROVE in everywhere and everywhere & {Scope.REPLY, Scope.SEND}:
             raise ValueError("an agent with approve cannot have reply, send or write: it could approve its own mail")
+        if self.confine and not self.takes_only_turns:
+            raise ValueError("confine needs `feed: [turn]`, because other events would show it everyone's mail")
         return self
+
+    @property
+    def takes_only_turns(self) -> bool:
+        return set(self.feed) == {"turn"}
+
+    def takes_turns(self, mailbox: str) -> bool:
+        return "turn" in self.feed and Scope.READ in self.scopes(mailbox)
 
     def scopes(self, mailbox: str) -> frozenset[Scope]:
         return expand(self.mailboxes.get(mailbox, ()))

@@ -15,6 +15,7 @@ from postroom.contract.operations import Findings, FleetHealth, HealthState, Lea
 from postroom.contract.outbox import MailRef
 from postroom.contract.results import Counted, Role, Saved
 from postroom.contract.scopes import Scope
+from postroom.contract.threads import Digest, ThreadMail, ThreadState
 from postroom.contract.wire import BlobRef, Empty, Model
 
 
@@ -109,6 +110,21 @@ class FoundSent(Model):
     is_answered: bool = False
 
 
+class ReadThread(Model):
+    thread_id: Digest
+
+
+class ReadMails(Model):
+    mails: list[ThreadMail]
+
+
+class Mails(Model):
+    messages: list[Message]
+    """In the order asked for. A mail that has gone is left out."""
+    truncated: bool = False
+    """Whether the first ones were left out to fit."""
+
+
 class Announce(Model):
     agent: Id
     folder: Folder
@@ -124,6 +140,9 @@ DESCRIBE = Action("describe", Describe, Described, (), "looks", "Give the header
 FIND_MAIL = Action("find_mail", FindMail, Described, (), "looks",
     "Describe the visible mail with this Message-ID, in any folder but Drafts, or answer `not_found`.")
 FIND_SENT = Action("find_sent", FindSent, FoundSent, (), "looks", "Say what the mailbox shows of an outgoing mail.")
+READ_THREAD = Action("read_thread", ReadThread, ThreadState, (), "looks",
+    "Say what the mailbox holds of a thread at this moment, in any folder but Drafts.")
+READ_MAILS = Action("read_mails", ReadMails, Mails, (), "looks", "Read the mails of a turn, within one answer.")
 SAVE_MAIL = Action("save_mail", SaveMail, Saved, (), "changes",
     "Append a mail, as read, to Drafts or Sent, unless one with its Message-ID is there.")
 MARK_MAIL = Action("mark_mail", MarkMail, Counted, (), "changes",

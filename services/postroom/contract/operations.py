@@ -207,6 +207,8 @@ class SetAside(Model):
     type: str
     folder: str | None = None
     uid: int | None = None
+    thread_id: str | None = None
+    """Of a turn."""
     time: datetime
     reason: str | None = None
 

@@ -174,6 +174,8 @@ class Claimed(Model):
     event: Event[dict[str, Any]]
     receipt: str
     attempt: int
+    key: str | None = None
+    """The turn key, if the agent is confined. It works until the claim ends."""
 
 
 class Batch(Model):

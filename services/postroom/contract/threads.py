@@ -80,6 +80,12 @@ class ThreadState(Model):
     def latest(self) -> str | None:
         return self.mails[-1].fingerprint if self.mails else None
 
+    @property
+    def waiting_on(self) -> WaitingOn:
+        if self.is_with_person:
+            return "person"
+        return "agent" if any(mail.is_work and mail.is_answerable for mail in self.mails) else "correspondent"
+
     def written_since(self, fingerprint: str | None, time: datetime | None = None) -> list[ThreadMail]:
         """The answerable mail that came after `time`, and after the mail with this fingerprint if that is there."""
         start = max((place for place, mail in enumerate(self.mails, 1) if mail.fingerprint == fingerprint), default=0)

@@ -27,6 +27,8 @@ STATUS: dict[ErrorCode, int] = {
     ErrorCode.NOT_FOUND: 404,
     ErrorCode.STALE_UID: 409,
     ErrorCode.ALREADY_REPLIED: 409,
+    ErrorCode.SUPERSEDED: 409,
+    ErrorCode.TAKEN_OVER: 409,
     ErrorCode.CONFLICT: 409,
     ErrorCode.TOO_LARGE: 413,
     ErrorCode.RATE_LIMITED: 429,

@@ -5,6 +5,7 @@ import hashlib
 import re
 from typing import NamedTuple
 
+from postroom.contract.message import Message
 from postroom.contract.outbox import outgoing_id_in
 from postroom.mail.fields import Header, message_ids
 
@@ -46,9 +47,13 @@ def links_of(header: Header) -> Links:
     return Links(own[0] if own else None, parents, conversation, bool(parents) or len(index) > _CONVERSATION_BYTES)
 
 
-def links_in(headers: dict[str, str]) -> Links:
-    """From the `headers` of a Message."""
-    return links_of(Header({name: [value] for name, value in headers.items()}, set()))
+def links_in(message: Message) -> Links:
+    return links_of(_header_of(message))
+
+
+def is_by_postroom(message: Message) -> bool:
+    """Whether the mail says so, which anyone can make it say."""
+    return postroom_id(_header_of(message)) is not None
 
 
 def postroom_id(header: Header, names: tuple[str, ...] = ("message-id", *REPLACED_ID_HEADERS)) -> str | None:
@@ -59,6 +64,11 @@ def postroom_id(header: Header, names: tuple[str, ...] = ("message-id", *REPLACE
 def thread_id_for(first: str) -> str:
     """The id of a thread, from the Message-ID of its first mail."""
     return hashlib.sha256(first.encode()).hexdigest()[:32]
+
+
+def _header_of(message: Message) -> Header:
+    fields = {name: [message.headers[name]] for name in LINK_HEADERS if name in message.headers}
+    return Header(fields | {"message-id": [message.message_id or ""]}, set())
 
 
 def _ids(header: Header, name: str) -> list[str]:

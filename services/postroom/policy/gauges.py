@@ -12,6 +12,7 @@ from postroom.policy.feed.consumers import Consumers
 from postroom.policy.feed.dead_letters import DeadLetters
 from postroom.policy.outbox.records import Records
 from postroom.policy.replicas import Replicas
+from postroom.policy.turns.view import TurnView
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
@@ -53,10 +54,12 @@ class Gauges:
         self._show(metrics.OUTBOX_OLDEST, oldest)
         metrics.CHORES.set(chores)
 
-    async def of_feeds(self, consumers: Consumers, dead_letters: DeadLetters) -> None:
+    async def of_feeds(self, consumers: Consumers, turns: TurnView, dead_letters: DeadLetters) -> None:
         backlog = Counter[str]()
         for caller, state in (await consumers.states()).items():
             backlog[caller.tenant] += state.waiting + state.claimed
+        for caller, counts in turns.backlogs().items():
+            backlog[caller.tenant] += sum(counts)
         set_aside = Counter[str]()
         for caller, count in (await dead_letters.counts()).items():
             set_aside[caller.tenant] += count

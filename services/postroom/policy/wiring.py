@@ -17,6 +17,7 @@ from postroom.policy.budgets import Budgets
 from postroom.policy.call import Handler
 from postroom.policy.feed.consumers import Consumers
 from postroom.policy.feed.dead_letters import DeadLetters
+from postroom.policy.feed.events import EventFeed
 from postroom.policy.feed.feed import Feed
 from postroom.policy.feed.receipts import Receipts
 from postroom.policy.gauges import Gauges
@@ -37,11 +38,16 @@ from postroom.policy.outbox.uploads import Uploads
 from postroom.policy.outbox.workbench import Workbench
 from postroom.policy.replicas import Replicas
 from postroom.policy.settings import PolicySettings
+from postroom.policy.turns.feed import TurnFeed
+from postroom.policy.turns.keys import TurnKeys
+from postroom.policy.turns.offers import Offers
+from postroom.policy.turns.view import TurnView
 from postroom.policy.workers import Workers
 from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
 from postroom.runtime.shares import Shares
+from postroom.runtime.turns import TurnRecords
 
 _HOUR = 3600
 
@@ -62,7 +68,10 @@ class Wiring:
         self.budgets = Budgets(bus)
         self.records = Records(bus)
         self.consumers = Consumers(bus)
-        self.dead_letters = DeadLetters(bus)
+        self.turns = TurnRecords(bus, registry, self.shares)
+        self.turn_view = TurnView(bus)
+        self.turn_keys = TurnKeys(self.settings.callout_seed.get_secret_value())
+        self.dead_letters = DeadLetters(bus, self.turns)
         self.claims = Claims(bus, registry, self.records, self.budgets)
         self.chores = Chores(bus, registry, self.records, self.claims, self.workers, self.audit)
         self.history = MailboxHistory(self.workers, self.records, self.claims)
@@ -70,22 +79,26 @@ class Wiring:
         self.oversight = Oversight(bus.service, registry, self.records, self.workbench, self.audit)
         self.keys = KeyAdmin(bus, registry, self.keyring, self.audit)
         self.fleet = FleetAdmin(bus, registry, self.consumers, self.dead_letters, self.keys, self.audit)
-        self.erasure = Erasure(bus, registry, self.records, self.fleet, self.keys, self.consumers, self.audit)
+        self.erasure = Erasure(
+            bus, registry, self.records, self.turns, self.fleet, self.keys, self.consumers, self.audit
+        )
 
     async def start(self) -> None:
         await self.records.mirror.start()
+        await self.turn_view.mirror.start()
         sweeper = Sweeper(self.bus, self.registry, self.records, self.claims, self.chores, self.history, self.replicas)
         sweeper.start()
         await self.bus.serve(CLEAR_MAIL, self.history.clear)
         every, kept = self.bus.service.every, self.settings.removal_seconds
         every(1, self.workers.replicas.refresh, "listing the workers")
         every(_HOUR, sweeper.forget_old, "dropping old outbox records")
+        every(_HOUR, self.turns.erase_old, "dropping old turn records")
         every(_HOUR, self.erasure.erase_leftovers, "dropping leftovers")
         every(min(kept, 60), lambda: self.erasure.erase_overdue(kept), "erasing removed mailboxes")
         gauges = Gauges(self.bus, self.registry, self.records)
         every(1, gauges.of_outbox, "measuring the outbox")
         every(2, lambda: gauges.of_workers(self.workers.replicas), "counting unowned mailboxes")
-        every(5, lambda: gauges.of_feeds(self.consumers, self.dead_letters), "measuring the feeds")
+        every(5, lambda: gauges.of_feeds(self.consumers, self.turn_view, self.dead_letters), "measuring the feeds")
         every(15, gauges.of_stores, "measuring the stores")
 
     def handlers(self) -> dict[str, Handler]:
@@ -100,9 +113,7 @@ class Wiring:
             registry, self.records, self.claims, planner, self.history, self.chores, self.audit, settings
         )
         repeats = Repeats(bus, registry, acceptance.submit)
-        feed = Feed(
-            bus, registry, self.consumers, self.dead_letters, Receipts(settings.callout_seed.get_secret_value())
-        )
+        feed = self._feed()
         return {
             **dict.fromkeys(ACTIONS, mailboxes.by_worker),
             **{name: repeats.submit for name, action in ACTIONS.items() if issubclass(action.request, Submission)},
@@ -120,10 +131,18 @@ class Wiring:
             "release": feed.release,
         }
 
+    def _feed(self) -> Feed:
+        service, view, dead_letters = self.bus.service, self.turn_view, self.dead_letters
+        receipts = Receipts(self.settings.callout_seed.get_secret_value())
+        events = EventFeed(self.bus, self.registry, self.consumers, dead_letters, receipts)
+        offers = Offers(self.turns, view, self.workers, dead_letters)
+        turns = TurnFeed(service, self.turns, view, offers, dead_letters, receipts, self.turn_keys)
+        return Feed(service, self.registry, events, turns, receipts)
+
     def _for_operators(self) -> dict[str, Handler]:
         bus, registry, audit = self.bus, self.registry, self.audit
         sending = SendingAdmin(bus, registry, self.records, self.claims, self.chores, audit)
-        feeds = FeedAdmin(registry, self.consumers, self.dead_letters, self.workers, audit)
+        feeds = FeedAdmin(registry, self.consumers, self.turn_view, self.dead_letters, self.workers, audit)
         logins = LoginAdmin(bus, registry, self.workers, audit)
         return {
             "stage_fleet": self.fleet.stage,

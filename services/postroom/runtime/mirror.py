@@ -55,6 +55,10 @@ class Mirror:
                 await self._catch_up(last)
             self._checked = max(self._checked, asked)
 
+    def forget(self, key: str) -> None:
+        """For a key of which `apply` keeps nothing, so that it takes no memory here either."""
+        self._keys.discard(key)
+
     async def _catch_up(self, last: int) -> None:
         everything = f"{self._bucket.prefix}>"
         if last - self.revision > _FEW:
@@ -77,8 +81,8 @@ class Mirror:
 
     async def _take(self, subject: str, data: bytes, revision: int) -> None:
         key = subject.removeprefix(self._bucket.prefix)
-        await self._apply(key, data, revision)
         (self._keys.add if data else self._keys.discard)(key)
+        await self._apply(key, data, revision)
         self.revision = revision
 
     async def _on_change(self, message: Msg) -> None:

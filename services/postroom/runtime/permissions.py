@@ -36,7 +36,7 @@ PERMISSIONS: dict[str, Permissions] = {
     "worker": _core(
         "worker",
         [
-            *_owns(stores.CURSORS, stores.MEMBERS, stores.SHARES),
+            *_owns(stores.CURSORS, stores.MEMBERS, stores.SHARES, stores.TURNS, stores.THREADS, stores.HAND_OFFS),
             *_reads(stores.RECORDS, stores.BODIES, stores.EVENTS),
             *_STORED_EVENTS,
             "leases.issue",

@@ -72,7 +72,7 @@ Store = Stream | Bucket
 
 EVENTS = Stream(
     "EVENTS",
-    0.40,
+    0.36,
     7 * DAY,
     {
         "subjects": [f"{subjects.STORED_EVENTS}.>", f"{subjects.DIRECT_EVENTS}.>"],
@@ -107,15 +107,21 @@ CURSORS = Bucket("cursors", 0.01)
 """`<tenant>.<mailbox>.<folder digest>`."""
 RECORDS = Bucket("outbox", 0.06, mirrored=True, holds="the records of outgoing mail")
 """`<tenant>.<id>`: an OutboxRecord."""
-BODIES = Bucket("bodies", 0.22, holds="unsent mail")
+BODIES = Bucket("bodies", 0.20, holds="unsent mail")
 """`<tenant>.<mailbox>.<name>.<chunk>`: the bytes of outgoing mail."""
-UPLOADS = Bucket("uploads", 0.09, UPLOAD_SECONDS, holds="uploads")
+UPLOADS = Bucket("uploads", 0.08, UPLOAD_SECONDS, holds="uploads")
 ONCE = Bucket("once", 0.035, 90 * DAY, holds="the Once lock")
 """`<tenant>.<mailbox>.<fingerprint digest>`: the reply that a mail has had."""
 BUDGETS = Bucket("budgets", 0.015, 2 * DAY, holds="budgets")
 """`<tenant>.<mailbox>.<what is counted>`."""
 DEAD_LETTERS = Bucket("aside", 0.01, 30 * DAY, holds="dead letters")
 """`<tenant>.<agent>.<mailbox>.<event id>`: events that an agent failed on five times."""
+TURNS = Bucket("turns", 0.025, mirrored=True, holds="turns and timers")
+"""`<tenant>.<mailbox>.<thread id>.<agent>`: a TurnRecord."""
+THREADS = Bucket("threads", 0.04, holds="the thread index")
+"""`<tenant>.<mailbox>.<folder digest>.<segment>`."""
+HAND_OFFS = Bucket("hand-offs", 0.005, 400 * DAY, holds="hand-offs")
+"""`<tenant>.<mailbox>.<thread id>`: a HandOff."""
 LOGINS = Bucket("logins", 0.001, mirrored=True)
 """`<key id>`: when the key was last used."""
 LEASES = Bucket("leases", 0.008, DAY)
@@ -134,12 +140,16 @@ BUCKETS = (
     ONCE,
     BUDGETS,
     DEAD_LETTERS,
+    TURNS,
+    THREADS,
+    HAND_OFFS,
     LOGINS,
     LEASES,
     SHARES,
 )
-STREAMS = (*(bucket.stream for bucket in BUCKETS), EVENTS, AUDIT, OUTBOX)
-"""In order of creation. OUTBOX is the last, so its format is that of the whole fleet."""
+STREAMS = (EVENTS, *(bucket.stream for bucket in BUCKETS), AUDIT, OUTBOX)
+"""In order of creation. EVENTS first gives up the room that new stores take.
+OUTBOX is the last, so its format is that of the whole fleet."""
 SHARED = tuple(stream for stream in STREAMS if stream.holds)
 """The stores in which each tenant has a share."""
 

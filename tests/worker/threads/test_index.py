@@ -28,7 +28,7 @@ class Indexed:
         }
         message = read_headers("".join(f"{key}: {value}\r\n" for key, value in headers.items() if value).encode())
         self.places[name] = folder, uid, message.message_id
-        self.pending.append(new_mail(folder, uid, arrived or uid, links_in(message.headers), message.thread_id))
+        self.pending.append(new_mail(folder, uid, arrived or uid, links_in(message), message.thread_id))
         return self
 
     def read(self, elsewhere=None):
@@ -115,7 +115,7 @@ def test_a_placeholder_joins_nothing(nothing):
         return read_headers(f"Message-ID: {id_of(name)}\nReferences: {nothing}\nIn-Reply-To: {nothing}\n".encode())
 
     assert message("a").thread_id == thread_of("a")
-    assert not keys_of(links_in(message("a").headers))
+    assert not keys_of(links_in(message("a")))
 
 
 @given(

@@ -23,8 +23,18 @@ from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
 from postroom.runtime.streams import purge
 from postroom.runtime.table import Table
+from postroom.runtime.turns import TurnRecords
 
-_BY_MAILBOX = (stores.CURSORS, stores.BODIES, stores.UPLOADS, stores.ONCE, stores.BUDGETS)
+_BY_MAILBOX = (
+    stores.CURSORS,
+    stores.BODIES,
+    stores.UPLOADS,
+    stores.ONCE,
+    stores.BUDGETS,
+    stores.TURNS,
+    stores.THREADS,
+    stores.HAND_OFFS,
+)
 _PASSING = {stores.FLEET: f"{STAGED}.>", stores.BODIES: f"{EVERY_DRAFT}.>"}
 
 
@@ -34,6 +44,7 @@ class Erasure:
         bus: Bus,
         registry: Registry,
         records: Records,
+        turns: TurnRecords,
         fleet: FleetAdmin,
         keys: KeyAdmin,
         consumers: Consumers,
@@ -42,6 +53,7 @@ class Erasure:
         self._bus = bus
         self._registry = registry
         self._records = records
+        self._turns = turns
         self._fleet = fleet
         self._keys = keys
         self._consumers = consumers
@@ -83,6 +95,7 @@ class Erasure:
     async def _erase(self, tenant: str, mailbox: str | None) -> None:
         target, which = target_name(tenant, mailbox), mailbox or "*"
         await self._erase_records(tenant, target)
+        await self._turns.delete_waiting(f"{target}.>")
         for bucket in _BY_MAILBOX:
             await purge(self._bus, bucket.stream.name, f"{bucket.prefix}{target}.>")
         await purge(self._bus, stores.DEAD_LETTERS.stream.name, f"{stores.DEAD_LETTERS.prefix}{tenant}.*.{which}.>")

@@ -1,5 +1,7 @@
 """An operator's view of the feeds: their backlog, replaying what was set aside, and announcing mail again."""
 
+import operator
+
 from postroom.contract import internal
 from postroom.contract.errors import NotFound
 from postroom.contract.ids import Caller, MailboxRef
@@ -11,6 +13,7 @@ from postroom.policy.call import Call
 from postroom.policy.feed.consumers import Consumers, FeedState
 from postroom.policy.feed.dead_letters import DeadLetters
 from postroom.policy.pages import is_under, page
+from postroom.policy.turns.view import TurnView
 from postroom.policy.workers import Workers
 from postroom.runtime.audit import Audit
 from postroom.runtime.registry import Registry
@@ -18,10 +21,17 @@ from postroom.runtime.registry import Registry
 
 class FeedAdmin:
     def __init__(
-        self, registry: Registry, consumers: Consumers, dead_letters: DeadLetters, workers: Workers, audit: Audit
+        self,
+        registry: Registry,
+        consumers: Consumers,
+        turns: TurnView,
+        dead_letters: DeadLetters,
+        workers: Workers,
+        audit: Audit,
     ) -> None:
         self._registry = registry
         self._consumers = consumers
+        self._turns = turns
         self._dead_letters = dead_letters
         self._workers = workers
         self._audit = audit
@@ -42,9 +52,11 @@ class FeedAdmin:
             entries = [SetAside(**entry.model_dump()) for entry in (await self._dead_letters.of(callers[0]))[:100]]
         else:
             states = await self._consumers.states()
+        await self._turns.mirror.sync()
+        turns = self._turns.backlogs()
 
         def info(caller: Caller) -> FeedInfo:
-            waiting, claimed = states.get(caller, FeedState(0, 0))
+            waiting, claimed = map(operator.add, states.get(caller, FeedState(0, 0)), turns.get(caller, (0, 0)))
             return FeedInfo(
                 agent=str(caller), backlog=waiting, claimed=claimed, set_aside=counts[caller], aside=entries
             )

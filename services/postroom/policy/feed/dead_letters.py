@@ -1,26 +1,33 @@
-"""Events that an agent failed on five times, kept where an operator can see and replay them."""
+"""Events and turns that an agent failed on five times, kept where an operator can see and replay them."""
 
 from collections import Counter
 from datetime import UTC, datetime
+from functools import partial
 
 from postroom.contract import subjects
 from postroom.contract.ids import Caller
 from postroom.contract.operations import SetAside
+from postroom.contract.turns import TurnContent, TurnRecord, TurnRef
 from postroom.policy.feed.entitlement import AnyEvent
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
 from postroom.runtime.streams import get_stored
 from postroom.runtime.table import Table
+from postroom.runtime.turns import TurnRecords
+
+TRIES = 5
 
 
 class DeadLetter(SetAside):
-    seq: int
+    seq: int = 0
     """Where the event is in EVENTS. A copy would let one failing agent fill this bucket."""
+    turn: TurnContent | None = None
 
 
 class DeadLetters:
-    def __init__(self, bus: Bus) -> None:
+    def __init__(self, bus: Bus, turns: TurnRecords) -> None:
         self._bus = bus
+        self._turns = turns
         self._table = Table(bus, stores.DEAD_LETTERS, DeadLetter)
         self._counted: tuple[object, Counter[Caller]] = (None, Counter())
 
@@ -36,6 +43,18 @@ class DeadLetters:
             seq=seq,
         )
         await self._table.put(f"{caller}.{event.mailbox}.{event.id}", entry)
+
+    async def put_turn(self, ref: TurnRef, turn: TurnContent, reason: str) -> None:
+        entry = DeadLetter(
+            id=turn.id,
+            mailbox=ref.mailbox,
+            type="turn",
+            thread_id=ref.thread_id,
+            time=datetime.now(UTC),
+            reason=reason[:300],
+            turn=turn,
+        )
+        await self._table.put(f"{ref.caller}.{ref.mailbox}.{turn.id}", entry)
 
     async def of(self, caller: Caller) -> list[DeadLetter]:
         return [row.value async for row in self._table.rows(f"{caller}.>")]
@@ -53,7 +72,11 @@ class DeadLetters:
         """Put them back, with five new tries. One that is past retention is dropped, and not counted."""
         count = 0
         for row in [row async for row in self._table.rows(f"{caller}.>") if ids is None or row.value.id in ids]:
-            if stored := await get_stored(self._bus, stores.EVENTS.name, seq=row.value.seq):
+            if turn := row.value.turn:
+                ref = TurnRef(caller.tenant, row.value.mailbox, row.value.thread_id or "", caller.agent)
+                await self._turns.change(ref, partial(TurnRecord.replayed, content=turn, now=datetime.now(UTC)))
+                count += 1
+            elif stored := await get_stored(self._bus, stores.EVENTS.name, seq=row.value.seq):
                 await self._bus.store(subjects.direct_event(caller, row.value.mailbox), stored.data)
                 count += 1
             await self._table.erase(row.key, up_to=row.revision)

@@ -17,6 +17,8 @@ def is_entitled(caller: Caller, record: TenantRecord | None, event: AnyEvent, se
     agent = record and record.tenant.agents.get(caller.agent)
     if not record or not agent or event.tenant != caller.tenant or event.mailbox not in agent.mailboxes:
         return False
+    if agent.takes_only_turns:
+        return False
     if direct and event.type == "outbox" and event.data["agent"] == caller.agent:
         return True
     if Scope.READ not in agent.scopes(event.mailbox):

@@ -1,171 +1,83 @@
-"""`next`, `ack`, `extend` and `release`. An event leaves a feed only when it is acknowledged or set aside.
-
-A claim is JetStream's delayed redelivery, so it outlives the replica that made it.
-"""
+"""`next`, `ack`, `extend` and `release`. A feed has two sources: the stored events, and the turns."""
 
 import asyncio
-import contextlib
-import json
+import random
 import time
 
-from nats.aio.msg import Msg
-
 from postroom.contract import requests as ask
-from postroom.contract import subjects
-from postroom.contract.errors import Unavailable
-from postroom.contract.ids import Caller
+from postroom.contract.fleet import Agent
 from postroom.contract.results import Counted
 from postroom.policy.access import agent_of
 from postroom.policy.call import Call
-from postroom.policy.feed.consumers import Consumers, consumer_name
-from postroom.policy.feed.dead_letters import DeadLetters
-from postroom.policy.feed.entitlement import AnyEvent, is_entitled
-from postroom.policy.feed.receipts import Receipt, Receipts
-from postroom.policy.pages import ROOM
-from postroom.runtime import stores
-from postroom.runtime.bus import Bus
+from postroom.policy.feed.events import EventFeed
+from postroom.policy.feed.receipts import EventReceipt, Receipts, TurnReceipt
+from postroom.policy.turns.feed import TurnFeed
 from postroom.runtime.registry import Registry
-from postroom.runtime.streams import get_stored, pull
+from postroom.runtime.service import Service
 
-TRIES = 5
-_EARLIER_TRIES = "Postroom-Tries"
-_LONGEST_PULL = 10
-_RECEIPT_BYTES = 300
-_SKIPPING_SECONDS = 5
+_LONGEST_WAIT = 10
+"""A long poll looks at the agent's settings again this often."""
+_SHORTEST_PULL = 0.2
 
 
 class Feed:
     def __init__(
-        self, bus: Bus, registry: Registry, consumers: Consumers, dead_letters: DeadLetters, receipts: Receipts
+        self, service: Service, registry: Registry, events: EventFeed, turns: TurnFeed, receipts: Receipts
     ) -> None:
-        self._bus = bus
+        self._service = service
         self._registry = registry
-        self._consumers = consumers
-        self._dead_letters = dead_letters
+        self._events = events
+        self._turns = turns
         self._receipts = receipts
 
     async def next(self, call: Call, request: ask.Next) -> bytes:
-        caller, deadline = call.caller, time.monotonic() + request.wait
-        due: list[Msg] = []
-        while not due and not self._bus.service.stopping.is_set():
-            pulled = await self._pull(caller, request.max, deadline)
-            due = await self._sift(caller, pulled)
-            if time.monotonic() >= deadline + (_SKIPPING_SECONDS if pulled else 0):
+        deadline = time.monotonic() + request.wait
+        if "turn" in agent_of(self._registry, call.caller).feed:
+            await self._turns.sync()
+        claimed: list[bytes] = []
+        while not claimed and not self._service.stopping.is_set():
+            until = min(deadline, time.monotonic() + _LONGEST_WAIT)
+            claimed = await self._claim(call, request, agent_of(self._registry, call.caller), until)
+            if time.monotonic() >= deadline:
                 break
-        await asyncio.gather(*(self._come_again(message.reply, request.claim) for message in due))
-        if due and request.wait:
-            call.if_unheard = lambda: self._put_back(caller, due)
-        return b'{"events":[%b]}' % b",".join(self._claimed(caller, message) for message in due)
+        return b'{"events":[%b]}' % b",".join(claimed)
 
     async def ack(self, call: Call, request: ask.Receipts) -> Counted:
-        receipts = self._read(call, request)
-        await asyncio.gather(*(self._finish(receipt.subject) for receipt in receipts))
-        return Counted(count=len(receipts))
+        events, turns = self._read(call, request)
+        return _count(await asyncio.gather(*map(self._events.ack, events), *map(self._turns.ack, turns)))
 
     async def extend(self, call: Call, request: ask.Extend) -> Counted:
-        receipts = self._read(call, request)
-        await asyncio.gather(*(self._come_again(receipt.subject, request.claim) for receipt in receipts))
-        return Counted(count=len(receipts))
+        events, turns = self._read(call, request)
+        extending = [self._events.extend(receipt, request.claim) for receipt in events]
+        extending += [self._turns.extend(receipt, request.claim) for receipt in turns]
+        return _count(await asyncio.gather(*extending))
 
     async def release(self, call: Call, request: ask.Release) -> Counted:
-        async def release(receipt: Receipt) -> None:
-            if receipt.attempt < TRIES:
-                await self._come_again(receipt.subject, request.delay)
-            elif stored := await get_stored(self._bus, stores.EVENTS.name, seq=receipt.seq):
-                event = AnyEvent.model_validate_json(stored.data)
-                await self._dead_letters.put(
-                    call.caller, event, receipt.seq, request.reason or f"Released {TRIES} times."
-                )
-                await self._finish(receipt.subject)
+        events, turns = self._read(call, request)
+        releasing = [self._events.release(call.caller, receipt, request) for receipt in events]
+        releasing += [self._turns.release(receipt, request) for receipt in turns]
+        return _count(await asyncio.gather(*releasing))
 
-        receipts = self._read(call, request)
-        await asyncio.gather(*map(release, receipts))
-        return Counted(count=len(receipts))
+    async def _claim(self, call: Call, request: ask.Next, agent: Agent, until: float) -> list[bytes]:
+        """What there is now. If there is nothing, this may wait, at most until `until`."""
+        if "turn" not in agent.feed:
+            return await self._events.claim(call, request, until)
+        if agent.takes_only_turns:
+            await self._turns.wait(call.caller, until)
+            return await self._turns.claim(call, request)
+        # Either source may go first, so that a flood in one does not starve the other.
+        claimed = await self._events.claim(call, request, 0) if random.getrandbits(1) else []
+        if claimed := claimed or await self._turns.claim(call, request):
+            return claimed
+        # A pull cannot be withdrawn, so it ends before the next turn can be due.
+        quiet = min(self._turns.due_in(call.caller), max(agent.settle, _SHORTEST_PULL))
+        return await self._events.claim(call, request, min(until, time.monotonic() + quiet))
 
-    async def _pull(self, caller: Caller, most: int, deadline: float) -> list[Msg]:
-        wait = min(max(deadline - time.monotonic(), 0), _LONGEST_PULL)
-        room = ROOM - most * _RECEIPT_BYTES
-        name = consumer_name(caller)
-        pulling = asyncio.create_task(pull(self._bus, stores.EVENTS.name, name, most, wait=wait, max_bytes=room))
-        stopping = asyncio.create_task(self._bus.service.stopping.wait())
-        try:
-            await asyncio.wait([pulling, stopping], return_when=asyncio.FIRST_COMPLETED)
-            return pulling.result() if pulling.done() else []
-        except Unavailable:
-            # A restore from a backup of the streams alone brings no consumers.
-            agent = agent_of(self._registry, caller)
-            start = min(self._registry.tenants[caller.tenant].feed_starts[caller.agent].values(), default=0)
-            await self._consumers.ensure(caller, [agent], start, only_if_missing=True)
-            if time.monotonic() >= deadline:
-                raise
-            await asyncio.sleep(0.1)
-            return []
-        finally:
-            pulling.cancel()
-            stopping.cancel()
-
-    async def _sift(self, caller: Caller, pulled: list[Msg]) -> list[Msg]:
-        """Those to deliver. The others are finished: they are not for this agent, or have had their tries."""
-        events = [(message, AnyEvent.model_validate_json(message.data)) for message in pulled]
-
-        def entitled() -> list[bool]:
-            tenant = self._registry.tenants.get(caller.tenant)
-            return [
-                is_entitled(caller, tenant, event, _seq(message), direct=_is_direct(message))
-                for message, event in events
-            ]
-
-        await self._registry.fresh()
-        if not all(verdicts := entitled()):
-            await self._registry.sync()  # Dropping is for good, so it must not rest on a view that lags.
-            verdicts = entitled()
-        due, finished = [], []
-        for (message, event), is_for_agent in zip(events, verdicts, strict=True):
-            if is_for_agent and _attempt(message) <= TRIES:
-                due.append(message)
-                continue
-            if is_for_agent:
-                await self._dead_letters.put(caller, event, _seq(message), f"Not acknowledged in {TRIES} tries.")
-            finished.append(message)
-        await asyncio.gather(*(self._finish(message.reply) for message in finished))
-        return due
-
-    async def _put_back(self, caller: Caller, unheard: list[Msg]) -> None:
-        """An agent that went away during its long poll has not tried these, so they must cost it no try."""
-        for message in unheard:
-            mailbox = message.subject.split(".")[3 if _is_direct(message) else 2]
-            with contextlib.suppress(Unavailable):  # If the stream is full, it comes again when its claim ends.
-                tries = {_EARLIER_TRIES: str(_attempt(message) - 1)}
-                await self._bus.store(subjects.direct_event(caller, mailbox), message.data, tries)
-                await self._finish(message.reply)
-                if _is_direct(message):  # Or an agent that never listens could fill the stream with copies.
-                    await self._bus.api(
-                        f"STREAM.MSG.DELETE.{stores.EVENTS.name}", {"seq": _seq(message), "no_erase": True}
-                    )
-
-    def _claimed(self, caller: Caller, message: Msg) -> bytes:
-        attempt = _attempt(message)
-        receipt = self._receipts.write(caller, Receipt(message.reply, _seq(message), attempt))
-        return b'{"event":%b,"receipt":"%b","attempt":%d}' % (message.data, receipt.encode(), attempt)
-
-    def _read(self, call: Call, request: ask.Receipts) -> list[Receipt]:
-        return [self._receipts.read(call.caller, receipt) for receipt in dict.fromkeys(request.receipts)]
-
-    async def _finish(self, subject: str) -> None:
-        await self._bus.request(subject, b"+ACK")
-
-    async def _come_again(self, subject: str, seconds: float) -> None:
-        delay = json.dumps({"delay": stores.nanoseconds(seconds)}) if seconds else ""
-        await self._bus.request(subject, f"-NAK {delay}".strip().encode())
+    def _read(self, call: Call, request: ask.Receipts) -> tuple[list[EventReceipt], list[TurnReceipt]]:
+        receipts = [self._receipts.read(call.caller, receipt) for receipt in dict.fromkeys(request.receipts)]
+        events = [receipt for receipt in receipts if isinstance(receipt, EventReceipt)]
+        return events, [receipt for receipt in receipts if isinstance(receipt, TurnReceipt)]
 
 
-def _seq(message: Msg) -> int:
-    return message.metadata.sequence.stream
-
-
-def _attempt(message: Msg) -> int:
-    return message.metadata.num_delivered + int((message.headers or {}).get(_EARLIER_TRIES, 0))
-
-
-def _is_direct(message: Msg) -> bool:
-    return message.subject.startswith(f"{subjects.DIRECT_EVENTS}.")
+def _count(done: list[bool]) -> Counted:
+    return Counted(count=sum(done))

@@ -76,6 +76,8 @@ class FolderIndex:
     """In order of UID. Those of mail that has gone stay, because later mail may still name it."""
     through: int = 0
     """Every mail up to this UID has been read."""
+    saved: int = 0
+    """How many of the entries are stored."""
 
     def __len__(self) -> int:
         return len(self.entries) // ENTRY_BYTES

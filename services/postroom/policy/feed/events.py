@@ -1,0 +1,158 @@
+"""The stored events in a feed. An event leaves a feed only when it is acknowledged or set aside.
+
+A claim is JetStream's delayed redelivery, so it outlives the replica that made it.
+"""
+
+import asyncio
+import contextlib
+import json
+import time
+
+from nats.aio.msg import Msg
+
+from postroom.contract import requests as ask
+from postroom.contract import subjects
+from postroom.contract.errors import Unavailable
+from postroom.contract.ids import Caller
+from postroom.policy.access import agent_of
+from postroom.policy.call import Call
+from postroom.policy.feed.consumers import Consumers, consumer_name
+from postroom.policy.feed.dead_letters import TRIES, DeadLetters
+from postroom.policy.feed.entitlement import AnyEvent, is_entitled
+from postroom.policy.feed.receipts import EventReceipt, Receipts
+from postroom.policy.pages import ROOM
+from postroom.runtime import stores
+from postroom.runtime.bus import Bus
+from postroom.runtime.registry import Registry
+from postroom.runtime.streams import get_stored, pull
+
+_EARLIER_TRIES = "Postroom-Tries"
+_RECEIPT_BYTES = 300
+_SKIPPING_SECONDS = 5
+
+
+class EventFeed:
+    def __init__(
+        self, bus: Bus, registry: Registry, consumers: Consumers, dead_letters: DeadLetters, receipts: Receipts
+    ) -> None:
+        self._bus = bus
+        self._registry = registry
+        self._consumers = consumers
+        self._dead_letters = dead_letters
+        self._receipts = receipts
+
+    async def claim(self, call: Call, request: ask.Next, until: float) -> list[bytes]:
+        """The next events, each as the JSON of a Claimed. It waits for the first until `until`."""
+        caller, deadline = call.caller, max(until, time.monotonic())
+        due: list[Msg] = []
+        while not due and not self._bus.service.stopping.is_set():
+            pulled = await self._pull(caller, request.max, deadline)
+            due = await self._sift(caller, pulled)
+            if time.monotonic() >= deadline + (_SKIPPING_SECONDS if pulled else 0):
+                break
+        await asyncio.gather(*(self._come_again(message.reply, request.claim) for message in due))
+        if due and request.wait:
+            call.if_unheard = lambda: self._put_back(caller, due)
+        return [self._claimed(caller, message) for message in due]
+
+    async def ack(self, receipt: EventReceipt) -> bool:
+        await self._finish(receipt.subject)
+        return True
+
+    async def extend(self, receipt: EventReceipt, seconds: float) -> bool:
+        await self._come_again(receipt.subject, seconds)
+        return True
+
+    async def release(self, caller: Caller, receipt: EventReceipt, request: ask.Release) -> bool:
+        if receipt.attempt < TRIES:
+            await self._come_again(receipt.subject, request.delay)
+        elif stored := await get_stored(self._bus, stores.EVENTS.name, seq=receipt.seq):
+            event = AnyEvent.model_validate_json(stored.data)
+            await self._dead_letters.put(caller, event, receipt.seq, request.reason or f"Released {TRIES} times.")
+            await self._finish(receipt.subject)
+        return True
+
+    async def _pull(self, caller: Caller, most: int, deadline: float) -> list[Msg]:
+        wait = max(deadline - time.monotonic(), 0)
+        room = ROOM - most * _RECEIPT_BYTES
+        name = consumer_name(caller)
+        pulling = asyncio.create_task(pull(self._bus, stores.EVENTS.name, name, most, wait=wait, max_bytes=room))
+        stopping = asyncio.create_task(self._bus.service.stopping.wait())
+        try:
+            await asyncio.wait([pulling, stopping], return_when=asyncio.FIRST_COMPLETED)
+            return pulling.result() if pulling.done() else []
+        except Unavailable:
+            # A restore from a backup of the streams alone brings no consumers.
+            agent = agent_of(self._registry, caller)
+            start = min(self._registry.tenants[caller.tenant].feed_starts[caller.agent].values(), default=0)
+            await self._consumers.ensure(caller, [agent], start, only_if_missing=True)
+            if time.monotonic() >= deadline:
+                raise
+            await asyncio.sleep(0.1)
+            return []
+        finally:
+            pulling.cancel()
+            stopping.cancel()
+
+    async def _sift(self, caller: Caller, pulled: list[Msg]) -> list[Msg]:
+        """Those to deliver. The others are finished: they are not for this agent, or have had their tries."""
+        events = [(message, AnyEvent.model_validate_json(message.data)) for message in pulled]
+
+        def entitled() -> list[bool]:
+            tenant = self._registry.tenants.get(caller.tenant)
+            return [
+                is_entitled(caller, tenant, event, _seq(message), direct=_is_direct(message))
+                for message, event in events
+            ]
+
+        await self._registry.fresh()
+        if not all(verdicts := entitled()):
+            await self._registry.sync()  # Dropping is for good, so it must not rest on a view that lags.
+            verdicts = entitled()
+        due, finished = [], []
+        for (message, event), is_for_agent in zip(events, verdicts, strict=True):
+            if is_for_agent and _attempt(message) <= TRIES:
+                due.append(message)
+                continue
+            if is_for_agent:
+                await self._dead_letters.put(caller, event, _seq(message), f"Not acknowledged in {TRIES} tries.")
+            finished.append(message)
+        await asyncio.gather(*(self._finish(message.reply) for message in finished))
+        return due
+
+    async def _put_back(self, caller: Caller, unheard: list[Msg]) -> None:
+        """An agent that went away during its long poll has not tried these, so they must cost it no try."""
+        for message in unheard:
+            mailbox = message.subject.split(".")[3 if _is_direct(message) else 2]
+            with contextlib.suppress(Unavailable):  # If the stream is full, it comes again when its claim ends.
+                tries = {_EARLIER_TRIES: str(_attempt(message) - 1)}
+                await self._bus.store(subjects.direct_event(caller, mailbox), message.data, tries)
+                await self._finish(message.reply)
+                if _is_direct(message):  # Or an agent that never listens could fill the stream with copies.
+                    await self._bus.api(
+                        f"STREAM.MSG.DELETE.{stores.EVENTS.name}", {"seq": _seq(message), "no_erase": True}
+                    )
+
+    def _claimed(self, caller: Caller, message: Msg) -> bytes:
+        attempt = _attempt(message)
+        receipt = self._receipts.write(caller, EventReceipt(message.reply, _seq(message), attempt))
+        return b'{"event":%b,"receipt":"%b","attempt":%d}' % (message.data, receipt.encode(), attempt)
+
+    async def _finish(self, subject: str) -> None:
+        await self._bus.request(subject, b"+ACK")
+
+    async def _come_again(self, subject: str, seconds: float) -> None:
+        delay = json.dumps({"delay": stores.nanoseconds(seconds)}) if seconds else ""
+        await self._bus.request(subject, f"-NAK {delay}".strip().encode())
+
+
+def _seq(message: Msg) -> int:
+    return message.metadata.sequence.stream
+
+
+def _attempt(message: Msg) -> int:
+    return message.metadata.num_delivered + int((message.headers or {}).get(_EARLIER_TRIES, 0))
+
+
+def _is_direct(message: Msg) -> bool:
+    return message.subject.startswith(f"{subjects.DIRECT_EVENTS}.")

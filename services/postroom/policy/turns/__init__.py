@@ -1,0 +1,1 @@
+"""Turns: tell an agent that a thread needs it, one claim at a time."""

@@ -1,0 +1,118 @@
+"""The turns in a feed. Only the claim that stands can be ended or renewed, so an older receipt changes nothing."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+
+from postroom.contract import requests as ask
+from postroom.contract.ids import Caller
+from postroom.contract.results import Claimed
+from postroom.contract.turns import TurnRecord
+from postroom.policy.call import Call
+from postroom.policy.feed.dead_letters import TRIES, DeadLetters
+from postroom.policy.feed.receipts import Receipts, TurnReceipt
+from postroom.policy.pages import ROOM
+from postroom.policy.turns.keys import TurnKeys
+from postroom.policy.turns.offers import Offer, Offers
+from postroom.policy.turns.view import TurnView, turn_name
+from postroom.runtime.service import Service, wait_for_event
+from postroom.runtime.turns import TurnRecords
+
+_AT_ONCE = 16
+_FINDING_SECONDS = 5
+"""How long past its wait a call goes on through records that turn out to need nothing."""
+
+
+class TurnFeed:
+    def __init__(
+        self,
+        service: Service,
+        records: TurnRecords,
+        view: TurnView,
+        offers: Offers,
+        dead_letters: DeadLetters,
+        receipts: Receipts,
+        keys: TurnKeys,
+    ) -> None:
+        self._service = service
+        self._records = records
+        self._view = view
+        self._offers = offers
+        self._dead_letters = dead_letters
+        self._receipts = receipts
+        self._keys = keys
+
+    async def sync(self) -> None:
+        await self._view.mirror.sync()
+
+    def due_in(self, caller: Caller) -> float:
+        """Seconds until the first of the agent's records is due."""
+        due = self._view.schedules[caller].first_due()
+        return float("inf") if due is None else max(due - time.time(), 0)
+
+    async def wait(self, caller: Caller, until: float) -> None:
+        """Return once one of the agent's records is due, or at `until`, or within a second of a stop."""
+        while (seconds := min(self.due_in(caller), until - time.monotonic(), 1)) > 0:
+            await wait_for_event(self._view.schedules[caller].changed, seconds)
+            if self._service.stopping.is_set():
+                return
+
+    async def claim(self, call: Call, request: ask.Next) -> list[bytes]:
+        """The turns that are due now, the longest due first, each as the JSON of a Claimed."""
+        offers, claimed, room = await self._offer(call, request), [], ROOM
+        for offer in offers:
+            if (room := room - len(data := self._claimed(offer)) - 1) < 0:
+                break
+            claimed.append(data)
+        await self._put_back(offers[len(claimed) :])
+        if claimed and request.wait:
+            call.if_unheard = lambda: self._put_back(offers[: len(claimed)])
+        return claimed
+
+    async def ack(self, receipt: TurnReceipt) -> bool:
+        def done(record: TurnRecord) -> TurnRecord:
+            content = record.claim and record.claim.content
+            return record.done(content, datetime.now(UTC)) if content else record
+
+        return await self._change(receipt, done)
+
+    async def extend(self, receipt: TurnReceipt, seconds: float) -> bool:
+        until = datetime.now(UTC) + timedelta(seconds=seconds)
+        return await self._change(receipt, lambda record: record.extended(until))
+
+    async def release(self, receipt: TurnReceipt, request: ask.Release) -> bool:
+        record = await self._records.table.get(str(receipt.ref)) or TurnRecord()
+        claim = record.claim
+        if claim and claim.id == receipt.claim_id and claim.content and record.tries >= TRIES:
+            await self._dead_letters.put_turn(receipt.ref, claim.content, request.reason or f"Released {TRIES} times.")
+            return await self.ack(receipt)
+        not_before = datetime.now(UTC) + timedelta(seconds=request.delay)
+        return await self._change(receipt, lambda record: record.released(not_before))
+
+    async def _offer(self, call: Call, request: ask.Next) -> list[Offer]:
+        schedule, deadline = self._view.schedules[call.caller], time.monotonic() + _FINDING_SECONDS
+        while time.monotonic() < deadline:
+            if not (due := [ref for _ in range(min(request.max, _AT_ONCE)) if (ref := schedule.take(time.time()))]):
+                break
+            made = await asyncio.gather(*(self._offers.make(ref, request.claim, call.keys) for ref in due))
+            if offers := list(filter(None, made)):
+                return offers
+        return []
+
+    def _claimed(self, offer: Offer) -> bytes:
+        claimed = Claimed(
+            event=offer.event.model_dump(),
+            receipt=self._receipts.write(offer.ref.caller, TurnReceipt(offer.ref, offer.claim.id)),
+            attempt=offer.attempt,
+            key=self._keys.key_of(turn_name(offer.ref, offer.claim)) if offer.claim.is_confined else None,
+        )
+        return claimed.model_dump_json().encode()
+
+    async def _put_back(self, offers: list[Offer]) -> None:
+        """For turns that never reached the agent, and so must cost it no try."""
+        for offer in offers:
+            await self._change(TurnReceipt(offer.ref, offer.claim.id), lambda record: record.released(was_tried=False))
+
+    async def _change(self, receipt: TurnReceipt, step: Callable[[TurnRecord], TurnRecord]) -> bool:
+        return await self._records.change_claimed(receipt.ref, receipt.claim_id, step) is not None

@@ -1,0 +1,168 @@
+"""Turn a record that is due into a claimed turn.
+
+The record is reserved first, and the thread is read second. Mail that comes in between is noted on the record again,
+so it is in this turn or in the next. A replica that dies meanwhile costs a few seconds, and no try.
+"""
+
+import asyncio
+import contextlib
+import secrets
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from postroom.contract import internal
+from postroom.contract.backoff import backoff_seconds
+from postroom.contract.errors import PostroomError, Unavailable
+from postroom.contract.events import Event, new_event
+from postroom.contract.fleet import Agent
+from postroom.contract.ids import MailboxRef
+from postroom.contract.threads import ThreadState
+from postroom.contract.turns import Claim, Turn, TurnContent, TurnRecord, TurnRef
+from postroom.policy.feed.dead_letters import TRIES, DeadLetters
+from postroom.policy.turns.choice import MAX_TURN_MAILS, Choice, choose
+from postroom.policy.turns.view import TurnView
+from postroom.policy.workers import Workers
+from postroom.runtime.turns import TurnRecords
+
+_READ_SECONDS = 10
+_RESERVED = timedelta(seconds=15)
+_LATE_MAIL = timedelta(seconds=30)
+"""How long a server may take to show one connection a mail that it has announced on another."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    ref: TurnRef
+    claim: Claim
+    attempt: int
+    event: Event[Turn]
+
+
+class Offers:
+    def __init__(self, records: TurnRecords, view: TurnView, workers: Workers, dead_letters: DeadLetters) -> None:
+        self._records = records
+        self._view = view
+        self._workers = workers
+        self._dead_letters = dead_letters
+        self._unreadable: dict[MailboxRef, tuple[int, float]] = {}
+        """The failures in a row of each mailbox, and until when it is left alone, so that it delays no other."""
+
+    async def make(self, ref: TurnRef, seconds: float, keys: list[str]) -> Offer | None:
+        """Claim the record's turn for `seconds`, if it has one now."""
+        schedule = self._view.schedules[ref.caller]
+        failures, resting_until = self._unreadable.get(ref.mailbox_ref, (0, 0))
+        if time.time() < resting_until:
+            schedule.put_back(ref, resting_until)
+            return None
+        claim_id = secrets.token_hex(16)
+        try:
+            offer = await self._make(ref, claim_id, seconds, tuple(keys))
+        except (PostroomError, asyncio.CancelledError) as error:
+            schedule.put_back(ref, time.time())
+            if not isinstance(error, PostroomError):
+                raise
+            rest = backoff_seconds(failures + 1, 0.25, 30)
+            self._unreadable[ref.mailbox_ref] = failures + 1, time.time() + rest
+            # The mailbox's other threads go first, in case the fault is this one's.
+            again = datetime.now(UTC) + timedelta(seconds=1.5 * rest)
+            with contextlib.suppress(Unavailable):  # Else the reservation runs out.
+                await self._records.change_claimed(ref, claim_id, lambda record: record.released(again))
+            return None
+        self._unreadable.pop(ref.mailbox_ref, None)
+        return offer
+
+    async def _make(self, ref: TurnRef, claim_id: str, seconds: float, keys: tuple[str, ...]) -> Offer | None:
+        record, agent = await self._reserve(ref, claim_id), self._records.agent_of(ref)
+        if not (record and agent):
+            return None
+        asked = internal.ReadThread(thread_id=ref.thread_id)
+        thread = await self._workers.call(ref.mailbox_ref, internal.READ_THREAD, asked, timeout=_READ_SECONDS)
+        if thread.thread_id != ref.thread_id:
+            await self._pass_on(ref, claim_id, record, thread.thread_id)
+            return None
+        choice = choose(ref, record, thread, agent, datetime.now(UTC))
+        if not (content := choice.content):
+            await self._records.change_claimed(
+                ref, claim_id, lambda stored: _without_turn(stored, record, thread, choice)
+            )
+            return None
+        if _awaits_mail(record, thread):
+            content = content.model_copy(update={"leaves_mail": True})
+        if record.tries_of(content) >= TRIES:
+            await self._dead_letters.put_turn(ref, content, f"Not acknowledged in {TRIES} tries.")
+            await self._records.change_claimed(ref, claim_id, lambda stored: stored.done(content, datetime.now(UTC)))
+            return None
+        turn = await self._turn(ref, agent, thread, content, choice)
+        if choice.mails and not turn.messages:  # They have been moved or erased since the thread was read.
+            await self._records.change_claimed(ref, claim_id, lambda stored: stored.released(_soon()))
+            return None
+        until = datetime.now(UTC) + timedelta(seconds=seconds)
+        claim = Claim(id=claim_id, until=until, content=content, is_confined=bool(agent.confine), keys=keys)
+        present = {mail.identity for mail in thread.mails}
+        stored = await self._records.change_claimed(
+            ref, claim_id, lambda stored: stored.without_causes(choice.moot).claimed(claim, present)
+        )
+        event = new_event(ref.mailbox_ref, turn).model_copy(update={"id": content.id})
+        return Offer(ref, claim, stored.tries, event) if stored else None
+
+    async def _reserve(self, ref: TurnRef, claim_id: str) -> TurnRecord | None:
+        def reserve(record: TurnRecord) -> TurnRecord:
+            now = datetime.now(UTC)
+            return record.reserved(claim_id, now + _RESERVED) if record.due and record.due <= now else record
+
+        if not await self._records.is_wanted(ref):
+            await self._records.table.delete(str(ref))
+            return None
+        record = await self._records.change(ref, reserve)
+        if record.due:  # The view may have seen this version before the record was taken from the schedule.
+            self._view.schedules[ref.caller].put_back(ref, record.due.timestamp())
+        return record if record.claim and record.claim.id == claim_id else None
+
+    async def _pass_on(self, ref: TurnRef, claim_id: str, record: TurnRecord, thread_id: str) -> None:
+        """Mail that was announced while the thread index was being built may have had the id of its header alone."""
+        await self._records.note_mail(ref._replace(thread_id=thread_id), record.last_mail)
+        for cause in record.causes:
+            await self._records.add_cause(ref.mailbox_ref, ref.agent, thread_id, cause)
+        await self._records.change_claimed(ref, claim_id, lambda stored: stored.without_causes(record.causes).idle())
+
+    async def _turn(
+        self, ref: TurnRef, agent: Agent, thread: ThreadState, content: TurnContent, choice: Choice
+    ) -> Turn:
+        messages, cause, is_cut = [], content.cause, len(choice.mails) > MAX_TURN_MAILS
+        if choice.mails:
+            asked = internal.ReadMails(mails=choice.mails[-MAX_TURN_MAILS:])
+            read = await self._workers.call(ref.mailbox_ref, internal.READ_MAILS, asked, timeout=_READ_SECONDS)
+            messages = [message.model_copy(update={"thread_id": ref.thread_id}) for message in read.messages]
+            is_cut |= read.truncated
+        # The thread's own subject may be that of someone else's mail.
+        subject = messages[-1].subject if messages else cause.subject if cause else ""
+        return Turn(
+            thread_id=ref.thread_id,
+            correspondent=content.correspondent,
+            subject=subject if agent.confine else thread.subject or subject,
+            reason=cause.reason if cause else "mail",
+            messages=messages,
+            latest=content.latest,
+            detail=cause and cause.detail,
+            outgoing=cause and cause.outgoing,
+            truncated=is_cut,
+        )
+
+
+def _soon() -> datetime:
+    return datetime.now(UTC) + timedelta(seconds=1)
+
+
+def _awaits_mail(record: TurnRecord, thread: ThreadState) -> bool:
+    """Whether the mail that was noted last is missing from the thread, and may yet show."""
+    is_recent = record.mail_due is not None and datetime.now(UTC) < record.mail_due + _LATE_MAIL
+    is_missing = record.last_mail not in (None, *(mail.fingerprint for mail in thread.mails))
+    return is_recent and is_missing and not thread.is_with_person
+
+
+def _without_turn(current: TurnRecord, reserved: TurnRecord, thread: ThreadState, choice: Choice) -> TurnRecord:
+    current = current.without_causes(choice.moot)
+    if _awaits_mail(reserved, thread):
+        return current.released(_soon())
+    return current.idle()

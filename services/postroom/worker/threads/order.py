@@ -1,0 +1,69 @@
+"""Put a thread's mails in the order in which they came, each once. No I/O."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from itertools import groupby
+from typing import NamedTuple
+
+from postroom.contract.message import Message
+from postroom.contract.threads import ThreadMail
+from postroom.mail.links import links_in
+
+_NEVER = datetime.min.replace(tzinfo=UTC)
+
+
+class Member(NamedTuple):
+    mail: ThreadMail
+    message: Message
+    """Without its body."""
+
+
+def each_once(members: Sequence[Member]) -> list[Member]:
+    """Of the copies of one mail, the one that says most: that in Sent, or else that which is still work."""
+
+    def rank(member: Member) -> tuple[bool, bool, bool]:
+        return member.mail.author == "correspondent", not member.mail.is_work, "\\Deleted" in member.message.flags
+
+    kept: dict[tuple[object, ...], list[Member]] = {}
+    for member in sorted(members, key=rank):
+        mail = member.mail
+        copies = kept.setdefault(
+            (mail.fingerprint,) if mail.message_id else (mail.fingerprint, member.message.size), []
+        )
+        # With no Message-ID, two mails in one folder may have the same header and other words.
+        if not copies or (not mail.message_id and mail.folder == copies[0].mail.folder):
+            copies.append(member)
+    return [member for copies in kept.values() for member in copies]
+
+
+def oldest_first(members: Sequence[Member]) -> list[Member]:
+    """By arrival, because Date is the sender's word. Servers give that in whole seconds.
+
+    Within one second an answer follows what it answers, and otherwise the mailbox's own mail goes first, so that
+    nothing that a person wrote can pass for older than an answer that was written without it.
+    """
+
+    def rank(member: Member) -> tuple[datetime, bool, bool, int]:
+        mail = member.mail
+        return mail.arrived or _NEVER, mail.author == "correspondent", mail.is_work, mail.uid
+
+    seconds = groupby(sorted(members, key=rank), key=lambda member: member.mail.arrived)
+    return [member for _, tied in seconds for member in _parents_first(list(tied))]
+
+
+def _parents_first(members: list[Member]) -> list[Member]:
+    if len(members) == 1:
+        return members
+    numbers = {member.mail.message_id: number for number, member in enumerate(members)}
+    parents = [[numbers[each] for each in links_in(member.message).parents if each in numbers] for member in members]
+    ordered: list[Member] = []
+    begun: set[int] = set()
+    for start in range(len(members)):
+        path = [] if start in begun else [start]
+        while path:
+            begun.add(path[-1])
+            if (parent := next((each for each in parents[path[-1]] if each not in begun), None)) is None:
+                ordered.append(members[path.pop()])
+            else:
+                path.append(parent)
+    return ordered
