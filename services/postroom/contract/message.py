@@ -8,6 +8,9 @@ from pydantic import Field
 from postroom.contract.wire import Model
 
 Machine = Literal["bounce", "auto_reply", "report", "list", "automated"]
+Removed = Literal[
+    "hidden_text", "preheader", "repeated_text", "tracking_pixel", "remote_images", "invisible_characters"
+]
 
 
 class Attachment(Model):
@@ -22,6 +25,15 @@ class Attachment(Model):
     """Without angle brackets."""
     charset: str | None = None
     """Of a text attachment, as its sender states it."""
+    inside: int | None = None
+    """The index of the ZIP, winmail.dat or S/MIME attachment that holds it."""
+
+
+class Link(Model):
+    text: str
+    url: str
+    wrapped: str | None = Field(None, exclude_if=lambda url: url is None)
+    """With `compact`, the address as it was written, if a mail gateway had wrapped it."""
 
 
 class Authentication(Model):
@@ -92,6 +104,10 @@ class Message(Model):
     """The body as sanitised HTML, if `include` asked for it."""
     new_text: str | None = None
     """The Markdown without its trailing quote, if `include` asked for it."""
+    links: list[Link] | None = None
+    """Every link in full, if `include` asked for them. In compact Markdown, `#1` is the first."""
+    snippet: str | None = None
+    """The first words of the new text, in a compact listing."""
     attachments: list[Attachment] | None = None
     """Null in listings."""
     machine: Machine | None = None
@@ -100,3 +116,5 @@ class Message(Model):
     authentication: Authentication = Field(default_factory=Authentication)
     warnings: list[str] = Field(default_factory=list)
     """What was removed, or could not be read."""
+    removed: list[Removed] = Field(default_factory=list)
+    """The kinds of thing that were removed. All but `hidden_text` are usual in harmless mail."""
