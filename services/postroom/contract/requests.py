@@ -9,6 +9,7 @@ from postroom.contract.addresses import parse_recipients
 from postroom.contract.errors import TooLarge
 from postroom.contract.fleet import Folder
 from postroom.contract.outgoing import State
+from postroom.contract.threads import Digest, WaitingOn
 from postroom.contract.wire import CHUNK_SIZE, Base64, Request, few_keys
 
 MAX_UIDS = 1000
@@ -91,7 +92,12 @@ class SomeMail(InFolder):
         return sorted({*(self.uids or ()), *([self.uid] if self.uid else ())})
 
 
-class ListMail(InFolder):
+class Compactable(Request):
+    compact: bool = False
+    """Leave out headers and empty fields, and shorten links. A mail without its body gets a `snippet`."""
+
+
+class ListMail(Compactable, InFolder):
     limit: int = Field(20, ge=1, le=1000)
     """The most mails to return. A page may hold fewer and still not be the last."""
     before_uid: Uid | None = None
@@ -120,17 +126,45 @@ class Search(ListMail):
     without_flags: list[Flag] = Field([], max_length=20)
 
 
-class GetMessage(OneMail):
-    include: list[Literal["text", "html", "new_text"]] = Field([], max_length=3)
-    """Other forms of the body: plain text, sanitised HTML, or the new text without its trailing quote."""
+class BodyForms(Compactable):
+    include: list[Literal["text", "html", "new_text", "links"]] = Field([], max_length=4)
+    """Other forms of the body: plain text, sanitised HTML, the new text without its quote, or every link in full."""
+
+
+class GetMessage(BodyForms, OneMail):
     offset: int = Field(0, ge=0)
     """Where in the body to go on: the `next_offset` of a truncated Message."""
 
 
-class GetThread(OneMail):
+class GetThread(BodyForms, InFolder):
+    uid: Uid | None = None
+    """Any mail of the thread. Give this or `thread_id`."""
+    uidvalidity: int | None = Field(None, ge=0)
+    """If given, the request fails with `stale_uid` when the folder has been renumbered."""
+    thread_id: Digest | None = None
+    format: Literal["messages", "transcript"] = "messages"
+    """`transcript` gives one text for a prompt in place of `messages`, with each mail labelled and without quotes."""
+    max_chars: int = Field(100_000, ge=200)
+    """The longest transcript. If it must be cut, the first mail and the newest stay."""
     limit: int = Field(50, ge=1, le=200)
+    """The most `messages`. The newest are given."""
     bodies: bool = True
     """Whether to give each mail's Markdown, as far as the answer has room."""
+
+    @model_validator(mode="after")
+    def _names_one(self) -> Self:
+        if (self.uid is None) == (self.thread_id is None):
+            raise ValueError("give one of thread_id and uid")
+        return self
+
+
+class ListThreads(Compactable, InMailbox):
+    waiting_on: WaitingOn | None = None
+    """Only the threads in which this party has the next move."""
+    limit: int = Field(20, ge=1, le=200)
+    """The most threads to return. A page may hold fewer and still not be the last."""
+    before: str | None = Field(None, max_length=100)
+    """The `next` of the page before."""
 
 
 class GetRaw(OneMail):
@@ -151,8 +185,10 @@ class PartChoice(Request):
 
 
 class GetAttachment(GetRaw, PartChoice):
-    format: Literal["raw", "markdown"] = "raw"
-    """`markdown` converts a PDF, DOCX, HTML or text attachment."""
+    format: Literal["raw", "markdown", "image"] = "raw"
+    """`markdown` converts a document, workbook or text. `image` gives a picture or a PDF's page at a bounded size."""
+    page: int = Field(1, ge=1)
+    """The page that `image` gives."""
 
     @model_validator(mode="after")
     def _names_one(self) -> Self:

@@ -9,6 +9,7 @@ from postroom.contract.events import Event, MailboxState
 from postroom.contract.message import Message
 from postroom.contract.outgoing import Outgoing
 from postroom.contract.scopes import Scope
+from postroom.contract.threads import WaitingOn
 from postroom.contract.wire import Base64, Model
 
 Role = Literal["inbox", "sent", "drafts", "trash", "junk", "archive"]
@@ -85,8 +86,41 @@ class Listing(Model):
 class Thread(Model):
     thread_id: str
     messages: list[Message]
-    """Oldest first, with the mailbox's own answers."""
+    """Oldest first, with the mailbox's own answers. Empty if a transcript was asked for."""
     truncated: bool = False
+    transcript: str | None = None
+    """Only Postroom's own labels stand between ⟦ and ⟧."""
+    latest: str | None = None
+    """The fingerprint of the newest mail. Pass it as `if_latest`."""
+    waiting_on: WaitingOn | None = None
+    unsent: list[Outgoing] = Field(default_factory=list)
+    """The agents' mail in this thread that is held, scheduled or on its way."""
+
+
+class ThreadSummary(Model):
+    thread_id: str
+    subject: str
+    """That of its first mail."""
+    correspondent: str | None = None
+    """Who last wrote in, or else whom the mailbox wrote to."""
+    waiting_on: WaitingOn
+    """`agent`: it has unread mail to answer. `person`: it was handed off or taken over, or an answer is held."""
+    mails: int
+    latest: str
+    """The fingerprint of its newest mail."""
+    updated: datetime | None = None
+    """When that mail arrived."""
+    snippet: str | None = None
+    """The start of that mail, with `compact`."""
+    note: str | None = None
+    """What the agent that handed it off wrote for the person."""
+
+
+class Threads(Model):
+    threads: list[ThreadSummary]
+    """By their newest mail, newest first."""
+    next: str | None = None
+    """Pass it as `before`. Only null ends a listing."""
 
 
 class Chunk(Model):
@@ -104,7 +138,10 @@ class AttachmentChunk(Chunk):
     index: int
     filename: str | None
     content_type: str
+    """With `format: image`, that of the picture in `data`."""
     markdown: str | None = None
+    pages: int | None = None
+    """With `format: image`, how many pages the attachment has."""
 
 
 class Changed(Model):

@@ -54,7 +54,7 @@ def oldest_first(mails: list[Mail]) -> list[Mail]:
 
 async def get_thread(context: ActionContext, request: ask.GetThread) -> get.Thread:
     home = await context.folder(request.folder)
-    _, start = await context.mail(home, request.uidvalidity, request.uid)
+    _, start = await context.mail(home, request.uidvalidity, request.uid or 0)
     folders = await _places(context, home)
     found, is_whole = await _gather(context, folders, start)
     messages: list[Message] = []
