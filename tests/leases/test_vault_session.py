@@ -13,7 +13,7 @@ import pytest
 import trustme
 
 from postroom.contract.errors import Invalid, Unavailable
-from postroom.leases.provision import KubernetesRole, provision
+from postroom.leases.provision import KubernetesRole, approle_credentials, provision
 from postroom.leases.settings import LeasesSettings
 from postroom.leases.vault_session import VaultSession
 from tests.support.waiting import eventually
@@ -74,6 +74,31 @@ async def test_a_wrong_secret_id_is_reported_and_not_repeated(stack, identity):
     with pytest.raises(Unavailable, match="cannot log in to Vault") as refusal:
         await vault.keep_alive()
     assert not vault.healthy and "hunter2" not in refusal.value.message
+
+
+async def test_a_stale_secret_id_is_offered_once_and_a_new_one_at_once(stack, identity, tmp_path, monkeypatch):
+    monkeypatch.setattr("postroom.leases.vault_session._REFUSED_LOGIN_PAUSE", 0)
+    root, mount = stack.vault.client(), f"shared-{secrets.token_hex(3)}"
+    root.sys.enable_auth_method("approle", path=mount)
+    root.write_data(f"auth/{mount}/role/another-team", data={"token_ttl": 60})
+    provision(root, approle_mount=mount)
+    assert "user_lockout_disable" not in root.sys.read_auth_method_tuning(mount)["data"]
+    role_id, secret_id = approle_credentials(root, approle_mount=mount)
+    (file := tmp_path / "secret-id").write_text("stale")
+    vault = identity(VAULT_APPROLE_MOUNT=mount, VAULT_ROLE_ID=role_id, VAULT_SECRET_ID_FILE=file)
+    for _ in range(8):
+        with pytest.raises(Unavailable, match="tried again in an hour"):
+            await vault.keep_alive()
+    file.write_text(secret_id)
+    assert (await own(vault))["policies"] == ["postroom-leases"]
+
+
+async def test_a_replica_that_keeps_restarting_with_a_stale_secret_id_locks_no_other_out(stack, identity):
+    role_id, secret_id = stack.vault.approle_credentials()
+    for _ in range(8):
+        with pytest.raises(Unavailable, match="cannot log in"):
+            await identity(VAULT_ROLE_ID=role_id, VAULT_SECRET_ID="stale").keep_alive()
+    assert (await own(identity(VAULT_ROLE_ID=role_id, VAULT_SECRET_ID=secret_id)))["policies"] == ["postroom-leases"]
 
 
 async def test_kubernetes_auth_takes_the_bound_service_account_and_no_other(stack, identity, tmp_path):

@@ -114,6 +114,9 @@ class Layout:
         return roles
 
 
+_NO_LOCKOUT = {"user_lockout_config": {"lockout_disable": True}}
+"""A secret id is random, so a lockout stops no guessing. It only lets a replica that restarts with a stale one shut out
+the others. An AppRole mount that has other roles too is left as it is."""
 _NO_OLD_VERSIONS = 'denied_parameters = { "version" = [] }'
 
 
@@ -141,6 +144,8 @@ def provision(
     writes = {f"sys/policies/acl/{name}": {"policy": text} for name, text in policies.items()} | layout.roles()
     for path, body in writes.items():
         client.write_data(path, data=body)
+    if approle_mount and client.list(f"auth/{approle_mount}/role")["data"]["keys"] == [layout.issuer]:
+        client.write_data(f"sys/auth/{approle_mount}/tune", data=_NO_LOCKOUT)
     return [f"sys/mounts/{mount}", *writes]
 
 
@@ -176,7 +181,8 @@ def as_script(layout: Layout) -> str:
         f"vault read sys/mounts/{layout.mount} >/dev/null 2>&1 || vault secrets enable -path={layout.mount} kv-v2",
     ]
     if path := layout.approle_mount:
-        lines.append(f"vault read sys/auth/{path} >/dev/null 2>&1 || vault auth enable -path={path} approle")
+        enable = f"vault auth enable -path={path} approle; vault auth tune -user-lockout-disable=true {path}"
+        lines.append(f"vault read sys/auth/{path} >/dev/null 2>&1 || {{ {enable}; }}")
     lines.append("TOKEN_ACCESSOR=$(vault read -field=accessor sys/auth/token)")
     for name, text in layout.policies("${TOKEN_ACCESSOR}").items():
         lines.append(f"\nvault policy write {name} - <<EOF\n{text}EOF")

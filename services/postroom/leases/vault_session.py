@@ -15,6 +15,8 @@ from postroom.runtime.logs import log
 from postroom.runtime.vault import Denied, Missing, Rejected, Vault
 
 _REFUSED_LOGIN_PAUSE = 5
+_REFUSED_SECRET_ID_PAUSE = 3600
+"""Vault locks an AppRole for every replica after five refused logins, unless 15 minutes without one lie between."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class VaultSession:
         self._ttl = 0
         self._renew_at = math.inf
         self._refusal, self._refused_until = "", 0.0
+        self._refused_login: Mapping[str, str] | None = None
         self._logging_in = asyncio.Lock()
 
     async def call(
@@ -112,13 +115,20 @@ class VaultSession:
         async with self._logging_in:
             if self._token and self._token != stale_token:
                 return self._token
-            if time.monotonic() < self._refused_until:
-                raise Unavailable(self._refusal)
+            login: dict[str, str] = {}
             try:
-                token, self._ttl = await self._present_credentials()
+                mount, login = _read_login()
+                if login == self._refused_login and time.monotonic() < self._refused_until:
+                    raise Unavailable(self._refusal)
+                token, self._ttl = await self._present(mount, login)
             except (Denied, Rejected, Missing, Invalid) as error:
+                is_stale = "secret_id" in login and isinstance(error, Rejected)
                 self._refusal = f"The leases service cannot log in to Vault. {error.message}"
-                self._refused_until = time.monotonic() + _REFUSED_LOGIN_PAUSE
+                self._refusal += " This secret id is tried again in an hour, and a new one at once." * is_stale
+                self._refused_login = login
+                self._refused_until = time.monotonic() + (
+                    _REFUSED_SECRET_ID_PAUSE if is_stale else _REFUSED_LOGIN_PAUSE
+                )
                 raise Unavailable(self._refusal) from None
             if token != self._token:
                 log.info("logged in to vault", ttl=self._ttl)
@@ -126,20 +136,26 @@ class VaultSession:
             self._renew_at = time.monotonic() + self._ttl / 3 if self._ttl else math.inf
             return token
 
-    async def _present_credentials(self) -> tuple[str, int]:
-        settings = LeasesSettings.load()  # A credential in a file may have been replaced since the start.
-        if settings.vault_token:
-            token = settings.vault_token.get_secret_value().strip()
+    async def _present(self, mount: str | None, login: dict[str, str]) -> tuple[str, int]:
+        """A token, and its life in seconds."""
+        if mount is None:
+            token = login["token"]
             return token, (await self._vault.call("get", "auth/token/lookup-self", token))["data"]["ttl"]
-        if settings.vault_role_id and settings.vault_secret_id:
-            mount = settings.vault_approle_mount
-            given = {"role_id": settings.vault_role_id, "secret_id": settings.vault_secret_id}
-            body: dict[str, Any] = {name: value.get_secret_value().strip() for name, value in given.items()}
-        else:
-            mount, file = settings.vault_kubernetes_mount, settings.vault_kubernetes_jwt_file
-            try:
-                body = {"role": settings.vault_kubernetes_role, "jwt": file.read_text().strip()}
-            except OSError as error:
-                raise Invalid(f"The service account's token {file} cannot be read: {error.strerror}.") from None
-        auth = (await self._vault.call("post", f"auth/{mount}/login", None, body))["auth"]
+        auth = (await self._vault.call("post", f"auth/{mount}/login", None, login))["auth"]
         return auth["client_token"], auth["lease_duration"]
+
+
+def _read_login() -> tuple[str | None, dict[str, str]]:
+    """The auth method's mount, or None for a token, and the credentials. A file may have changed since the start."""
+    settings = LeasesSettings.load()
+    if settings.vault_token:
+        return None, {"token": settings.vault_token.get_secret_value().strip()}
+    if settings.vault_role_id and settings.vault_secret_id:
+        given = {"role_id": settings.vault_role_id, "secret_id": settings.vault_secret_id}
+        return settings.vault_approle_mount, {name: value.get_secret_value().strip() for name, value in given.items()}
+    file = settings.vault_kubernetes_jwt_file
+    try:
+        jwt = file.read_text().strip()
+    except OSError as error:
+        raise Invalid(f"The service account's token {file} cannot be read: {error.strerror}.") from None
+    return settings.vault_kubernetes_mount, {"role": settings.vault_kubernetes_role or "", "jwt": jwt}
