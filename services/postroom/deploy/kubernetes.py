@@ -1,7 +1,6 @@
 """Create a Secret from inside a pod. It needs only the right to create: it reads no Secret, and changes none."""
 
 import os
-import ssl
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import httpx
 
 from postroom.client.settings import read_text
 from postroom.contract.errors import Forbidden, Invalid, Unavailable
+from postroom.runtime.tls import trusting_only
 
 
 def create_secret(name: str, data: Mapping[str, str], account: Path) -> bool:
@@ -22,7 +22,7 @@ def create_secret(name: str, data: Mapping[str, str], account: Path) -> bool:
             httpx.URL(scheme="https", host=host, port=int(port), path=f"/api/v1/namespaces/{namespace}/secrets"),
             json={"metadata": {"name": name, "labels": {"app.kubernetes.io/name": "postroom"}}, "stringData": data},
             headers={"Authorization": f"Bearer {token}"},
-            verify=ssl.create_default_context(cafile=account / "ca.crt"),
+            verify=trusting_only(account / "ca.crt"),
             trust_env=False,
             timeout=30,
         )

@@ -15,7 +15,7 @@ from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
 from postroom.runtime.service import Service, run
-from postroom.runtime.tls import mail_tls
+from postroom.runtime.tls import trusting
 from postroom.runtime.vault import Vault
 
 
@@ -29,7 +29,7 @@ async def serve(service: Service, settings: LeasesSettings) -> None:
     issuer = Issuer(bus, registry, vault, audit, settings.lease_ttl)
     removals = Removals(bus, registry, vault, issuer, audit)
     anonymous = Vault(settings)
-    refresher = Refresher(bus, registry, vault, TokenExchange(bus, vault, audit, mail_tls(settings)))
+    refresher = Refresher(bus, registry, vault, TokenExchange(bus, vault, audit, trusting(settings.ca_file)))
     await refresher.start()
 
     async def follow_registry() -> None:

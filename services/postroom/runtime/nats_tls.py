@@ -4,11 +4,13 @@ import logging
 import ssl
 from pathlib import Path
 
+from postroom.runtime.tls import trusting_only
+
 
 def nats_tls(ca_file: Path | None) -> ssl.SSLContext | None:
     """With no private CA, nats-py makes its own context if the server asks for TLS."""
     logging.getLogger("asyncio").addFilter(_is_not_eof_warning)
-    return ssl.create_default_context(cafile=ca_file) if ca_file else None
+    return trusting_only(ca_file) if ca_file else None
 
 
 def _is_not_eof_warning(record: logging.LogRecord) -> bool:

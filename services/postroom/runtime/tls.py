@@ -1,24 +1,29 @@
-"""The TLS settings for every connection to a mail provider. Certificates and host names are always verified."""
+"""The TLS settings of every connection that Postroom makes. Certificates and host names are always verified."""
 
 import ssl
 from functools import cache
 from pathlib import Path
 
 from postroom.contract.errors import Invalid
-from postroom.runtime.settings import MailSettings
-
-
-def mail_tls(settings: MailSettings) -> ssl.SSLContext:
-    return trusting(settings.ca_file)
 
 
 @cache  # A context costs a tenth of a second and most of a megabyte.
 def trusting(ca_file: Path | None) -> ssl.SSLContext:
     """A context that trusts the system's authorities, and those in `ca_file` beside them."""
-    context = ssl.create_default_context()
-    if ca_file:
-        try:
-            context.load_verify_locations(ca_file)
-        except OSError as error:
-            raise Invalid(f"{ca_file} is not a readable PEM file of CA certificates: {error.strerror}.") from None
+    return _with_private_ca(ca_file, beside_system=True) if ca_file else ssl.create_default_context()
+
+
+def trusting_only(ca_file: Path) -> ssl.SSLContext:
+    return _with_private_ca(ca_file, beside_system=False)
+
+
+def _with_private_ca(ca_file: Path, *, beside_system: bool) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        raise Invalid(f"{ca_file} is not a readable PEM file of CA certificates: {error.strerror}.") from None
+    if beside_system:
+        context.load_default_certs()
+    # Python 3.13 turns this on, and then refuses a CA with no keyUsage, such as `openssl req -x509` makes.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import requests
@@ -18,6 +19,7 @@ from requests.adapters import HTTPAdapter
 
 from postroom.contract.errors import Unavailable
 from postroom.runtime.settings import MailSettings
+from postroom.runtime.tls import trusting_only
 
 TIMEOUT = 5
 THREADS = 16
@@ -68,15 +70,32 @@ def _said(error: exceptions.VaultError) -> str:
     return " ".join(" ".join(error.errors or ["no reason given"]).split())[:300].rstrip(".")
 
 
+class _Adapter(HTTPAdapter):
+    """requests has no other way to take an SSLContext."""
+
+    def __init__(self, ca_file: Path | None) -> None:
+        super().__init__(pool_maxsize=THREADS)
+        self._tls = {"ssl_context": trusting_only(ca_file)} if ca_file else {}
+
+    def build_connection_pool_key_attributes(self, *arguments: Any, **options: Any) -> Any:
+        host, pool = super().build_connection_pool_key_attributes(*arguments, **options)
+        return host, {**pool, **self._tls}
+
+
+def http_session(ca_file: Path | None, *, use_proxy: bool = False) -> requests.Session:
+    session = requests.Session()
+    session.trust_env = use_proxy
+    session.verify = str(ca_file) if ca_file else True
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, _Adapter(ca_file))
+    return session
+
+
 class Vault:
     def __init__(self, settings: MailSettings) -> None:
         self.address = settings.vault_addr
         self.mount = settings.vault_mount.strip("/")
-        session = requests.Session()
-        session.trust_env = False
-        session.verify = str(settings.vault_ca_file) if settings.vault_ca_file else True
-        for scheme in ("http://", "https://"):
-            session.mount(scheme, HTTPAdapter(pool_maxsize=THREADS))
+        session = http_session(settings.vault_ca_file)
         self._adapter = JSONAdapter(self.address, timeout=TIMEOUT, session=session, namespace=settings.vault_namespace)
         self._threads = ThreadPoolExecutor(THREADS, "vault")
 

@@ -10,7 +10,7 @@ from postroom.runtime.bus import Bus
 from postroom.runtime.lease import LeaseKeeper
 from postroom.runtime.registry import Registry
 from postroom.runtime.service import Service, run
-from postroom.runtime.tls import mail_tls
+from postroom.runtime.tls import trusting
 from postroom.sender.account import Account
 from postroom.sender.connector import Connector
 from postroom.sender.dispatch import Dispatcher
@@ -27,7 +27,7 @@ async def serve(service: Service, settings: SenderSettings) -> None:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
     bus = await Bus.connect(service, settings)
     registry, leases = await Registry.open(bus), LeaseKeeper(bus, settings)
-    connector = Connector(mail_tls(settings), settings.smtp_timeout_seconds, settings.smtp_helo)
+    connector = Connector(trusting(settings.ca_file), settings.smtp_timeout_seconds, settings.smtp_helo)
 
     def new_queue(mailbox: MailboxRef) -> MailboxQueue:
         account = Account(mailbox, leases, connector)

@@ -16,7 +16,7 @@ from postroom.client.settings import ClientSettings, read_text
 from postroom.contract.errors import Forbidden, Invalid, Unauthenticated, Unavailable
 from postroom.leases.oauth_grant import is_loopback
 from postroom.leases.provision import DEFAULT_MOUNT, KubernetesRole, Layout, approle_credentials, as_script, provision
-from postroom.runtime.vault import Denied, Missing, vault_errors
+from postroom.runtime.vault import Denied, Missing, http_session, vault_errors
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ class VaultAccess:
     @contextlib.contextmanager
     def client(self, needs: str) -> Iterator[hvac.Client]:
         """`needs` names the rights for which a refusal asks."""
-        client = hvac.Client(self.address, self.token, namespace=self.namespace, verify=self.ca_file or True)
-        client.session.trust_env = not is_loopback(self.address)
+        session = http_session(Path(self.ca_file) if self.ca_file else None, use_proxy=not is_loopback(self.address))
+        client = hvac.Client(self.address, self.token, namespace=self.namespace, session=session)
         try:
             with contextlib.closing(client.session), vault_errors(self.address):
                 yield client

@@ -13,7 +13,7 @@ import time
 from imapclient.exceptions import LoginError
 
 from postroom.runtime.secret import Secret
-from postroom.runtime.tls import mail_tls
+from postroom.runtime.tls import trusting
 from postroom.worker.imap.client import Client
 from postroom.worker.imap.faults import Broken, ServerFault, refusal
 from postroom.worker.imap.pool import PER_SERVER, THREADS, Pool
@@ -30,7 +30,7 @@ _ENCODED = re.compile(r"[A-Za-z0-9+/]{16,}={0,2}")
 class Dialler:
     def __init__(self, settings: WorkerSettings) -> None:
         self._settings = settings
-        self._tls = mail_tls(settings)
+        self._tls = trusting(settings.ca_file)
         self._pool = Pool()
         self._logins = Lanes(THREADS * 2 // 3, PER_SERVER * 2 // 3)  # The other threads stay free for actions.
         self._next_login: dict[str, float] = {}
