@@ -144,7 +144,7 @@ def provision(
     writes = {f"sys/policies/acl/{name}": {"policy": text} for name, text in policies.items()} | layout.roles()
     for path, body in writes.items():
         client.write_data(path, data=body)
-    if approle_mount and client.list(f"auth/{approle_mount}/role")["data"]["keys"] == [layout.issuer]:
+    if approle_mount and client.auth.approle.list_roles(approle_mount)["data"]["keys"] == [layout.issuer]:
         client.write_data(f"sys/auth/{approle_mount}/tune", data=_NO_LOCKOUT)
     return [f"sys/mounts/{mount}", *writes]
 
