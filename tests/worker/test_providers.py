@@ -36,7 +36,7 @@ async def test_a_server_without_idle_is_polled(make_rig, proxy, how):
 
 
 async def test_a_login_is_healthy_only_after_select(make_rig, proxy):
-    proxy.refuse(rb"EXAMINE", b"BAD User is authenticated but not connected.", times=2)
+    proxy.refuse(rb"SELECT", b"BAD User is authenticated but not connected.", times=2)
     rig = await make_rig().start(email_url=proxy.url)
     await rig.event("status", state="watching")
     assert await states(rig) == ["unreachable", "watching"]
@@ -79,7 +79,7 @@ async def test_id_is_sent_before_select_and_capabilities_are_read_after_login(ma
     proxy.on_response = script
     rig = await make_rig().start(email_url=proxy.url)
     names = [line.split()[1] for line in proxy.links[0].commands]
-    assert list(dict.fromkeys(names[names.index(b"LOGIN") :]))[:4] == [b"LOGIN", b"CAPABILITY", b"ID", b"EXAMINE"]
+    assert list(dict.fromkeys(names[names.index(b"LOGIN") :]))[:4] == [b"LOGIN", b"CAPABILITY", b"ID", b"SELECT"]
     rig.put("one")
     await rig.call("archive", uid=1)
     assert proxy.sent(b"UID MOVE")

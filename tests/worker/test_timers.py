@@ -100,8 +100,7 @@ async def test_a_bare_vault_put_moves_a_healthy_mailbox_with_its_next_lease(prox
 
 async def test_an_unused_connection_for_actions_is_closed(proxied, proxy):
     await proxied.call("has_unread")
-    desk = next(link for link in proxy.links if b" SELECT " in b"".join(link.commands))
-    await eventually(lambda: desk.commands[-1].endswith(b"LOGOUT"))
+    await eventually(lambda: [link for link in proxy.links[1:] if link.commands[-1:] == [b"p0 LOGOUT"]])
 
 
 async def test_logins_to_one_server_are_paced(make_rig, proxy):

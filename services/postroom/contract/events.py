@@ -1,5 +1,6 @@
 """Events: CloudEvents that say what happened in a mailbox."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, Generic, Literal, TypeVar
 
@@ -16,6 +17,10 @@ D = TypeVar("D")
 MAX_EVENT_BYTES = 256 * 1024
 HINTS: frozenset[EventType] = frozenset({"unread", "flags", "expunged", "status"})
 """The types that may be merged or dropped. The others are delivered at least once."""
+
+WITHOUT_BODY = "The tenant's storage for events is nearly full, so this one is cut. `get_message` gives the whole mail."
+_KEPT_OF_A_LIST = 5
+_KEPT_HEADERS = ("list-id", "in-reply-to", "references")
 
 MailboxState = Literal["watching", "polling", "auth_failed", "no_secret", "unreachable"]
 
@@ -71,15 +76,34 @@ class Event(Model, Generic[D]):
     """Its model follows from `type`."""
 
 
-def new_event(mailbox: MailboxRef, data: Model) -> Event[Any]:
-    """The event that announces `data`, which is one of the models in DATA."""
+def new_event(mailbox: MailboxRef, data: Model, is_reused: Callable[[int], bool] | None = None) -> Event[Any]:
+    """The event that announces `data`, which is one of the models in DATA.
+
+    `is_reused` tells of a UID whether another mail may have been announced under it, before a restore or a new login.
+    """
     now = datetime.now(UTC)
     kind = next(name for name, model in DATA.items() if isinstance(data, model))
     if isinstance(data, Message):
-        event_id = digest(mailbox, data.folder, data.uidvalidity, data.uid)
+        content = [data.fingerprint] if is_reused and is_reused(data.uid or 0) else []
+        event_id = digest(mailbox, data.folder, data.uidvalidity, data.uid, *content)
     elif isinstance(data, Outgoing):
         event_id = f"{data.id}-{data.revision}"
     else:
         event_id = digest(mailbox, data, now)
     source = f"postroom/{mailbox.tenant}/{mailbox.mailbox}"
     return Event(id=event_id, source=source, type=kind, time=now, data=data, **mailbox._asdict())
+
+
+def without_body(mail: Message) -> Message:
+    """As little as tells an agent what the mail is and where. Who sent it stays whole, since `intake` goes by that."""
+    lists: dict[str, list[Any]] = {"to": mail.to, "cc": mail.cc, "attachments": mail.attachments or []}
+    return mail.model_copy(
+        update={name: values[:_KEPT_OF_A_LIST] for name, values in lists.items()}
+        | {
+            "headers": {name: mail.headers[name] for name in _KEPT_HEADERS if name in mail.headers},
+            "markdown": "",
+            "truncated": True,
+            "next_offset": 0,
+            "warnings": [WITHOUT_BODY],
+        }
+    )

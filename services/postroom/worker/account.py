@@ -12,9 +12,9 @@ from postroom.runtime.parking import LoginParking
 from postroom.runtime.registry import Registry
 from postroom.runtime.secret import NoSecret, Secret
 from postroom.worker import metrics
+from postroom.worker.imap.connection import Connection
 from postroom.worker.imap.faults import LoginRefused, ServerFault, Throttled
 from postroom.worker.imap.login import Dialler
-from postroom.worker.imap.session import Session
 from postroom.worker.settings import WorkerSettings
 
 
@@ -32,7 +32,7 @@ class Account:
         self.lease = lease
         self._settings, self._registry, self._dialler, self._worker = settings, registry, dialler, worker
         self._gate = asyncio.Lock()
-        self._sessions: dict[Session, tuple[bytes, Callable[[], None]]] = {}
+        self._connections: dict[Connection, tuple[bytes, Callable[[], None]]] = {}
         """For each, what stands for its secret, and how to end it."""
         self._parking = LoginParking()
         self._throttled_until = 0.0
@@ -44,24 +44,24 @@ class Account:
         return self._settings
 
     async def secret(self) -> Secret:
-        """Read it now. Sessions that were opened with another secret are ended."""
+        """Read it now. Connections that were opened with another secret are ended."""
         try:
             secret = await self.lease.secret()
             secret.check_from(self.settings)
         except NoSecret:
-            self._end_sessions(but=None)
+            self._end_connections(but=None)
             raise
-        self._end_sessions(but=_identity(secret))
+        self._end_connections(but=_identity(secret))
         return secret
 
-    async def open(self, on_outdated: Callable[[], None], *, urgent: bool = False) -> Session:
+    async def open(self, on_outdated: Callable[[], None], *, urgent: bool = False) -> Connection:
         """Read the secret and log in. Raises NoSecret, a ServerFault, or Unavailable if there is no lease."""
         async with self._gate:
             self.respect_throttle()
             secret = await self.secret()
             self._parking.check(secret.imap_login)
             try:
-                session = await self._dialler.open(secret, self.ref.tenant, urgent=urgent)
+                connection = await self._dialler.open(secret, self.ref.tenant, urgent=urgent)
             except LoginRefused as refusal:
                 metrics.LOGINS.labels(self.ref.tenant, "refused").inc()
                 self._parking.park(secret.imap_login.digest(), refusal, self._worker.login_retry_seconds)
@@ -72,10 +72,10 @@ class Account:
                 raise
             metrics.LOGINS.labels(self.ref.tenant, "ok").inc()
             if not self.lease.live:
-                session.close()
+                connection.close()
                 raise Unavailable("The mailbox's lease ended during the login. Try again shortly.")
-            self._sessions[session] = (_identity(secret), on_outdated)
-            return session
+            self._connections[connection] = (_identity(secret), on_outdated)
+            return connection
 
     def note(self, fault: Exception) -> None:
         if isinstance(fault, Throttled):
@@ -88,14 +88,14 @@ class Account:
     def unpark(self) -> None:
         self._parking.clear()
 
-    def _end_sessions(self, but: bytes | None) -> None:
-        for session, (identity, end) in list(self._sessions.items()):
-            if identity != but or not session.is_open:
-                del self._sessions[session]
-                if session.is_open:
+    def _end_connections(self, but: bytes | None) -> None:
+        for connection, (identity, end) in list(self._connections.items()):
+            if identity != but or not connection.is_open:
+                del self._connections[connection]
+                if connection.is_open:
                     end()
 
 
 def _identity(secret: Secret) -> bytes:
-    """An access token is replaced every hour, and the session that it opened stays good."""
+    """An access token is replaced every hour, and the connection that it opened stays good."""
     return secret.imap_login.digest(with_password=secret.auth == "password")

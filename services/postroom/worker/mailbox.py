@@ -11,7 +11,6 @@ from postroom.contract.events import StatusChanged
 from postroom.contract.fleet import Mailbox
 from postroom.contract.ids import MailboxRef
 from postroom.contract.operations import MailboxHealth
-from postroom.runtime.events import store_event
 from postroom.runtime.logs import log
 from postroom.runtime.secret import NoSecret
 from postroom.worker import metrics
@@ -49,8 +48,24 @@ class OwnedMailbox:
             if watcher := self._watchers.get(folder):
                 watcher.nudge()
             else:
-                self._watchers[folder] = Watcher(self._shared, self.account, folder, self._on_state)
+                shared = self._shared
+                self._watchers[folder] = Watcher(
+                    self.account,
+                    folder,
+                    self._on_state,
+                    service=shared.service,
+                    settings=shared.settings,
+                    cursors=shared.cursors,
+                    reader=shared.reader,
+                    memory=shared.memory,
+                    events=shared.events,
+                )
         self._on_state()
+
+    def is_reused(self, folder: str, uid: int) -> bool:
+        """Whether another mail may have been announced under this UID, before a restore or a new login."""
+        position = self._watchers[folder].cursor.position if folder in self._watchers else None
+        return bool(position and position.is_reused(uid))
 
     def on_secret_changed(self) -> None:
         self.account.unpark()
@@ -129,7 +144,7 @@ class OwnedMailbox:
         announced = None
         while (state := self.state) != announced and state != "starting":
             try:
-                await store_event(self._shared.bus, self.account.ref, StatusChanged(state=state, reason=self.reason))
+                await self._shared.events.store(self.account.ref, StatusChanged(state=state, reason=self.reason))
                 announced = state
             except Unavailable:
                 await asyncio.sleep(_RETRY_SECONDS)

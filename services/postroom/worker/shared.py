@@ -4,8 +4,10 @@ from postroom.mail.converter import Converter
 from postroom.runtime import stores
 from postroom.runtime.blobs import Blobs
 from postroom.runtime.bus import Bus
+from postroom.runtime.events import Events
 from postroom.runtime.lease import LeaseKeeper
 from postroom.runtime.registry import Registry
+from postroom.runtime.shares import Shares
 from postroom.runtime.table import Table
 from postroom.worker.imap.login import Dialler
 from postroom.worker.memory import MailMemory
@@ -29,3 +31,4 @@ class Shared:
         self.cursors = Table(bus, stores.CURSORS, Position)
         self.bodies = Blobs(bus, stores.BODIES)
         self.memory = memory
+        self.events = Events(bus, Shares(bus, registry))

@@ -19,8 +19,9 @@ from postroom.policy.outbox.records import Records
 from postroom.policy.workers import Workers
 from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus
-from postroom.runtime.events import store_direct_event, store_event
+from postroom.runtime.events import Events
 from postroom.runtime.registry import Registry
+from postroom.runtime.shares import Shares
 
 PAPERWORK = frozenset({Chore.WAKE, Chore.CHARGE, Chore.TAKE_ONCE, Chore.FREE_ONCE})
 _FLAGS: dict[Chore, dict[str, Any]] = {
@@ -48,6 +49,7 @@ class Chores:
         self._claims = claims
         self._workers = workers
         self._audit = audit
+        self._events = Events(bus, Shares(bus, registry))
 
     def reserved(self, record: OutboxRecord) -> OutboxRecord:
         """The record with its errands reserved for this replica, so that two never set and clear one flag at once."""
@@ -103,9 +105,9 @@ class Chores:
                 await self._claims.free_once(record)
             done[chore] = None
         for outgoing in record.unannounced:
-            await store_event(self._bus, record.mailbox, outgoing)
+            await self._events.store(record.mailbox, outgoing)
             if outgoing.state in UNDELIVERED | {State.UNCERTAIN} and self._would_miss_it(record):
-                await store_direct_event(self._bus, record.caller, outgoing.mailbox, outgoing, once=True)
+                await self._events.store_direct(record.caller, outgoing.mailbox, outgoing, once=True)
             if outgoing.revision > 1 and outgoing.state in _AUDITED:  # Policy and the sender both take such steps.
                 await self._audit.record(_entry(outgoing))
             announced.append(outgoing)

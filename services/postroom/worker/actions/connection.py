@@ -53,7 +53,7 @@ class ActionConnection:
         self._account.respect_throttle()
         if self._is_outdated or not (self._connection and self._account.lease.live and self._connection.is_alive()):
             self.close()
-            self._connection = Connection(await self._account.open(self._on_outdated, urgent=True))
+            self._connection = await self._account.open(self._on_outdated, urgent=True)
         return self._connection
 
     async def folders(self, connection: Connection, not_before: float = 0) -> FolderList:

@@ -1,5 +1,7 @@
 """What policy asks for itself: describing mail, and the follow-up work of a send. Each is safe to repeat."""
 
+from functools import partial
+
 from postroom.contract import internal
 from postroom.contract.errors import NotFound, StaleUid, Unavailable
 from postroom.contract.ids import Caller
@@ -8,7 +10,6 @@ from postroom.contract.outbox import MailRef, outgoing_id_in
 from postroom.contract.requests import ListMail
 from postroom.contract.results import Counted, Saved
 from postroom.mail.reading import ReadOptions
-from postroom.runtime.events import store_direct_event
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.actions.listing import list_unread, normal_flag
 from postroom.worker.actions.reading import read
@@ -96,13 +97,14 @@ async def announce(context: ActionContext, request: internal.Announce) -> intern
     page = ListMail(folder=request.folder, limit=_ANNOUNCED_AT_ONCE, before_uid=request.before_uid)
     listing, folder = await list_unread(context, page), await context.folder(request.folder)
     ref, count = context.account.ref, 0
+    agent, is_reused = Caller(ref.tenant, request.agent), partial(context.mailbox.is_reused, folder.name)
     for heading in listing.messages:
         try:
             _, mail = await read(context, folder, heading.uidvalidity, heading.uid or 0, ReadOptions())
         except NotFound:
             continue
         context.has_changed = True
-        await store_direct_event(context.shared.bus, Caller(ref.tenant, request.agent), ref.mailbox, mail.message)
+        await context.shared.events.store_direct(agent, ref.mailbox, mail.message, is_reused=is_reused)
         count += 1
         if context.is_late:
             return internal.Announced(count=count, next=mail.uid)

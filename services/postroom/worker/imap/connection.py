@@ -14,6 +14,7 @@ from postroom.contract.results import Quota
 from postroom.mail.limits import KIB
 from postroom.mail.reading import LISTING_HEADERS
 from postroom.worker.imap import filing, folders
+from postroom.worker.imap.changes import WINDOW, FolderChanges, Observer
 from postroom.worker.imap.faults import Refused
 from postroom.worker.imap.fetched import FetchedMail
 from postroom.worker.imap.filing import GMAIL, Filed
@@ -24,11 +25,10 @@ from postroom.worker.imap.syntax import fetch_items, read_string, string
 
 __all__ = ["HEADERS_AT_ONCE", "HEADER_BYTES", "WINDOW", "Connection", "Filed", "FolderCounts", "Matches", "Selected"]
 
-WINDOW = 10_000
-"""Mails in one search. Servers and libraries fail on answers of some 150,000."""
 HEADERS_AT_ONCE = 200
 HEADER_BYTES = 128 * KIB
 """Where the header fields of one mail are cut."""
+_YAHOO_VIEW = 10_000
 _MATCHED_BYTES = 16 * KIB
 _FOLDERS_AT_ONCE = 100
 _STATUS = re.compile(rb"\* STATUS (.+) \(([^()]*)\)\s*", re.IGNORECASE)
@@ -68,6 +68,12 @@ class Connection:
     def selected(self) -> Selected | None:
         """The open folder, as it was when it was opened."""
         return self._session.selected
+
+    @property
+    def hides_older_mail(self) -> bool:
+        """Whether the open folder is as full as Yahoo lets a client see it."""
+        limit = self._session.message_limit
+        return bool(limit and self.selected and self.selected.exists in (limit, _YAHOO_VIEW))
 
     def is_alive(self) -> bool:
         """Whether a connection that has lain unused is still worth a try."""
@@ -114,6 +120,10 @@ class Connection:
     async def open(self, folder: Folder) -> Selected:
         return (await self._session.select(folder.on_wire))[0]
 
+    def follow(self, observer: Observer) -> FolderChanges:
+        """Follow the open folder."""
+        return FolderChanges(self._session, observer)
+
     async def read(
         self,
         folder: Folder,
@@ -155,6 +165,15 @@ class Connection:
                 rows |= (await self._session.fetch([uid], items)).rows()  # One bad mail may have ended the answer.
             mails += [rows[uid] for uid in some if uid in rows]
         return list(mails)
+
+    async def try_fetch(self, uids: Sequence[int], limit: int, *, header_only: bool = False) -> dict[int, FetchedMail]:
+        """By UID, whatever one try gives of these mails' first `limit` bytes."""
+        items = fetch_items(limit, LISTING_HEADERS if header_only else (), gmail=self.has_labels)
+        return dict((await self._session.fetch(uids, items)).rows())
+
+    async def end_uids(self) -> list[int]:
+        """The UIDs of the first and the last mail of a folder that is not empty."""
+        return await self._session.search(b"1,*")
 
     async def raw(self, uid: int, limit: int, offset: int = 0) -> FetchedMail | None:
         """Up to `limit` bytes of the mail. None if it is gone, and Refused if the server cannot give it."""

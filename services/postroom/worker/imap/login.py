@@ -15,6 +15,7 @@ from imapclient.exceptions import LoginError
 from postroom.runtime.secret import Secret
 from postroom.runtime.tls import trusting
 from postroom.worker.imap.client import Client
+from postroom.worker.imap.connection import Connection
 from postroom.worker.imap.faults import Broken, ServerFault, refusal
 from postroom.worker.imap.pool import PER_SERVER, THREADS, Pool
 from postroom.worker.imap.session import Session, server_words
@@ -35,7 +36,7 @@ class Dialler:
         self._logins = Lanes(THREADS * 2 // 3, PER_SERVER * 2 // 3)  # The other threads stay free for actions.
         self._next_login: dict[str, float] = {}
 
-    async def open(self, secret: Secret, tenant: str, *, urgent: bool = False) -> Session:
+    async def open(self, secret: Secret, tenant: str, *, urgent: bool = False) -> Connection:
         """An `urgent` login has a caller waiting, and does not queue behind the tenant's watchers."""
         lane = Lane(str(secret.imap), tenant)
         own_lane = lane._replace(tenant=f"{tenant} urgent") if urgent else lane
@@ -49,7 +50,7 @@ class Dialler:
                 attempt.abandon()
                 running.add_done_callback(lambda _: attempt.close())
                 raise
-        return Session(client, wire, self._pool, lane, secret.login)
+        return Connection(Session(client, wire, self._pool, lane, secret.login))
 
     async def _keep_pace(self, server: str) -> None:
         now = time.monotonic()

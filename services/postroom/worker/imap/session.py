@@ -36,7 +36,7 @@ _LIBRARY_WORDS = re.compile(r"^(?:\w+ failed: |\w+ command error: BAD )?(?:\[?b(
 class Listener(Protocol):
     """Hears of changes in the selected folder."""
 
-    def on_exists(self, count: int) -> None: ...
+    def on_new_count(self) -> None: ...
     def on_expunge(self, number: int) -> None: ...
     def on_flags(self, number: int, flags: list[str], *, asked: bool) -> None: ...
 
@@ -83,6 +83,8 @@ class Session:
     def __init__(self, client: Client, wire: Wire, pool: Pool, lane: Lane, login: str) -> None:
         self.lane, self.login = lane, login
         self.selected: Selected | None = None
+        self.exists = 0
+        """How many mails the selected folder has now, by the server's notices."""
         self.listener: Listener | None = None
         self.is_open = True
         self._client, self._wire, self._pool = client, wire, pool
@@ -103,10 +105,13 @@ class Session:
         named = (re.fullmatch(rb"(?:MESSAGE|SAVE)LIMIT=(\d{1,10})", each) for each in self._client.capabilities())
         return min((max(int(found[1]), 1) for found in named if found), default=None)
 
-    async def select(self, name: bytes, *then: Command, read_only: bool = False) -> tuple[Selected, Answer]:
-        """Open a folder afresh, and run `then` in the same round trip."""
-        self.selected = self.listener = None
-        answer = await self.run((b"EXAMINE" if read_only else b"SELECT", string(name)), *then)
+    async def select(self, name: bytes, *then: Command) -> tuple[Selected, Answer]:
+        """Open a folder afresh, and run `then` in the same round trip.
+
+        Never with EXAMINE, even to read: Courier does not store the UIDs that it gives out in a read-only session.
+        """
+        self.selected, self.listener, self.exists = None, None, 0
+        answer = await self.run((b"SELECT", string(name)), *then)
         if 0 in answer.refusals:
             raise answer.refusals[0]
         told, lists = answer.numbers, answer.flag_lists
@@ -127,7 +132,7 @@ class Session:
         A session stays in a folder that has been replaced or restored, and the server need never say so.
         """
         assert self.selected
-        answer = await self.run((b"NOOP",), (b"EXAMINE", string(self.selected.name)))
+        answer = await self.run((b"NOOP",), (b"SELECT", string(self.selected.name)))
         if 1 in answer.refusals:
             raise answer.refusals[1]
         if (uidnext := answer.numbers.get(b"UIDNEXT")) and uidnext < (self.selected.uidnext or 0):
@@ -333,10 +338,12 @@ class Session:
     def _handle_numbered(self, number: int, kind: bytes, response: Response, answer: Answer) -> None:
         if kind == b"EXISTS":
             answer.numbers[kind] = number
-            if self.listener:
-                self.listener.on_exists(number)
+            if self.listener and number != self.exists:
+                self.listener.on_new_count()
+            self.exists = number
         elif kind == b"EXPUNGE":
             answer.saw_expunge = True
+            self.exists = max(self.exists - 1, 0)
             answer.by_number.clear()  # The later mails have other numbers now.
             if self.listener:
                 self.listener.on_expunge(number)

@@ -1,139 +1,146 @@
 """Store a folder's events. A `message` event is tried until JetStream has it; a hint is tried once."""
 
 import asyncio
-import random
+import contextlib
 import time
-from collections.abc import Sequence
 
+from postroom.contract.backoff import Backoff
 from postroom.contract.errors import Unavailable
-from postroom.contract.events import Expunged, FlagsChanged, UnreadChanged
+from postroom.contract.events import UnreadChanged
 from postroom.contract.wire import Model
-from postroom.runtime.events import store_event
+from postroom.runtime.events import Events
 from postroom.runtime.logs import log
+from postroom.runtime.shares import OverShare
 from postroom.worker import metrics
 from postroom.worker.imap.connection import Connection
 from postroom.worker.imap.fetched import FetchedMail
-from postroom.worker.imap.session import Session
-from postroom.worker.reader import START_BYTES, Mail, OpenFolder, shown_flags
-from postroom.worker.shared import Shared
-from postroom.worker.visibility import admits_all, is_work
-from postroom.worker.watching.fetcher import Fetched, Fetcher
-from postroom.worker.watching.ledger import Ledger
+from postroom.worker.reader import START_BYTES, Mail, OpenFolder, Reader
+from postroom.worker.visibility import is_work
+from postroom.worker.watching.cursor import Cursor
+from postroom.worker.watching.fetcher import Batch, Fetcher
+from postroom.worker.watching.landmarks import landmark
 
 _HINTS_AT_ONCE = 50
-_LONGEST_PAUSE = 3
+
+
+class _NoRoom(Exception):
+    def __init__(self, uid: int) -> None:
+        self.uid = uid
 
 
 class Announcer:
-    __slots__ = ("_fetcher", "_shared", "count", "held_back")
+    __slots__ = ("_cursor", "_events", "_fetcher", "_reader", "count", "held_back")
 
-    def __init__(self, shared: Shared, fetcher: Fetcher) -> None:
-        self._shared = shared
-        self._fetcher = fetcher
+    def __init__(self, reader: Reader, events: Events, fetcher: Fetcher, cursor: Cursor) -> None:
+        self._reader, self._events, self._fetcher, self._cursor = reader, events, fetcher, cursor
         self.count: int | None = None
         """The size of the working set as it was last announced."""
         self.held_back: str | None = None
-        """Why JetStream does not store this folder's mail."""
+        """Why this folder's mail is not being stored."""
 
-    async def announce(self, session: Session, opened: OpenFolder, fetched: Fetched, noticed: float | None) -> None:
-        """Returns once every mail that agents should hear of is stored, in the order of the rows."""
-        reader = self._shared.reader
-        if fetched.is_degraded:
-            for header in fetched.rows:
-                self._report(opened, header, "The mail server cannot give the mail.")
-                await self._store([await reader.read_without_body(opened, header)], opened, noticed)
+    async def announce(
+        self, connection: Connection, opened: OpenFolder, batch: Batch, noticed: float | None = None
+    ) -> list[int]:
+        """Store the mails that agents should hear of, in order, and return the batch's UIDs that are dealt with.
+
+        Those are all, unless the tenant's share is full. That wait is the caller's, who can first give back its memory.
+        """
+        try:
+            await self._announce(connection, opened, batch, noticed)
+        except _NoRoom as stop:
+            return [uid for uid in batch.uids if uid < stop.uid]
+        self.end_hold_back()
+        return batch.uids
+
+    async def has_room(self, opened: OpenFolder) -> bool:
+        """Whether mail that was held back is worth fetching again."""
+        with contextlib.suppress(Unavailable):
+            return not await self._events.is_full(opened.account.ref.tenant)
+        return False
+
+    async def hint(self, opened: OpenFolder, hints: list[Model], count: int | None) -> None:
+        """Announce the changes, and `count` if it is news."""
+        ref = opened.account.ref
+        with contextlib.suppress(Unavailable):
+            for start in range(0, len(hints), _HINTS_AT_ONCE):
+                await self._events.store(ref, *hints[start : start + _HINTS_AT_ONCE])
+        if count is not None and count != self.count:
+            with contextlib.suppress(Unavailable):
+                await self._events.store(ref, UnreadChanged(folder=opened.name, count=count))
+                self.count = count
+
+    def end_hold_back(self) -> None:
+        if self.held_back:
+            metrics.HELD_BACK.dec()
+        self.held_back = None
+
+    def _hold_back(self, opened: OpenFolder, cause: str) -> None:
+        if not self.held_back:
+            log.warning("holding mail back", mailbox=str(opened.account.ref), folder=opened.name, cause=cause)
+            metrics.HELD_BACK.inc()
+        self.held_back = cause
+
+    async def _announce(self, connection: Connection, opened: OpenFolder, batch: Batch, noticed: float | None) -> None:
+        if batch.is_degraded:
+            for fetched in batch.mails:
+                self._report(opened, fetched, "The mail server cannot give the mail.")
+                await self._store(opened, [(fetched, await self._reader.read_without_body(opened, fetched))], noticed)
             return
         small: list[FetchedMail] = []
-        for row in await reader.without_hidden(opened, fetched.rows):
-            if len(row.data or b"") < START_BYTES:
-                small.append(row)
+        for fetched in await self._reader.without_hidden(opened, batch.mails):
+            if len(fetched.data or b"") < START_BYTES:
+                small.append(fetched)
                 continue
             await self._announce_small(opened, small, noticed)
             small = []
-            await self._store([await self._read_large(session, opened, row)], opened, noticed)
+            with self._fetcher.blaming([fetched.uid]):
+                mail = await self._reader.read_large(connection, opened, fetched)
+            if mail.cut:
+                self._report(opened, fetched, mail.cut)
+            await self._store(opened, [(fetched, mail)], noticed)
         await self._announce_small(opened, small, noticed)
 
-    async def hint(self, opened: OpenFolder, ledger: Ledger, count: int | None) -> None:
-        """Announce the ledger's changes, and `count` if it is news."""
-        sees_all = admits_all(opened.account.settings)
-        folder, uidvalidity = opened.name, opened.uidvalidity
-        hints: list[Model] = [
-            FlagsChanged(folder=folder, uidvalidity=uidvalidity, uid=uid, flags=shown_flags(flags))
-            for uid, flags in ledger.flagged.items()
-            if sees_all or opened.shows(opened.visibility(uid))
-        ]
-        hints += [
-            Expunged(folder=folder, uidvalidity=uidvalidity, uid=uid)
-            for uid, visibility in ledger.expunged.items()
-            if sees_all or opened.shows(visibility)
-        ]
-        ledger.flagged, ledger.expunged = {}, {}
-        for start in range(0, len(hints), _HINTS_AT_ONCE):
-            if any(await self._try(opened, hints[start : start + _HINTS_AT_ONCE])):
-                break
-        if count not in (None, self.count):
-            failures = await self._try(opened, [UnreadChanged(folder=folder, count=count or 0)])
-            self.count = self.count if any(failures) else count
+    async def _announce_small(self, opened: OpenFolder, mails: list[FetchedMail], noticed: float | None) -> None:
+        async def read(fetched: FetchedMail) -> tuple[FetchedMail, Mail]:
+            return fetched, await self._reader.read(opened, fetched)
 
-    async def _announce_small(self, opened: OpenFolder, rows: list[FetchedMail], noticed: float | None) -> None:
-        read = self._shared.reader.read
-        if len(rows) == 1:
-            await self._store([await read(opened, rows[0])], opened, noticed)
+        if len(mails) == 1:
+            await self._store(opened, [await read(mails[0])], noticed)
             return
-        reading = [asyncio.create_task(read(opened, row)) for row in rows]
+        reading = [asyncio.create_task(read(fetched)) for fetched in mails]
         try:
             while reading:  # Whatever is ready goes out together, and does not wait for a slow mail behind it.
                 ready = [await reading[0]]
                 del reading[0]
                 while reading and reading[0].done():
                     ready.append(reading.pop(0).result())
-                await self._store(ready, opened, noticed)
+                await self._store(opened, ready, noticed)
         finally:
             for task in reading:
                 if not task.cancel() and not task.cancelled():
                     task.exception()
 
-    async def _read_large(self, session: Session, opened: OpenFolder, row: FetchedMail) -> Mail:
-        with self._fetcher.blaming([row.uid]):
-            mail = await self._shared.reader.read_large(Connection(session), opened, row)
-        if mail.cut:
-            self._report(opened, row, mail.cut)
-        return mail
-
-    async def _store(self, mails: list[Mail], opened: OpenFolder, noticed: float | None) -> None:
-        unstored = [mail.message for mail in mails if is_work(mail.visibility)]
-        count, pause = len(unstored), 0.1
-        try:
-            while any(failures := await self._try(opened, unstored)):
-                unstored = [message for message, failure in zip(unstored, failures, strict=True) if failure]
-                self._hold_back(opened, next(filter(None, failures)))
-                await asyncio.sleep(pause * random.uniform(0.5, 1))
-                pause = min(pause * 2, _LONGEST_PAUSE)
-        finally:
-            self._hold_back(opened, None)
-        metrics.ANNOUNCED.labels(opened.account.ref.tenant).inc(count)
-        for _ in range(count if noticed else 0):
+    async def _store(self, opened: OpenFolder, mails: list[tuple[FetchedMail, Mail]], noticed: float | None) -> None:
+        work = [(fetched, mail.message) for fetched, mail in mails if is_work(mail.visibility)]
+        ref, position, backoff = opened.account.ref, self._cursor.position, Backoff(first=0.1, longest=3)
+        assert position
+        while work:
+            try:
+                await self._events.store(ref, *(message for _, message in work), is_reused=position.is_reused)
+                break
+            except OverShare as error:
+                self._hold_back(opened, error.message)
+                raise _NoRoom(work[0][0].uid) from None
+            except Unavailable as error:
+                self._hold_back(opened, error.message)
+                await backoff.sleep()
+        marks = {fetched.uid: landmark(fetched, message.fingerprint) for fetched, message in work if fetched.data}
+        if marks:
+            self._cursor.advance(landmarks=marks)
+        metrics.ANNOUNCED.labels(ref.tenant).inc(len(work))
+        for _ in work if noticed else ():
             metrics.ARRIVAL_SECONDS.observe(time.monotonic() - (noticed or 0))
 
-    async def _try(self, opened: OpenFolder, events: Sequence[Model]) -> Sequence[str | None]:
-        """Store them together and in order. For each, the reason if it was not stored."""
-
-        async def store(data: Model) -> str | None:
-            try:
-                await store_event(self._shared.bus, opened.account.ref, data)
-            except Unavailable as error:
-                return error.message
-            return None
-
-        return [await store(events[0])] if len(events) == 1 else await asyncio.gather(*map(store, events))
-
-    def _hold_back(self, opened: OpenFolder, cause: str | None) -> None:
-        if cause and not self.held_back:
-            log.warning("holding mail back", mailbox=str(opened.account.ref), folder=opened.name, cause=cause)
-        if bool(cause) != bool(self.held_back):
-            metrics.HELD_BACK.inc(1 if cause else -1)
-        self.held_back = cause
-
-    def _report(self, opened: OpenFolder, row: FetchedMail, cause: str) -> None:
+    def _report(self, opened: OpenFolder, mail: FetchedMail, cause: str) -> None:
         metrics.DEGRADED.labels(opened.account.ref.tenant).inc()
-        log.warning("degraded mail", mailbox=str(opened.account.ref), folder=opened.name, uid=row.uid, cause=cause)
+        log.warning("degraded mail", mailbox=str(opened.account.ref), folder=opened.name, uid=mail.uid, cause=cause)

@@ -12,30 +12,22 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import takewhile
 
-from postroom.mail.reading import LISTING_HEADERS
-from postroom.worker.imap.connection import HEADER_BYTES
+from postroom.worker.imap.connection import HEADER_BYTES, Connection
 from postroom.worker.imap.faults import Broken, ServerFault
-from postroom.worker.imap.session import Session
-from postroom.worker.imap.syntax import Row, fetch_items
+from postroom.worker.imap.fetched import FetchedMail
 from postroom.worker.reader import HEADER_START, START_BYTES
 
-START = fetch_items(START_BYTES)
-HEADER, HEADERS = (fetch_items(limit, LISTING_HEADERS) for limit in (HEADER_BYTES, HEADER_START))
 _HEADER_ONLY, _GIVEN_UP = 3, 4
 """The strikes at which less is asked for."""
 _PAUSE = 0.5
 
 
 @dataclass(frozen=True, slots=True)
-class Fetched:
-    done: list[int]
-    """The first of the UIDs that were asked for. Those without a row have left the folder."""
-    rows: list[Row]
+class Batch:
+    uids: list[int]
+    """The first of the UIDs that were asked for. Those without a mail have left the folder."""
+    mails: list[FetchedMail]
     is_degraded: bool = False
-
-
-def has_data(row: Row) -> bool:
-    return bool(row.data) or (row.data is not None and row.size == 0)
 
 
 class Fetcher:
@@ -45,7 +37,9 @@ class Fetcher:
         self._strikes: dict[int, int] = {}
         self._chances: Counter[int] = Counter()
 
-    async def fetch(self, session: Session, uids: Sequence[int], items: bytes, *, needs_header: bool) -> Fetched:
+    async def fetch(
+        self, connection: Connection, uids: Sequence[int], *, header_only: bool, needs_header: bool
+    ) -> Batch:
         """As many of `uids`, from the first on, as can be settled now. Call `forgive` once they are dealt with.
 
         With `needs_header`, a mail that is given up goes unannounced, so that is done only to let other mail pass.
@@ -53,35 +47,37 @@ class Fetcher:
         strikes = self._strikes.get(uids[0], 0)
         asked = list(uids[:1] if strikes else takewhile(lambda uid: uid not in self._strikes, uids))
         is_degraded = strikes >= _HEADER_ONLY
-        if is_degraded and not await self._others_work(session, asked[0], strikes < _GIVEN_UP or not needs_header):
+        if is_degraded and not await self._others_work(connection, asked[0], strikes < _GIVEN_UP or not needs_header):
             del self._strikes[asked[0]]
             raise ServerFault("The mail server gives no mail at present.")
         if strikes >= _GIVEN_UP:
-            return Fetched(asked, [Row(asked[0])], is_degraded)
+            return Batch(asked, [FetchedMail(asked[0])], is_degraded)
         if strikes > 1:
             await asyncio.sleep(_PAUSE)  # Most failures pass.
+        limit = HEADER_BYTES if is_degraded else HEADER_START if header_only else START_BYTES
+        header_only |= is_degraded
         with self.blaming(asked):
-            rows = (await session.fetch(asked, HEADER if is_degraded else items)).rows()
-        is_header = is_degraded or items is HEADERS  # A mail may have none of the fields.
-        good = {uid for uid, row in rows.items() if has_data(row) or (is_header and row.data is not None)}
+            mails = await connection.try_fetch(asked, limit, header_only=header_only)
+        # A mail may have none of the header fields that were asked for.
+        good = {uid for uid, mail in mails.items() if mail.has_data or (header_only and mail.data is not None)}
         if missing := [uid for uid in asked if uid not in good]:
-            there = await session.search(b"UID %d:%d" % (min(missing), max(missing)))
-            if failed := next((uid for uid in missing if uid in there), None):
+            there = await connection.uids(min(missing), max(missing))
+            if failed := min(set(missing).intersection(there), default=None):
                 self._strike([failed])
                 asked = asked[: asked.index(failed)]
-        return Fetched(asked, [rows[uid] for uid in asked if uid in good], is_degraded)
+        return Batch(asked, [mails[uid] for uid in asked if uid in good], is_degraded)
 
-    async def fetch_again(self, session: Session, uid: int, items: bytes) -> Row | None:
-        """Try a mail that was given up: at the first call, the second, the fourth, and so on."""
+    async def fetch_again(self, connection: Connection, uid: int) -> Batch:
+        """Try a mail that was given up: at the first call, the second, the fourth, and so on. Else it is empty."""
         self._chances[uid] += 1
         if self._chances[uid].bit_count() > 1:
-            return None
-        row = (await session.fetch([uid], items)).rows().get(uid)
-        if not (row and has_data(row)):
-            return None
+            return Batch([], [])
+        mail = (await connection.try_fetch([uid], START_BYTES)).get(uid)
+        if not (mail and mail.has_data):
+            return Batch([], [])
         del self._chances[uid]
         self._strikes.pop(uid, None)
-        return row
+        return Batch([uid], [mail])
 
     def forgive(self, uids: Sequence[int]) -> None:
         for uid in uids if self._strikes else ():
@@ -101,13 +97,13 @@ class Fetcher:
             self._strike(uids)
             raise
 
-    async def _others_work(self, session: Session, suspect: int, if_there_are_none: bool) -> bool:
+    async def _others_work(self, connection: Connection, suspect: int, if_there_are_none: bool) -> bool:
         """Whether the fault is this mail's, and not the whole server's."""
-        ends = await session.search(b"1,*")
+        ends = await connection.end_uids()
         others = [uid for uid in ends if uid != suspect and self._strikes.get(uid, 0) < _HEADER_ONLY]
         for uid in reversed(others):
             with self.blaming([uid]):
-                if any(map(has_data, (await session.fetch([uid], fetch_items(1))).rows().values())):
+                if any(mail.has_data for mail in (await connection.try_fetch([uid], 1)).values()):
                     return True
         return if_there_are_none and not others
 

@@ -1,70 +1,68 @@
-"""Bring one selected folder's events up to date, one bounded step at a time.
+"""Bring one open folder's events up to date, one bounded step at a time.
 
-The usual step, for mail that has just arrived, is one round trip. A first watch reads the folder in windows, and
-announces its old unread mail at a pace, with new arrivals going first.
+The usual step, for mail that has just arrived, is one round trip. The unread mail of a first watch or an import is a
+backlog, which is announced at a pace, with new arrivals going first.
 """
 
 import time
 from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
-from datetime import date, timedelta
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
 from itertools import islice
 
-from postroom.contract.fleet import Mailbox
-from postroom.worker.imap.connection import HEADERS_AT_ONCE, Connection
-from postroom.worker.imap.session import Session
-from postroom.worker.imap.syntax import day
-from postroom.worker.reader import OpenFolder
-from postroom.worker.shared import Shared
+from postroom.contract.backoff import Backoff
+from postroom.worker.imap.connection import HEADERS_AT_ONCE, WINDOW, Connection
+from postroom.worker.imap.query import unread_query
+from postroom.worker.memory import MailMemory
+from postroom.worker.reader import START_BYTES, OpenFolder, Reader
 from postroom.worker.visibility import JUDGED, UNREAD, admits_all, is_unread
 from postroom.worker.watching.announcer import Announcer
-from postroom.worker.watching.cursor import Cursor
-from postroom.worker.watching.fetcher import HEADERS, START, Fetched, Fetcher, has_data
-from postroom.worker.watching.ledger import Ledger
+from postroom.worker.watching.cursor import Cursor, Position
+from postroom.worker.watching.fetcher import Batch, Fetcher
+from postroom.worker.watching.hints import Hints
+from postroom.worker.watching.imports import Imports, may_be_old
 
-WINDOW = 10_000
-"""Mails in one SEARCH. Servers and libraries fail on answers of some 150,000."""
 BATCH = 16
 UNPACED_BACKLOG = 500
-
-
-def unread_criteria(settings: Mailbox) -> bytes:
-    """SINCE compares days in the server's own zone, so it only narrows the search."""
-    if settings.since and settings.since.date() > date(1971, 1, 1):
-        return b"UNSEEN UNDELETED SINCE " + day(settings.since.date() - timedelta(days=2))
-    return b"UNSEEN UNDELETED"
+_HEADER_BATCH = 4
+"""The memory that a batch of headers takes, in mails."""
 
 
 class Follower:
     __slots__ = (
-        *("_announcer", "_arrivals", "_backlog", "_backlog_due", "_cursor", "_fetcher", "_is_counted", "_moved"),
-        *("_noticed", "_knows_recent", "_rules", "_session", "_shared", "_uidnext", "_unpaced", "ledger", "opened"),
+        *("_announcer", "_arrivals", "_backlog", "_backlog_due", "_connection", "_cursor", "_fetcher", "_hints"),
+        *("_imports", "_is_counted", "_knows_recent", "_memory", "_noticed", "_pace", "_reader", "_room_backoff"),
+        *("_room_due", "_rules", "_unpaced", "changes", "opened"),
     )
 
     def __init__(
         self,
-        shared: Shared,
-        session: Session,
+        connection: Connection,
         opened: OpenFolder,
         cursor: Cursor,
+        *,
         fetcher: Fetcher,
         announcer: Announcer,
-        moved: Callable[[], None],
+        reader: Reader,
+        memory: MailMemory,
+        backlog_per_second: float,
     ) -> None:
-        """`moved` is called whenever the cursor has."""
-        assert session.selected
-        self._shared, self._session, self._cursor = shared, session, cursor
-        self._fetcher, self._announcer, self._moved = fetcher, announcer, moved
-        self.opened = opened
-        self.ledger = session.listener = Ledger(session.selected.exists, opened.index)
-        self._uidnext = session.selected.uidnext or 1
+        assert connection.selected
+        self._connection, self.opened, self._cursor = connection, opened, cursor
+        self._fetcher, self._announcer, self._reader, self._memory = fetcher, announcer, reader, memory
+        opened.index.keep(~UNREAD)
+        self._hints = Hints(opened)
+        self.changes = connection.follow(self._hints)
+        self._imports = Imports(connection.selected.uidnext or 2**32, self._position.caught_up)
         self._rules = opened.index.rules
         self._arrivals, self._backlog = array("I"), array("I")
-        self._backlog_due, self._unpaced = 0.0, UNPACED_BACKLOG
+        self._pace, self._backlog_due, self._unpaced = backlog_per_second, 0.0, UNPACED_BACKLOG
+        self._room_backoff, self._room_due = Backoff(first=1, longest=10), 0.0
+        """While the tenant's share of events is full, when to look for room again."""
         self._noticed: float | None = None
-        self._is_counted = False
-        self._knows_recent = False
+        self._is_counted = self._knows_recent = False
 
     @property
     def count(self) -> int | None:
@@ -79,160 +77,170 @@ class Follower:
     @property
     def due(self) -> float:
         """When `step` next has something to do, by the monotonic clock."""
-        ledger = self.ledger
-        if ledger.is_behind or self._arrivals or ledger.flagged or ledger.expunged:
+        if self.changes.is_behind or self._hints or not (self._is_counted and self.opened.index.is_complete):
             return 0
-        if not (self._is_counted and self.opened.index.is_complete):
-            return 0
-        return self._backlog_due if self._backlog else float("inf")
+        if self._arrivals:
+            return self._room_due
+        return max(self._backlog_due, self._room_due) if self._backlog else float("inf")
+
+    @property
+    def _position(self) -> Position:
+        assert self._cursor.position
+        return self._cursor.position
 
     async def step(self) -> None:
-        ledger = self.ledger
-        if self._is_counted and ledger.is_behind and not self._arrivals:
+        changes = self.changes
+        if self._room_due and time.monotonic() >= self._room_due:
+            has_room = await self._announcer.has_room(self.opened)
+            self._room_due = 0 if has_room else time.monotonic() + self._room_backoff.next()
+        if self._is_counted and changes.is_behind and not (self._arrivals or self._room_due):
             self._noticed = time.monotonic()
             await self._announce_newest()
-        if ledger.is_behind:
+        if changes.is_behind:
             await self._read_window()
-        if self._backlog and time.monotonic() >= self._backlog_due:
+        if self._backlog and not self._room_due and time.monotonic() >= self._backlog_due:
             await self._announce_backlog()
-        if self._arrivals:
-            await self._announce_arrivals()
-        if not (self._arrivals or ledger.is_behind):
+        if self._arrivals and not self._room_due:
+            async with self._memory.for_batch(self._connection.lane, min(len(self._arrivals), BATCH)):
+                await self._announce_arrivals(await self._fetch(self._arrivals[:BATCH]))
+        if not (self._arrivals or changes.is_behind):
             self._noticed = None
         if self._is_time_to_judge():
             await self._judge()
-        self._is_counted |= not ledger.is_behind and self.opened.index.is_complete
-        await self._announcer.hint(self.opened, ledger, self.count)
+        self._is_counted |= not changes.is_behind and self.opened.index.is_complete
+        await self._announcer.hint(self.opened, self._hints.take(), self.count)
 
     async def check(self) -> bool:
-        """Ask for what the server should have told unasked. Says whether there was mail that it had not announced."""
-        ledger, top = self.ledger, self.ledger.top
-        await self._session.reopen()
+        """Ask for what the server should have told unasked. Says whether there was mail that it had not told of."""
+        changes, top = self.changes, self.changes.top
+        await changes.refresh()
         await self._read_window()
-        if newest := ledger.uids[-WINDOW:].tolist():
-            ledger.set_unread(newest, await self._search_unread(newest))
-        await self._announce_skipped()
-        return ledger.top > top
+        if newest := changes.uids[-WINDOW:].tolist():
+            await self._note_unread(newest)
+        if not self._room_due:
+            await self._announce_skipped()
+        return changes.top > top
 
     def _is_time_to_judge(self) -> bool:
         """Mail that is about to be announced is judged then, and need not have its header fetched before."""
-        is_soon_done = len(self._backlog) <= self._unpaced
-        return bool(self.ledger.flagged) or not (self._arrivals or (self._backlog and is_soon_done))
+        is_announced_soon = self._arrivals or 0 < len(self._backlog) <= self._unpaced
+        return bool(self._hints or self._room_due) or not is_announced_soon
 
     async def _announce_newest(self) -> None:
-        """Guess that the new mail has the next UIDs. If the answer leaves any doubt, `_read_window` follows."""
-        ledger = self.ledger
-        first = max(ledger.top + 1, self._uidnext)
-        count = ledger.exists - len(ledger.uids)
-        if not 0 < count <= BATCH or first + BATCH > 2**32:
+        if not 0 < (count := self.changes.new_count) <= BATCH:
             return
-        async with self._shared.memory.for_batch(self._session.lane, mails=count):
-            answer = await self._session.fetch(range(first, first + count), START)
-            rows = [row for uid, row in answer.rows().items() if uid > ledger.top]
-            in_line = all(
-                row.number == number and has_data(row) for number, row in enumerate(rows, len(ledger.uids) + 1)
-            )
-            if answer.refusals or answer.saw_expunge or not rows or not in_line:
-                return
-            uids = ledger.extend([row.uid for row in rows])
-            ledger.set_unread(uids, [row.uid for row in rows if is_unread(row.flags)])
-            for row in rows:
-                ledger.on_flags(row.number, row.flags, asked=True)
-            ledger.is_behind = len(ledger.uids) != ledger.exists
-            await self._announcer.announce(self._session, self.opened, Fetched(uids, rows), self._noticed)
-        self._advance(last_uid=ledger.top)
+        async with self._memory.for_batch(self._connection.lane, count):
+            mails = await self.changes.fetch_new(count, START_BYTES)
+            uids, unread = [mail.uid for mail in mails], [mail.uid for mail in mails if is_unread(mail.flags)]
+            for uid in unread:
+                self.opened.index.set_unread(uid, uid in self.changes)
+            imported = await self._imports.among(self._connection, uids) if any(map(may_be_old, mails)) else set()
+            self._queue(uids, unread, imported)
+            if mails := [mail for mail in mails if mail.uid not in imported]:
+                await self._announce_arrivals(Batch([mail.uid for mail in mails], mails))
 
     async def _read_window(self) -> None:
-        ledger, position = self.ledger, self._cursor.position
-        assert position
-        is_last = ledger.exists - len(ledger.uids) <= WINDOW
-        window = b"" if is_last else b" 1:%d" % (len(ledger.uids) + WINDOW)
-        ledger.is_behind = False
-        if not ledger.exists:  # Some servers refuse `*` in an empty folder.
-            return
-        new = ledger.extend(await self._session.search(b"UID %d:*%b" % (min(ledger.top + 1, 2**32 - 1), window)))
-        if not new:
-            return
-        ledger.is_behind |= not is_last
-        unread = await self._search_unread(new)
-        ledger.set_unread(new, unread)
-        self._backlog.extend(uid for uid in unread if position.backlog_uid < uid < position.first_uidnext)
-        self._arrivals.extend(new[bisect_right(new, position.last_uid) :])
+        if new := await self.changes.next_window():
+            position, unread = self._position, await self._note_unread(new)
+            backlog_end = min(max(position.first_uidnext - 1, position.imported_uid), position.last_uid)
+            self._backlog.extend(uid for uid in unread if position.backlog_uid < uid <= backlog_end)
+            arrivals = new[bisect_right(new, position.last_uid) :]
+            self._queue(arrivals, unread, await self._imports.among(self._connection, arrivals))
 
-    async def _search_unread(self, uids: list[int]) -> list[int]:
-        criteria = unread_criteria(self.opened.account.settings)
-        return await self._session.search(b"UID %d:%d" % (uids[0], uids[-1]), criteria)
+    async def _note_unread(self, uids: list[int]) -> list[int]:
+        index, query = self.opened.index, unread_query(self.opened.account.settings.since)
+        unread = await self._connection.uids(uids[0], uids[-1], query)
+        found = set(unread)
+        for uid in uids:
+            if uid in found or index[uid] & UNREAD:
+                index.set_unread(uid, uid in found and uid in self.changes)
+        return unread
 
-    async def _announce_arrivals(self) -> None:
-        async with self._shared.memory.for_batch(self._session.lane, mails=min(len(self._arrivals), BATCH)):
-            fetched = await self._fetch(self._arrivals[:BATCH], START)
-            await self._announcer.announce(self._session, self.opened, fetched, self._noticed)
-        if self._finish(self._arrivals, fetched):
-            self._advance(last_uid=fetched.done[-1])
+    def _queue(self, arrivals: list[int], unread: list[int], imported: set[int]) -> None:
+        if deferred := [uid for uid in unread if uid in imported]:
+            done = 0 if self._backlog else self._below(deferred[0])
+            self._cursor.advance(imported_uid=deferred[-1], backlog_uid=done)
+            self._backlog.extend(deferred)
+        self._arrivals.extend(uid for uid in arrivals if uid not in imported)
+        if imported:
+            self._pass_arrivals()
+
+    def _below(self, uid: int) -> int:
+        """A `backlog_uid` below this UID. It never passes `last_uid`, since the mail between them would be skipped."""
+        return min(uid - 1, self._position.last_uid)
+
+    def _pass_arrivals(self) -> None:
+        """Move the cursor up to the first arrival that waits."""
+        if self._arrivals or self.changes.is_behind:
+            self._cursor.advance(last_uid=self._arrivals[0] - 1 if self._arrivals else self.changes.top)
+        else:
+            self._cursor.advance(last_uid=self.changes.top, caught_up=datetime.now(UTC))
+
+    async def _announce_arrivals(self, batch: Batch) -> None:
+        if await self._announce(self._arrivals, batch, self._noticed):
+            self._pass_arrivals()
 
     async def _announce_backlog(self) -> None:
-        async with self._shared.memory.for_batch(self._session.lane, mails=min(len(self._backlog), BATCH)):
-            fetched = await self._fetch(self._backlog[:BATCH], START)
-            unread = Fetched(fetched.done, [row for row in fetched.rows if is_unread(row.flags)], fetched.is_degraded)
-            await self._announcer.announce(self._session, self.opened, unread, None)
-        if self._finish(self._backlog, fetched):
-            self._advance(backlog_uid=fetched.done[-1])
-        self._unpaced -= len(fetched.done)
+        async with self._memory.for_batch(self._connection.lane, min(len(self._backlog), BATCH)):
+            batch = await self._fetch(self._backlog[:BATCH])
+            unread = replace(batch, mails=[mail for mail in batch.mails if is_unread(mail.flags)])
+            done = await self._announce(self._backlog, unread, None)
+        if done:
+            self._cursor.advance(backlog_uid=self._below(done[-1] + 1))
+        self._unpaced -= len(done)
         if self._unpaced < 0:
-            rate = self._shared.settings.backlog_per_second
-            self._backlog_due = max(self._backlog_due + len(fetched.done) / rate, time.monotonic())
+            self._backlog_due = max(self._backlog_due + len(done) / self._pace, time.monotonic())
+
+    async def _announce(self, queue: "array[int]", batch: Batch, noticed: float | None) -> list[int]:
+        """Announce the head of the queue, and take out what is dealt with."""
+        done = await self._announcer.announce(self._connection, self.opened, batch, noticed)
+        if len(done) < len(batch.uids):
+            self._room_due = time.monotonic() + self._room_backoff.next()
+        else:
+            self._room_backoff.reset()
+        del queue[: len(done)]
+        headless = (mail.uid for mail in batch.mails if mail.data is None and mail.uid in done)
+        if unjudged := frozenset(uid for uid in headless if not self._is_judged(uid)):
+            self._cursor.advance(skipped=unjudged)
+        self._settle(done)
+        return done
 
     async def _announce_skipped(self) -> None:
-        assert self._cursor.position
-        for uid in sorted(self._cursor.position.skipped):
-            if uid in self.ledger or self.ledger.is_behind:
-                if not (row := await self._fetcher.fetch_again(self._session, uid, START)):
-                    continue
-                await self._announcer.announce(self._session, self.opened, Fetched([uid], [row]), None)
-            self._cursor.make_up_for(uid)
-            self._moved()
+        for uid in sorted(self._position.skipped):
+            if uid in self.changes or self.changes.is_behind:
+                async with self._memory.for_batch(self._connection.lane, 1):
+                    batch = await self._fetcher.fetch_again(self._connection, uid)
+                    if not await self._announcer.announce(self._connection, self.opened, batch):
+                        continue
+            self._cursor.unskip(uid)
 
-    async def _fetch(self, uids: Sequence[int], items: bytes) -> Fetched:
+    async def _fetch(self, uids: Sequence[int], *, header_only: bool = False) -> Batch:
         needs_header = not admits_all(self.opened.account.settings)
-        return await self._fetcher.fetch(self._session, uids, items, needs_header=needs_header)
-
-    def _finish(self, queue: "array[int]", fetched: Fetched) -> bool:
-        del queue[: len(fetched.done)]
-        if unjudged := frozenset(row.uid for row in fetched.rows if row.data is None and not self._is_judged(row.uid)):
-            self._advance(skipped=unjudged)
-        self._settle(fetched)
-        return bool(fetched.done)
+        return await self._fetcher.fetch(self._connection, uids, header_only=header_only, needs_header=needs_header)
 
     def _is_judged(self, uid: int) -> bool:
         return bool(self.opened.index[uid] & JUDGED)
 
-    def _settle(self, fetched: Fetched) -> None:
-        self._fetcher.forgive(fetched.done)
-        for uid in fetched.done:
+    def _settle(self, uids: list[int]) -> None:
+        self._fetcher.forgive(uids)
+        for uid in uids:
             if self.opened.index[uid] == UNREAD:  # It has left the folder, or cannot be fetched.
                 self.opened.index[uid] = 0
 
-    def _advance(self, **uids: int | frozenset[int]) -> None:
-        self._cursor.advance(**uids)
-        self._moved()
-
     async def _judge(self) -> None:
         """Read the headers that the count of the working set, or a hint, is waiting for."""
-        index, ledger = self.opened.index, self.ledger
         wanted: list[int] = []
         if not admits_all(self.opened.account.settings):
-            wanted = ledger.unjudged_changes()
-            if not (self._knows_recent or ledger.is_behind):  # Once a mail is expunged, it is too late to judge it.
+            wanted = self._hints.unjudged()
+            if not (self._knows_recent or self.changes.is_behind):  # An expunged mail can no longer be judged.
                 self._knows_recent = True
-                wanted += [uid for uid in ledger.uids[-HEADERS_AT_ONCE:] if not self._is_judged(uid)]
-        wanted = sorted({*wanted, *islice(index.unjudged(), HEADERS_AT_ONCE)})
+                wanted += [uid for uid in self.changes.uids[-HEADERS_AT_ONCE:] if not self._is_judged(uid)]
+        wanted = sorted({*wanted, *islice(self.opened.index.unjudged(), HEADERS_AT_ONCE)})
         while wanted:
-            async with self._shared.memory.for_batch(self._session.lane, mails=4):
-                fetched = await self._fetch(wanted[:HEADERS_AT_ONCE], HEADERS)
-                with self._fetcher.blaming(fetched.done):
-                    async for _ in self._shared.reader.read_headers(
-                        Connection(self._session), self.opened, fetched.rows
-                    ):
-                        pass  # Reading a header enters it in the index.
-            self._settle(fetched)
-            del wanted[: len(fetched.done)]
+            async with self._memory.for_batch(self._connection.lane, _HEADER_BATCH):
+                batch = await self._fetch(wanted[:HEADERS_AT_ONCE], header_only=True)
+                with self._fetcher.blaming(batch.uids):
+                    async for _ in self._reader.read_headers(self._connection, self.opened, batch.mails):
+                        pass  # Reading a header notes its visibility.
+            self._settle(batch.uids)
+            del wanted[: len(batch.uids)]
