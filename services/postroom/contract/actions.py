@@ -116,7 +116,7 @@ NEXT = Action("next", ask.Next, get.Batch, (), "changes",
     "Claim the next events of the agent's durable feed, waiting for the first.")
 ACK = Action("ack", ask.Receipts, get.Counted, (), "changes",
     "Finish claimed events, so that they do not come again.")
-EXTEND = Action("extend", ask.Extend, get.Counted, (), "changes",
+EXTEND = Action("extend", ask.Extend, get.Extended, (), "changes",
     "Renew the claim on events.")
 RELEASE = Action("release", ask.Release, get.Counted, (), "changes",
     "Give claimed events back, to be tried again.")

@@ -59,6 +59,11 @@ class Caller(NamedTuple):
     def is_operator(self) -> bool:
         return self.tenant == SYSTEM
 
+    @property
+    def is_turn(self) -> bool:
+        """Whether it is shaped like the name of a turn key."""
+        return re.fullmatch("turn-[0-9a-f]{32}", self.agent) is not None
+
     def __str__(self) -> str:
         return f"{self.tenant}.{self.agent}"
 

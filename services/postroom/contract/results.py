@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from postroom.contract.events import Event, MailboxState
+from postroom.contract.fleet import EventType
 from postroom.contract.message import Message
 from postroom.contract.outgoing import Outgoing
 from postroom.contract.scopes import Scope
@@ -33,6 +34,9 @@ class Mailboxes(Model):
     mailboxes: list[GrantedMailbox]
     truncated: bool = False
     """Whether the grant has more mailboxes, or a longer `send_to`, than fit one answer."""
+    feed: list[EventType] = Field(default_factory=list)
+    """The event types that `next` gives this key."""
+    confine: Literal["correspondent"] | None = None
 
 
 class FolderInfo(Model):
@@ -221,3 +225,19 @@ class Batch(Model):
 
 class Counted(Model):
     count: int
+
+
+class ClaimedTurn(Model):
+    """What `next` gave of a turn, for a caller that has kept only its receipt."""
+
+    id: str
+    """The event's id."""
+    mailbox: str
+    thread_id: str
+    latest: str | None
+    key: str | None
+
+
+class Extended(Counted):
+    turns: list[ClaimedTurn] = Field(default_factory=list)
+    """The turns among the renewed claims."""

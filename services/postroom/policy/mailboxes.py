@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from postroom.contract import requests as ask
 from postroom.contract.errors import PostroomError, RateLimited, Unavailable
-from postroom.contract.fleet import Mailbox
+from postroom.contract.fleet import Agent, Mailbox
 from postroom.contract.results import GrantedMailbox, Mailboxes, Refiled
 from postroom.contract.scopes import Scope
 from postroom.contract.wire import Empty
@@ -29,7 +29,7 @@ class MailboxActions:
         self._budgets = budgets
 
     async def granted(self, call: Call, _: Empty) -> Mailboxes:
-        caller = call.caller
+        caller, agent = call.caller, Agent(feed=())
         if caller.is_operator:
             found = [(str(ref), mailbox, frozenset({Scope.APPROVE})) for ref, mailbox in self._registry.mailboxes()]
         else:
@@ -40,7 +40,8 @@ class MailboxActions:
             found = [(name, mailbox.model_copy(update={"send_to": ()}), scopes) for name, mailbox, scopes in found]
         shown = fitting(_granted(*each) for each in sorted(found, key=lambda each: each[0]))
         is_cut = len(shown) < len(found) or any(len(mailbox.send_to) > _ENTRIES_SHOWN for _, mailbox, _ in found)
-        return Mailboxes(**caller._asdict(), mailboxes=shown, truncated=is_cut)
+        feed = [] if call.turn else list(agent.feed)
+        return Mailboxes(**caller._asdict(), mailboxes=shown, truncated=is_cut, feed=feed, confine=agent.confine)
 
     async def by_worker(self, call: Call, request: ask.InMailbox) -> bytes:
         grant = await authorize(self._registry, call, request)

@@ -6,7 +6,7 @@ import time
 
 from postroom.contract import requests as ask
 from postroom.contract.fleet import Agent
-from postroom.contract.results import Counted
+from postroom.contract.results import Counted, Extended
 from postroom.policy.access import agent_of
 from postroom.policy.call import Call
 from postroom.policy.feed.events import EventFeed
@@ -46,11 +46,12 @@ class Feed:
         events, turns = self._read(call, request)
         return _count(await asyncio.gather(*map(self._events.ack, events), *map(self._turns.ack, turns)))
 
-    async def extend(self, call: Call, request: ask.Extend) -> Counted:
+    async def extend(self, call: Call, request: ask.Extend) -> Extended:
         events, turns = self._read(call, request)
-        extending = [self._events.extend(receipt, request.claim) for receipt in events]
-        extending += [self._turns.extend(receipt, request.claim) for receipt in turns]
-        return _count(await asyncio.gather(*extending))
+        done = await asyncio.gather(*(self._events.extend(receipt, request.claim) for receipt in events))
+        found = await asyncio.gather(*(self._turns.extend(receipt, request.claim) for receipt in turns))
+        standing = list(filter(None, found))
+        return Extended(count=sum(done) + len(standing), turns=standing)
 
     async def release(self, call: Call, request: ask.Release) -> Counted:
         events, turns = self._read(call, request)

@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 
 from postroom.contract import requests as ask
 from postroom.contract.ids import Caller
-from postroom.contract.results import Claimed
-from postroom.contract.turns import TurnRecord
+from postroom.contract.results import Claimed, ClaimedTurn
+from postroom.contract.turns import Claim, TurnRecord, TurnRef
 from postroom.policy.call import Call
 from postroom.policy.feed.dead_letters import TRIES, DeadLetters
 from postroom.policy.feed.receipts import Receipts, TurnReceipt
@@ -77,9 +77,13 @@ class TurnFeed:
 
         return await self._change(receipt, done)
 
-    async def extend(self, receipt: TurnReceipt, seconds: float) -> bool:
-        until = datetime.now(UTC) + timedelta(seconds=seconds)
-        return await self._change(receipt, lambda record: record.extended(until))
+    async def extend(self, receipt: TurnReceipt, seconds: float) -> ClaimedTurn | None:
+        ref, until = receipt.ref, datetime.now(UTC) + timedelta(seconds=seconds)
+        record = await self._records.change_claimed(ref, receipt.claim_id, lambda record: record.extended(until))
+        if not (record and (claim := record.claim) and (content := claim.content)):
+            return None
+        key = self._key(ref, claim)
+        return ClaimedTurn(id=content.id, mailbox=ref.mailbox, thread_id=ref.thread_id, latest=content.latest, key=key)
 
     async def release(self, receipt: TurnReceipt, request: ask.Release) -> bool:
         record = await self._records.table.get(str(receipt.ref)) or TurnRecord()
@@ -105,9 +109,12 @@ class TurnFeed:
             event=offer.event.model_dump(),
             receipt=self._receipts.write(offer.ref.caller, TurnReceipt(offer.ref, offer.claim.id)),
             attempt=offer.attempt,
-            key=self._keys.key_of(turn_name(offer.ref, offer.claim)) if offer.claim.is_confined else None,
+            key=self._key(offer.ref, offer.claim),
         )
         return claimed.model_dump_json().encode()
+
+    def _key(self, ref: TurnRef, claim: Claim) -> str | None:
+        return self._keys.key_of(turn_name(ref, claim)) if claim.is_confined else None
 
     async def _put_back(self, offers: list[Offer]) -> None:
         """For turns that never reached the agent, and so must cost it no try."""
