@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from postroom.contract.ids import MailboxRef
+from postroom.runtime.bus import LOGIN_SUFFIX
 from tests.bench.rig import InvalidRun, Rig, address
 
 BASELINE = Path(__file__).with_name("baseline")
@@ -50,7 +51,11 @@ class Baseline:
 
     def __init__(self, rig: Rig) -> None:
         stack, mail = rig.stack, rig.stack.mail
-        nats = {"servers": stack.nats_url, "user": "worker", "pass": stack.state.nats_passwords["worker"]}
+        nats = {
+            "servers": stack.nats_url,
+            "user": f"worker{LOGIN_SUFFIX}",
+            "pass": stack.state.nats_passwords["worker"],
+        }
         settings = {"host": mail.host, "port": mail.ports.imaps, "password": mail.password}
         settings |= {"ca_file": str(mail.ca_file), "nats": nats | {"inboxPrefix": "_INBOX.worker"}}
         self._node = subprocess.Popen(

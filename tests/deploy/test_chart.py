@@ -64,7 +64,7 @@ def test_each_service_has_its_own_objects_probes_and_time_to_drain(plain, name):
     paths = [
         pod["spec"]["containers"][0][f"{kind}Probe"]["httpGet"]["path"] for kind in ("startup", "liveness", "readiness")
     ]
-    assert paths == ["/healthz", "/healthz", "/readyz"]
+    assert paths == ["/healthz", "/healthz", "/readyz?upgrading=ok"]
     assert pod["spec"]["terminationGracePeriodSeconds"] > int(variables(pod)["POSTROOM_DRAIN_SECONDS"]) + 5
 
 

@@ -12,7 +12,7 @@ from tests.support.agents import Json
 from tests.support.pages import ROOT
 from tests.support.waiting import eventually
 
-COMMIT = "eff4441"
+COMMIT = "eff4441e67c252a4e6152e03c233588feae8c029"
 
 
 class NotInHistory(Exception):
@@ -21,7 +21,9 @@ class NotInHistory(Exception):
 
 class Released:
     def __init__(self, folder):
-        archive = subprocess.run(["git", "archive", COMMIT, "services", "examples"], cwd=ROOT, capture_output=True)
+        archive = subprocess.run(
+            ["git", "archive", COMMIT, "services", "pyproject.toml"], cwd=ROOT, capture_output=True
+        )
         if archive.returncode:
             raise NotInHistory(f"this checkout lacks the released commit {COMMIT}. Run `git fetch --unshallow`")
         with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:

@@ -1,6 +1,8 @@
 """Today's fleet opens whole what the released one stored, and serves the programs that were written for it."""
 
 import asyncio
+import re
+import tomllib
 from pathlib import Path
 
 import nats.errors
@@ -11,6 +13,7 @@ from tests.release import old_fleet
 from tests.release.old_fleet import PARTNER, UID
 from tests.support.agents import Agent
 from tests.support.outbox import reaches
+from tests.support.pages import ROOT
 from tests.support.stacks import running_stack
 from tests.support.waiting import eventually
 
@@ -62,6 +65,15 @@ def assert_kept(old, new):
 
 def received(stack, subject):
     return [mail for mail in stack.mail.messages(PARTNER) if mail["Subject"] == subject]
+
+
+def test_a_fresh_checkout_installs_the_libraries_that_the_released_code_needs(released):
+    project = tomllib.loads((released.folder / "pyproject.toml").read_text())["project"]
+    needed = {
+        re.match(r"[\w-]+", each)[0] for each in project["dependencies"] + project["optional-dependencies"]["dev"]
+    }
+    locked = {line.partition("==")[0] for line in (ROOT / "requirements-dev.lock").read_text().splitlines()}
+    assert needed <= locked, "Keep these in the dependency group `test` of pyproject.toml."
 
 
 async def test_keys_keep_working_and_a_revoked_one_stays_revoked(before, admin, connect):

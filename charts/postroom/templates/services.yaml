@@ -89,8 +89,9 @@ spec:
               exec: {command: [sleep, "5"]}
             {{- end }}
           {{- include "postroom.liveness" $part | nindent 10 }}
+          {{- /* A pod that waits for the previous release to stop counts as ready, or the rollout would never stop it. */}}
           readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
+            httpGet: {path: "/readyz?upgrading=ok", port: metrics}
             periodSeconds: 5
             timeoutSeconds: 3
           volumeMounts:

@@ -25,6 +25,9 @@ from postroom.runtime.service import Service, report_fault
 from postroom.runtime.settings import CoreSettings
 
 TIMEOUT = 5.0
+LOGIN_SUFFIX = "-v2"
+"""On the name of every NATS user. It changes with the stored format, which shuts out the services of earlier ones."""
+_REFUSED_LOGIN = "Check the password. After an upgrade, NATS needs this release's `postroom nats-config`."
 
 
 class NobodyThere(Unavailable):
@@ -59,7 +62,8 @@ class Bus:
             nonlocal last_cause
             if (cause := str(error) or type(error).__name__) != last_cause:
                 last_cause = cause
-                log.warning("nats error", user=user, cause=cause)
+                advice = {"advice": _REFUSED_LOGIN} if "Authorization Violation" in cause else {}
+                log.warning("nats error", user=user, cause=cause, **advice)
 
         async def on_disconnect() -> None:
             bus.unbroken_since = datetime.now(UTC)
@@ -78,7 +82,7 @@ class Bus:
         service.checks[f"nats:{user}"] = lambda: client.is_connected
         await client.connect(
             [url.strip() for url in settings.url.split(",")],
-            user=user,
+            user=user + LOGIN_SUFFIX,
             password=settings.nats_password.get_secret_value(),
             name=f"{user} {service.id}",
             inbox_prefix=f"_INBOX.{user}",

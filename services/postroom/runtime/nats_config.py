@@ -9,7 +9,8 @@ import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from postroom.runtime.permissions import PERMISSIONS
+from postroom.runtime.bus import LOGIN_SUFFIX
+from postroom.runtime.permissions import PERMISSIONS, Permissions
 
 CORE_USERS = ("worker", "policy", "sender", "leases")
 EVENTS = "postroom.events.>"
@@ -125,24 +126,29 @@ def _cluster(cluster: Cluster) -> dict[str, object]:
 
 
 def _accounts(credentials: Credentials) -> dict[str, object]:
-    def user(name: str) -> dict[str, object]:
-        allowed = PERMISSIONS.get(name)
-        return {
-            "user": name,
-            "password": credentials.passwords[name.partition("-")[0]],
-            "permissions": allowed and {"publish": _only(allowed.publish), "subscribe": _only(allowed.subscribe)},
-        }
+    logins = {name: {name + LOGIN_SUFFIX: allowed, name: _retired(name)} for name, allowed in PERMISSIONS.items()}
+
+    def users(*names: str) -> list[dict[str, object]]:
+        return [
+            {
+                "user": login,
+                "password": credentials.passwords[name.partition("-")[0]],
+                "permissions": {"publish": _only(allowed.publish), "subscribe": _only(allowed.subscribe)},
+            }
+            for name in names
+            for login, allowed in logins[name].items()
+        ]
 
     return {
         "accounts": {
             "CORE": {
                 "jetstream": "enabled",
-                "users": [user(name) for name in CORE_USERS],
+                "users": users(*CORE_USERS),
                 "exports": [{"stream": EVENTS, "accounts": ["AGENTS"]}],
             },
-            "AGENTS": {"users": [user("policy-door")], "imports": [{"stream": {"account": "CORE", "subject": EVENTS}}]},
-            "AUTH": {"users": [user("policy-auth")]},
-            "SYS": {"users": [user("policy-system")]},
+            "AGENTS": {"users": users("policy-door"), "imports": [{"stream": {"account": "CORE", "subject": EVENTS}}]},
+            "AUTH": {"users": users("policy-auth")},
+            "SYS": {"users": users("policy-system")},
         },
         "system_account": "SYS",
         "authorization": {
@@ -151,10 +157,15 @@ def _accounts(credentials: Credentials) -> dict[str, object]:
                 "issuer": credentials.callout_issuer,
                 "account": "AUTH",
                 # Every login that is not named here is put to policy.
-                "auth_users": [*CORE_USERS, "policy-door", "policy-auth", "policy-system"],
+                "auth_users": [login for each in logins.values() for login in each],
             },
         },
     }
+
+
+def _retired(name: str) -> Permissions:
+    """For a service of format 1. It can learn that the format has changed, and say so, but takes no part any more."""
+    return Permissions(["$JS.API.STREAM.INFO.KV_registry", "$JS.API.STREAM.INFO.OUTBOX"], [f"_INBOX.{name}.>"])
 
 
 def _only(subjects: Sequence[str]) -> dict[str, object]:

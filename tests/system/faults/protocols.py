@@ -55,7 +55,7 @@ class Nats:
         line = await client.readuntil(b"\r\n")
         verb, *words = line.split()
         if verb == b"CONNECT":
-            self._service = json.loads(line.removeprefix(verb))["user"]
+            self._service = json.loads(line.removeprefix(verb))["user"].partition("-")[0]
         if verb not in (b"PUB", b"HPUB"):
             return Frame(line)
         payload = await client.readexactly(int(words[-1]) + 2)
