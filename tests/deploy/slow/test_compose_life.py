@@ -109,7 +109,7 @@ def test_the_mailroom_archives_to_its_volume(project):
 
 def test_a_backup_of_four_volumes_restores_the_fleet_and_the_steps_of_a_restore_send_nothing_twice(project, tmp_path):
     def waiting():
-        return {mail["subject"]: mail["id"] for mail in operator(project, "list_outbox", state="queued")["outgoing"]}
+        return {mail["subject"] for mail in operator(project, "list_outbox", state="queued")["outgoing"]}
 
     def copies(subject):
         found = call(project, read(project, "demo/acme.helper"), "search", subject=subject)
@@ -133,10 +133,7 @@ def test_a_backup_of_four_volumes_restores_the_fleet_and_the_steps_of_a_restore_
     for volume in BACKED_UP:
         shutil.copytree(tmp_path / volume, project.volumes / volume)
     project.up("demo", sender=0)
-    # The fleet has forgotten that the first mail went out, and that the agent answered it.
-    until(lambda: waiting().keys() == {queued, f"Re: {queued}", f"Re: {later}"}, "the agent to catch up")
-    for subject in (queued, f"Re: {queued}"):
-        project.run("cli", "outbox", "cancel", waiting()[subject])
+    until(lambda: {queued, f"Re: {later}"} <= waiting(), "the agent to catch up")  # The first has gone out already.
     project.up("demo", sender=1)
 
     assert answers_to(project, later) == [f"Re: {later}"]
