@@ -16,6 +16,7 @@ from postroom.policy.turns.view import TurnView
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
+from postroom.runtime.streams import stream_info, used_ratio
 
 _UNFINISHED = (State.HELD, State.QUEUED, State.SENDING, State.UNCERTAIN)
 
@@ -72,8 +73,7 @@ class Gauges:
 
     async def of_stores(self) -> None:
         for stream in stores.STREAMS:
-            info = await self._bus.api(f"STREAM.INFO.{stream.name}")
-            metrics.STORE_USED.labels(stream.name).set(info["state"]["bytes"] / info["config"]["max_bytes"])
+            metrics.STORE_USED.labels(stream.name).set(used_ratio(await stream_info(self._bus, stream.name)))
 
     def _show(self, gauge: Gauge, values: dict[tuple[str, ...], float]) -> None:
         for gone in self._shown.get(gauge, set()) - values.keys():

@@ -28,7 +28,7 @@ class MailboxActions:
         self._workers = workers
         self._budgets = budgets
 
-    async def granted(self, call: Call, _: Empty) -> Mailboxes:
+    async def mailboxes(self, call: Call, _: Empty) -> Mailboxes:
         caller, agent = call.caller, Agent(feed=())
         if caller.is_operator:
             found = [(str(ref), mailbox, frozenset({Scope.APPROVE})) for ref, mailbox in self._registry.mailboxes()]

@@ -1,9 +1,10 @@
-"""Build policy's parts, start their background work, and name the handler of every action."""
+"""Build policy's parts, start their background work, and find the handler of every action."""
 
 from dataclasses import dataclass
 
 from postroom.contract.actions import ACTIONS
 from postroom.contract.internal import CLEAR_MAIL
+from postroom.contract.operations import OPERATIONS
 from postroom.contract.requests import Submission
 from postroom.policy.admin.audit import AuditReader
 from postroom.policy.admin.erasure import Erasure
@@ -117,18 +118,13 @@ class Wiring:
         return {
             **dict.fromkeys(ACTIONS, mailboxes.by_worker),
             **{name: repeats.submit for name, action in ACTIONS.items() if issubclass(action.request, Submission)},
-            "mailboxes": mailboxes.granted,
+            **_named_after_actions(mailboxes, uploads, feed),
             "draft": Drafts(registry, planner, self.records.bodies, self.workers).save,
-            "upload": uploads.upload,
             "outbox": oversight.get,
             "list_outbox": oversight.listing,
             "preview": oversight.preview,
             "approve": oversight.decide,
             "reject": oversight.decide,
-            "next": feed.next,
-            "ack": feed.ack,
-            "extend": feed.extend,
-            "release": feed.release,
         }
 
     def _feed(self) -> Feed:
@@ -141,30 +137,14 @@ class Wiring:
 
     def _for_operators(self) -> dict[str, Handler]:
         bus, registry, audit = self.bus, self.registry, self.audit
-        sending = SendingAdmin(bus, registry, self.records, self.claims, self.chores, audit)
-        feeds = FeedAdmin(registry, self.consumers, self.turn_view, self.dead_letters, self.workers, audit)
-        logins = LoginAdmin(bus, registry, self.workers, audit)
-        return {
-            "stage_fleet": self.fleet.stage,
-            "apply": self.fleet.apply,
-            "fleet": self.fleet.stored,
-            "key_create": self.keys.create,
-            "key_list": self.keys.listing,
-            "key_revoke": self.keys.revoke,
-            "pause": sending.pause,
-            "resume": sending.resume,
-            "policy_check": sending.check,
-            "audit": AuditReader(bus).read,
-            "purge": self.erasure.purge,
-            "health": Health(bus, registry, self.workers.replicas).report,
-            "mailbox_retry": logins.retry,
-            "feed_list": feeds.listing,
-            "feed_replay": feeds.replay,
-            "feed_backfill": feeds.backfill,
-            "lease_list": logins.leases,
-            "lease_revoke": logins.revoke_leases,
-            "outbox_retry": self.oversight.decide,
-            "outbox_cancel": self.oversight.decide,
-            "outbox_confirm": self.oversight.decide,
-            "doctor": logins.doctor,
-        }
+        return _named_after_actions(
+            *(self.fleet, self.keys, self.erasure, AuditReader(bus), Health(bus, registry, self.workers.replicas)),
+            SendingAdmin(bus, registry, self.records, self.claims, self.chores, audit),
+            FeedAdmin(registry, self.consumers, self.turn_view, self.dead_letters, self.workers, audit),
+            LoginAdmin(bus, registry, self.workers, audit),
+        ) | dict.fromkeys(("outbox_retry", "outbox_cancel", "outbox_confirm"), self.oversight.decide)
+
+
+def _named_after_actions(*parts: object) -> dict[str, Handler]:
+    """A part's method that has the name of an action is its handler."""
+    return {name: getattr(part, name) for part in parts for name in ACTIONS | OPERATIONS if hasattr(type(part), name)}

@@ -1,9 +1,9 @@
-"""Read and erase stored messages: one by one, by pulling from a consumer, or by scanning a range."""
+"""JetStream's streams and consumers: read and erase messages one by one, by pulling, or by scanning a range."""
 
 import contextlib
 import json
 import secrets
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import cast
@@ -17,7 +17,8 @@ from postroom.runtime.bus import TIMEOUT, Bus, JetStreamError
 
 MESSAGE_OVERHEAD = 30
 """What JetStream stores for a message beside its subject, headers and data."""
-_NO_MESSAGE = 10037
+_NO_MESSAGE, _NO_CONSUMER = 10037, 10014
+_CONSUMERS_A_PAGE = 256
 _STOPPED = "JetStream stopped delivering. Try again shortly."
 
 
@@ -38,6 +39,10 @@ async def stream_info(bus: Bus, stream: str, subjects: str | None = None) -> Str
         return await jetstream.stream_info(stream, subjects)
 
 
+def used_ratio(info: StreamInfo) -> float:
+    return info.state.bytes / (info.config.max_bytes or 1)
+
+
 async def last_seq(bus: Bus, stream: str) -> int:
     return (await stream_info(bus, stream)).state.last_seq
 
@@ -51,14 +56,10 @@ async def get_stored(
     bus: Bus, stream: str, *, seq: int | None = None, last_by_subj: str | None = None
 ) -> Stored | None:
     """The message at `seq`, or the last on a subject; with both, the first on that subject from `seq` on."""
-    try:
-        with bus.jetstream() as jetstream:
-            found = await jetstream.get_msg(stream, seq, last_by_subj, next=bool(seq and last_by_subj))
-    except JetStreamError as error:
-        if error.number == _NO_MESSAGE:
-            return None
-        raise
-    return Stored(found.subject or "", found.seq or 0, found.data or b"", cast(datetime, found.time))
+    with _unless_missing(_NO_MESSAGE), bus.jetstream() as jetstream:
+        found = await jetstream.get_msg(stream, seq, last_by_subj, next=bool(seq and last_by_subj))
+        return Stored(found.subject or "", found.seq or 0, found.data or b"", cast(datetime, found.time))
+    return None
 
 
 async def purge(bus: Bus, stream: str, subject: str, *, up_to: int | None = None) -> None:
@@ -70,6 +71,39 @@ async def purge(bus: Bus, stream: str, subject: str, *, up_to: int | None = None
 async def delete_message(bus: Bus, stream: str, seq: int) -> None:
     # nats-py's `delete_msg` always has the server overwrite the bytes, which rewrites a whole block on disk.
     await bus.api(f"STREAM.MSG.DELETE.{stream}", {"seq": seq, "no_erase": True})
+
+
+async def find_consumer(bus: Bus, stream: str, name: str) -> ConsumerInfo | None:
+    with _unless_missing(_NO_CONSUMER), bus.jetstream() as jetstream:
+        return cast(ConsumerInfo, await jetstream.consumer_info(stream, name))
+    return None
+
+
+async def list_consumers(bus: Bus, stream: str) -> list[ConsumerInfo]:
+    found: list[ConsumerInfo] = []
+    with bus.jetstream() as jetstream:
+        while len(page := await jetstream.consumers_info(stream, len(found))) == _CONSUMERS_A_PAGE:
+            found += page
+    return found + page
+
+
+async def put_consumer(bus: Bus, stream: str, config: ConsumerConfig) -> ConsumerInfo:
+    with bus.jetstream() as jetstream:
+        return await jetstream.add_consumer(stream, config)
+
+
+async def delete_consumer(bus: Bus, stream: str, name: str) -> None:
+    with _unless_missing(_NO_CONSUMER), bus.jetstream() as jetstream:
+        await jetstream.delete_consumer(stream, name)
+
+
+@contextlib.contextmanager
+def _unless_missing(number: int) -> Iterator[None]:
+    try:
+        yield
+    except JetStreamError as error:
+        if error.number != number:
+            raise
 
 
 async def pull(
@@ -144,8 +178,7 @@ async def _reader(
         config = config.evolve(deliver_policy=DeliverPolicy.BY_START_TIME, opt_start_time=start)
     else:
         config = config.evolve(deliver_policy=DeliverPolicy.BY_START_SEQUENCE, opt_start_seq=max(start, 1))
-    with bus.jetstream() as jetstream:
-        reader = await jetstream.add_consumer(stream, config)
+    reader = await put_consumer(bus, stream, config)
     try:
         yield reader
     finally:

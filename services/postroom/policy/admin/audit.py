@@ -14,7 +14,7 @@ from postroom.policy.call import Call
 from postroom.policy.pages import fitting
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
-from postroom.runtime.streams import scan
+from postroom.runtime.streams import scan, stream_info
 
 _LOOKED_AT = 20_000
 
@@ -34,7 +34,7 @@ class AuditReader:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
 
-    async def read(self, _: Call, query: ReadAudit) -> AuditPage:
+    async def audit(self, _: Call, query: ReadAudit) -> AuditPage:
         first, last = await self._range()
         if query.before is not None or (query.after is None and query.since is None):
             return await self._backwards(query, first, last)
@@ -48,8 +48,8 @@ class AuditReader:
             start, last = page.next + 1, (await self._range())[1]
 
     async def _range(self) -> tuple[int, int]:
-        state = (await self._bus.api(f"STREAM.INFO.{stores.AUDIT.name}"))["state"]
-        return max(state["first_seq"], 1), state["last_seq"]
+        state = (await stream_info(self._bus, stores.AUDIT.name)).state
+        return max(state.first_seq, 1), state.last_seq
 
     async def _forwards(self, query: ReadAudit, start: int | datetime, last: int) -> AuditPage:
         entries, reached, _ = await self._between(query, start, last, query.limit)

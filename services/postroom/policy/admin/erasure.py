@@ -21,7 +21,7 @@ from postroom.runtime import stores
 from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
-from postroom.runtime.streams import purge
+from postroom.runtime.streams import last_seq, purge
 from postroom.runtime.table import Table
 from postroom.runtime.turns import TurnRecords
 
@@ -90,7 +90,7 @@ class Erasure:
         for bucket, keys in _PASSING.items():
             if self._marks.get(bucket):
                 await purge(self._bus, bucket.stream.name, bucket.prefix + keys, up_to=self._marks[bucket])
-            self._marks[bucket] = (await self._bus.api(f"STREAM.INFO.{bucket.stream.name}"))["state"]["last_seq"]
+            self._marks[bucket] = await last_seq(self._bus, bucket.stream.name)
 
     async def _erase(self, tenant: str, mailbox: str | None) -> None:
         target, which = target_name(tenant, mailbox), mailbox or "*"

@@ -36,7 +36,7 @@ class FeedAdmin:
         self._workers = workers
         self._audit = audit
 
-    async def listing(self, _: Call, selection: Selection) -> Feeds:
+    async def feed_list(self, _: Call, selection: Selection) -> Feeds:
         await self._registry.sync()
         callers = [
             Caller(tenant, agent)
@@ -64,13 +64,13 @@ class FeedAdmin:
         shown, following = page(callers, selection, str, info)
         return Feeds(feeds=shown, next=following)
 
-    async def replay(self, call: Call, request: Replay) -> Counted:
+    async def feed_replay(self, call: Call, request: Replay) -> Counted:
         caller = await known_agent(self._registry, request.agent)
         count = await self._dead_letters.replay(caller, request.ids)
         self._audit.note(call.entry("fleet", tenant=caller.tenant, detail=f"{count} events for {caller}"))
         return Counted(count=count)
 
-    async def backfill(self, call: Call, request: Backfill) -> Counted:
+    async def feed_backfill(self, call: Call, request: Backfill) -> Counted:
         caller = await known_agent(self._registry, request.agent)
         agent, mailboxes = agent_of(self._registry, caller), tenant_of(self._registry, caller).mailboxes
         named = request.mailbox and request.mailbox.removeprefix(f"{caller.tenant}.")

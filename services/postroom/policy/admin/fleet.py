@@ -29,7 +29,7 @@ from postroom.runtime.audit import Audit
 from postroom.runtime.blobs import Blobs
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry, Removal, TenantRecord
-from postroom.runtime.streams import purge
+from postroom.runtime.streams import last_seq, purge
 from postroom.runtime.table import Outdated, Table
 
 STAGED = "STAGED"
@@ -59,11 +59,11 @@ class FleetAdmin:
         self._removals = Table(bus, stores.REGISTRY, Removal)
         self._locks = Table(bus, stores.MEMBERS, Empty)
 
-    async def stage(self, _: Call, request: StageFleet) -> Empty:
+    async def stage_fleet(self, _: Call, request: StageFleet) -> Empty:
         await self._blobs.put_chunk(f"{STAGED}.{request.sha256}", request.index, request.data)
         return Empty()
 
-    async def stored(self, _: Call, request: GetFleet) -> Chunk:
+    async def fleet(self, _: Call, request: GetFleet) -> Chunk:
         await self._registry.sync()
         tenants = self._registry.tenants
         fleet = Fleet(
@@ -135,7 +135,7 @@ class FleetAdmin:
     async def _replace(self, call: Call, name: str, tenant: Tenant | None, found: list[Change]) -> None:
         old = self._registry.tenants.get(name)
         old_agents, agents = old.tenant.agents if old else {}, tenant.agents if tenant else {}
-        last_event = await self._consumers.last_event()
+        last_event = await last_seq(self._bus, stores.EVENTS.name)
         if found:
             # A feed must be in place before the mailbox is watched, and must not narrow until the grant has.
             await _several(
@@ -172,7 +172,7 @@ class FleetAdmin:
     async def _store(self, name: str, record: TenantRecord | None) -> None:
         key, stream = f"tenant.{name}", stores.FLEET.stream.name
         revision = (await self._heads.read(key))[1]
-        earlier = (await self._bus.api(f"STREAM.INFO.{stream}"))["state"]["last_seq"]
+        earlier = await last_seq(self._bus, stream)
         if record is None:
             await self._heads.delete(key, revision)
         else:

@@ -29,7 +29,7 @@ class Health:
         self._registry = registry
         self._workers = workers
 
-    async def report(self, _: Call, request: GetHealth) -> FleetHealth:
+    async def health(self, _: Call, request: GetHealth) -> FleetHealth:
         await self._registry.sync()
         target = target_name(*await known_target(self._registry, request.target)) if request.target else None
         await self._workers.refresh()

@@ -25,7 +25,7 @@ class KeyAdmin:
         self._audit = audit
         self._table = Table(bus, stores.REGISTRY, StoredKey)
 
-    async def create(self, call: Call, request: CreateKey) -> KeyCreated:
+    async def key_create(self, call: Call, request: CreateKey) -> KeyCreated:
         caller, now = Caller.parse(request.agent.strip().lower()), datetime.now(UTC)
         if not caller.is_operator:
             await known_agent(self._registry, request.agent)
@@ -39,14 +39,14 @@ class KeyAdmin:
         await self._registry.sync()
         return KeyCreated(**self._info(stored).model_dump(), key=key)
 
-    async def listing(self, _: Call, selection: Selection) -> Keys:
+    async def key_list(self, _: Call, selection: Selection) -> Keys:
         await self._registry.sync()
         await self._keyring.mirror.sync()
         keys = (key for key in self._keyring.all() if is_under(selection.target, str(key.caller)))
         shown, following = page(keys, selection, lambda key: f"{key.caller} {key.id}", self._info)
         return Keys(keys=shown, next=following)
 
-    async def revoke(self, call: Call, request: RevokeKey) -> Keys:
+    async def key_revoke(self, call: Call, request: RevokeKey) -> Keys:
         await self._registry.sync()
         named = request.id.strip().lower()
         keys = [key for key in self._keyring.all() if named in (key.id, str(key.caller))]

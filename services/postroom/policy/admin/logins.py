@@ -16,6 +16,7 @@ from postroom.runtime import stores
 from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
+from postroom.runtime.streams import stream_info, used_ratio
 
 _NEARLY_FULL = 0.9
 
@@ -27,16 +28,16 @@ class LoginAdmin:
         self._workers = workers
         self._audit = audit
 
-    async def leases(self, _: Call, selection: Selection) -> Leases:
+    async def lease_list(self, _: Call, selection: Selection) -> Leases:
         return await self._bus.call(internal.LIST_LEASES, selection, timeout=40)
 
-    async def revoke_leases(self, call: Call, request: RevokeLeases) -> Counted:
+    async def lease_revoke(self, call: Call, request: RevokeLeases) -> Counted:
         tenant, mailbox = parse_target(request.target) if request.target else (call.caller.tenant, None)
         revoked = await self._bus.call(internal.REVOKE_LEASES, request, timeout=300)
         self._audit.note(call.entry("lease", tenant=tenant, mailbox=mailbox, detail=f"{revoked.count} leases"))
         return revoked
 
-    async def retry(self, call: Call, request: Target) -> Counted:
+    async def mailbox_retry(self, call: Call, request: Target) -> Counted:
         tenant, mailbox = await known_target(self._registry, request.target)
         notice = internal.Notice(tenant=tenant, mailbox=mailbox)
         await self._bus.publish(internal.SECRET_CHANGED, notice.model_dump_json().encode())
@@ -61,9 +62,9 @@ class LoginAdmin:
     async def _stores(self) -> Findings:
         findings = []
         for stream in stores.STREAMS:
-            info = await self._bus.api(f"STREAM.INFO.{stream.name}")
-            used = info["state"]["bytes"] / info["config"]["max_bytes"]
-            behind = [each["name"] for each in info.get("cluster", {}).get("replicas", ()) if each.get("offline")]
+            info = await stream_info(self._bus, stream.name)
+            used = used_ratio(info)
+            behind = [str(each.name) for each in (info.cluster and info.cluster.replicas) or () if each.offline]
             if used > _NEARLY_FULL and stream is not stores.AUDIT:
                 detail, fix = f"{stream.name} is {used:.0%} full.", "Raise POSTROOM_STORAGE_MB, and restart policy."
                 findings.append(Finding(check="nats", ok=False, detail=detail, fix=fix))

@@ -60,7 +60,7 @@ class SendingAdmin:
             await known_target(self._registry, target)
         return await self._paused()
 
-    async def check(self, _: Call, request: CheckPolicy) -> PolicyVerdict:
+    async def policy_check(self, _: Call, request: CheckPolicy) -> PolicyVerdict:
         caller, is_reply = await known_agent(self._registry, request.agent), request.action == "reply"
         try:
             senders = [each.address for each in typed([request.sender] if request.sender else [])]

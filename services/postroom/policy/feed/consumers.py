@@ -1,21 +1,28 @@
 """One durable JetStream consumer on EVENTS for each agent. Its filter only saves work: each delivery is checked."""
 
-import contextlib
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from nats.js.api import ConsumerConfig, ConsumerInfo, DeliverPolicy
 
 from postroom.contract import subjects
 from postroom.contract.fleet import Agent
 from postroom.contract.ids import Caller, MailboxRef, digest
 from postroom.runtime import stores
-from postroom.runtime.bus import Bus, JetStreamError
+from postroom.runtime.bus import Bus
+from postroom.runtime.streams import delete_consumer, find_consumer, list_consumers, put_consumer
 
 _STREAM = stores.EVENTS.name
-_NO_CONSUMER = 10014
 _NAMED_MAILBOXES = 64
 _UNCLAIMED_SECONDS = 15
 """How soon an event comes again if policy dies between taking it and claiming it."""
 MAX_CLAIMED = 10_000
+_NEW = ConsumerConfig(
+    deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
+    ack_wait=_UNCLAIMED_SECONDS,
+    max_ack_pending=MAX_CLAIMED,
+    max_waiting=4096,
+)
 
 
 class FeedState(NamedTuple):
@@ -40,58 +47,25 @@ class Consumers:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
 
-    async def last_event(self) -> int:
-        return int((await self._bus.api(f"STREAM.INFO.{_STREAM}"))["state"]["last_seq"])
-
     async def ensure(self, caller: Caller, grants: list[Agent], after: int, *, only_if_missing: bool = False) -> None:
         """Make the consumer follow these grants. A new one starts behind the sequence number `after`."""
         name, wanted = consumer_name(caller), filters(caller, grants)
-        config: dict[str, Any] = {
-            "durable_name": name,
-            "description": str(caller),
-            "deliver_policy": "by_start_sequence",
-            "opt_start_seq": after + 1,
-            "ack_policy": "explicit",
-            "ack_wait": stores.nanoseconds(_UNCLAIMED_SECONDS),
-            "max_ack_pending": MAX_CLAIMED,
-            "max_waiting": 4096,
-        }
-        with _if_it_exists():
-            config = (await self._bus.api(f"CONSUMER.INFO.{_STREAM}.{name}"))["config"]
-            if only_if_missing or config.get("filter_subjects") == wanted:
-                return
-        body = {"stream_name": _STREAM, "config": config | {"filter_subjects": wanted}}
-        await self._bus.api(f"CONSUMER.CREATE.{_STREAM}.{name}", body)
+        found = await find_consumer(self._bus, _STREAM, name)
+        if not (found and (only_if_missing or found.config.filter_subjects == wanted)):
+            config = found.config if found else _NEW.evolve(description=str(caller), opt_start_seq=after + 1)
+            await put_consumer(self._bus, _STREAM, config.evolve(name=name, durable_name=name, filter_subjects=wanted))
 
     async def delete(self, caller: Caller) -> None:
-        with _if_it_exists():
-            await self._bus.api(f"CONSUMER.DELETE.{_STREAM}.{consumer_name(caller)}")
+        await delete_consumer(self._bus, _STREAM, consumer_name(caller))
 
     async def state(self, caller: Caller) -> FeedState:
-        with _if_it_exists():
-            return _state(await self._bus.api(f"CONSUMER.INFO.{_STREAM}.{consumer_name(caller)}"))
-        return FeedState(0, 0)
+        found = await find_consumer(self._bus, _STREAM, consumer_name(caller))
+        return _state(found) if found else FeedState(0, 0)
 
     async def states(self) -> dict[Caller, FeedState]:
-        found, offset = {}, 0
-        while True:
-            listed = await self._bus.api(f"CONSUMER.LIST.{_STREAM}", {"offset": offset})
-            for info in listed["consumers"]:
-                if info["name"].startswith("feed-"):
-                    found[Caller.parse(info["config"]["description"])] = _state(info)
-            offset += listed["limit"]
-            if offset >= listed["total"]:
-                return found
+        feeds = (info for info in await list_consumers(self._bus, _STREAM) if info.name.startswith("feed-"))
+        return {Caller.parse(info.config.description or ""): _state(info) for info in feeds}
 
 
-def _state(info: dict[str, Any]) -> FeedState:
-    return FeedState(info["num_pending"], info["num_ack_pending"])
-
-
-@contextlib.contextmanager
-def _if_it_exists() -> Iterator[None]:
-    try:
-        yield
-    except JetStreamError as error:
-        if error.number != _NO_CONSUMER:
-            raise
+def _state(info: ConsumerInfo) -> FeedState:
+    return FeedState(info.num_pending or 0, info.num_ack_pending or 0)
