@@ -78,6 +78,15 @@ async def test_a_mailbox_outside_the_fleet_gets_no_lease(lease):
         await lease("nobody")
 
 
+async def test_renewals_stay_out_of_the_audit_trail_and_a_lease_after_a_revocation_does_not(bus, tenant, lease):
+    first, *_ = [(await lease())[0] for _ in range(3)]
+    await bus.call(REVOKE_LEASES, RevokeLeases(target=tenant.ref()))
+    again, _ = await lease()
+    trail = [AuditEntry.model_validate_json(each.data) async for each in scan(bus, "AUDIT", f"audit.{tenant.id}.>")]
+    issued = [entry.detail for entry in trail if entry.what == "issue"]
+    assert issued == [f"{first.id} to worker w1", f"{again.id} to worker w1"]
+
+
 async def test_leases_are_listed_revoked_and_audited(stack, bus, tenant, lease, vault):
     (first, token), (second, other) = await asyncio.gather(lease(), lease("sales"))
     page = await bus.call(LIST_LEASES, Selection(target=tenant.id, limit=1))

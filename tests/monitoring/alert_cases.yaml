@@ -39,6 +39,37 @@ tests:
               summary: "The store OUTBOX is 90% full."
               runbook: docs/monitoring.md#postroomstorefilling
 
+  - name: ShareNearlyUsed
+    interval: 1m
+    input_series:
+      - {series: 'postroom_share_nearly_used{tenant="acme", store="AUDIT"}', values: 1x10}
+      - {series: 'postroom_share_nearly_used{tenant="globex", store="AUDIT"}', values: 0x10}
+    alert_rule_test:
+      - {alertname: PostroomShareNearlyUsed, eval_time: 4m}
+      - alertname: PostroomShareNearlyUsed
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, tenant: acme, store: AUDIT}
+            exp_annotations:
+              summary: "acme has used most of its share of the store AUDIT."
+              runbook: docs/monitoring.md#postroomsharenearlyused
+
+  - name: EventLoopStalled
+    interval: 1m
+    input_series:
+      - {series: 'postroom_event_loop_lag_seconds_bucket{service="policy", instance="a", le="1"}', values: 0+120x5 719+120x5}
+      - {series: 'postroom_event_loop_lag_seconds_bucket{service="policy", instance="a", le="5"}', values: 0+120x5 719+120x5}
+      - {series: 'postroom_event_loop_lag_seconds_bucket{service="policy", instance="a", le="+Inf"}', values: 0+120x11}
+    alert_rule_test:
+      - {alertname: PostroomEventLoopStalled, eval_time: 5m}
+      - alertname: PostroomEventLoopStalled
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, service: policy, instance: a}
+            exp_annotations:
+              summary: "The policy at a stood still for over a second."
+              runbook: docs/monitoring.md#postroomeventloopstalled
+
   - name: EventLoopLagging
     interval: 1m
     input_series:

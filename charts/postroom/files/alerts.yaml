@@ -26,6 +26,22 @@ groups:
           summary: "The store {{ $labels.store }} is {{ $value | humanizePercentage }} full."
           runbook: docs/monitoring.md#postroomstorefilling
 
+      - alert: PostroomShareNearlyUsed
+        expr: max by (namespace, tenant, store) (postroom_share_nearly_used) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.tenant }} has used most of its share of the store {{ $labels.store }}."
+          runbook: docs/monitoring.md#postroomsharenearlyused
+
+      - alert: PostroomEventLoopStalled
+        expr: |
+          histogram_quantile(1, sum by (namespace, service, instance, le) (increase(postroom_event_loop_lag_seconds_bucket[15m]))) > 1
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.service }} at {{ $labels.instance }} stood still for over a second."
+          runbook: docs/monitoring.md#postroomeventloopstalled
+
       - alert: PostroomEventLoopLagging
         expr: |
           histogram_quantile(0.9, sum by (namespace, service, instance, le) (rate(postroom_event_loop_lag_seconds_bucket[5m]))) > 0.25

@@ -31,3 +31,5 @@ class AuditEntry(Model):
     rule: str | None = None
     outgoing: str | None = None
     detail: str | None = None
+    count: int = 1
+    """Above 1, it is the last of this many reads, refusals or logins by one actor, and the others were only counted."""

@@ -1,7 +1,7 @@
 """Issue, list and revoke leases.
 
-A lease leaves here only for a mailbox in the registry, only wrapped, and only once it is recorded and audited. This
-service never sees the token inside.
+A lease leaves here only for a mailbox in the registry, only wrapped, and only once it is recorded and its holder is
+in the audit trail. This service never sees the token inside.
 """
 
 import asyncio
@@ -19,6 +19,7 @@ from postroom.contract.results import Counted
 from postroom.leases import metrics
 from postroom.leases.batches import in_batches
 from postroom.leases.provision import Layout
+from postroom.leases.renewals import Renewals
 from postroom.leases.vault_session import VaultSession
 from postroom.runtime import stores
 from postroom.runtime.audit import Audit
@@ -42,6 +43,11 @@ class LeaseRecord(LeaseInfo):
     def ref(self) -> MailboxRef:
         return MailboxRef(self.tenant, self.mailbox)
 
+    @property
+    def holding(self) -> str:
+        """The same for a lease and its renewals."""
+        return f"{self.ref} {self.holder}"
+
 
 def audit_entry(what: str, tenant: str, mailbox: str | None, detail: str) -> AuditEntry:
     return AuditEntry(kind="lease", who="service.leases", what=what, tenant=tenant, mailbox=mailbox, detail=detail)
@@ -61,6 +67,7 @@ class Issuer:
         self._vault = vault
         self._audit = audit
         self._ttl = ttl
+        self._renewals = Renewals()
         self._role = Layout(vault.mount).lease
         self._records = Table(bus, stores.LEASES, LeaseRecord)
 
@@ -76,13 +83,15 @@ class Issuer:
                 expires=datetime.now(UTC) + timedelta(seconds=self._ttl),
                 accessor=wrapped["wrapped_accessor"],
             )
-            await asyncio.gather(
-                self._records.put(f"{record.ref}.{record.id}", record),
-                self._audit.record(audit_entry("issue", *record.ref, f"{record.id} to {record.holder}")),
-            )
+            await asyncio.gather(self._records.put(f"{record.ref}.{record.id}", record), self._audit_issue(record))
         await self._require(request.ref)  # A removal in the meantime may have looked before the record was there.
         metrics.ISSUED.labels(record.tenant).inc()
         return WrappedLease(id=record.id, wrapping_token=wrapped["token"], ttl=self._ttl)
+
+    async def _audit_issue(self, lease: LeaseRecord) -> None:
+        if lease.holding not in self._renewals:
+            await self._audit.record(audit_entry("issue", *lease.ref, f"{lease.id} to {lease.holder}"))
+            self._renewals.add(lease.holding)
 
     async def mint(self, alias: str, ttl: int) -> dict[str, str]:
         """Vault's `wrap_info` for a new token that reads the secret of this name."""
@@ -131,6 +140,7 @@ class Issuer:
 
     async def _revoke(self, row: Row[LeaseRecord], why: str) -> None:
         lease = row.value
+        self._renewals.discard(lease.holding)
         with contextlib.suppress(Rejected):  # Vault no longer knows it.
             await self._vault.call("post", "auth/token/revoke-accessor", {"accessor": lease.accessor})
         await self._bus.publish(LEASE_REVOKED, RevokedLeases(ids=[lease.id]).model_dump_json().encode())

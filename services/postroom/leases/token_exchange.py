@@ -20,6 +20,7 @@ from postroom.leases import metrics, token_endpoint
 from postroom.leases.batches import in_batches
 from postroom.leases.issuer import audit_entry
 from postroom.leases.oauth_grant import OAuthGrant, grant_path
+from postroom.leases.renewals import Renewals
 from postroom.leases.vault_session import VaultSession, Version
 from postroom.runtime import stores
 from postroom.runtime.audit import Audit
@@ -86,6 +87,7 @@ class TokenExchange:
         self._bus = bus
         self._vault = vault
         self._audit = audit
+        self._renewals = Renewals()
         self._tls = tls
         self._locks = Table(bus, stores.LEASES, RefreshLock)
 
@@ -155,9 +157,10 @@ class TokenExchange:
         times = {"email_issued": given.issued.isoformat(), "email_expires": given.expires.isoformat()}
         await self._write(stale, token, {**times, "email_grant": grant.created})
         metrics.REFRESHES.labels(tenant, "ok").inc()
-        self._audit.note(
-            audit_entry("refresh", tenant, mailbox or None, f"an access token until {times['email_expires']}")
-        )
+        if (version := f"{name} {grant.created}") not in self._renewals or lock.failures:
+            self._renewals.add(version)
+            detail = f"an access token until {times['email_expires']}"
+            self._audit.note(audit_entry("refresh", tenant, mailbox or None, detail))
         return RefreshLock()
 
     async def _extend(self, name: str, lock: RefreshLock) -> None:

@@ -31,7 +31,8 @@ async def serve(service: Service, settings: PolicySettings) -> None:
     system = await Bus.connect(service, settings, "policy-system")
     await retry_until_available(lambda: create_stores(core, settings), "JetStream")
     registry = await Registry.open(core)
-    audit, throttles, replicas = Audit(core), Throttles(), Replicas(core, "policy")
+    shares = Shares(core, registry)
+    audit, throttles, replicas = Audit(core, shares), Throttles(), Replicas(core, "policy")
     keyring = Keyring(core, registry, settings.admin_key.get_secret_value())
     await keyring.mirror.start()
 
@@ -46,7 +47,7 @@ async def serve(service: Service, settings: PolicySettings) -> None:
         return ((agent and agent.requests_per_second) or usual) / max(len(replicas.live), 1)
 
     membership = service.every(RENEW_SECONDS, stay_a_member, "renewing the membership")
-    wiring = Wiring(core, registry, keyring, replicas, Shares(core, registry), audit, settings)
+    wiring = Wiring(core, registry, keyring, replicas, shares, audit, settings)
     await wiring.start()
     disconnector = Disconnector(system, registry, keyring, throttles)
     await disconnector.start()

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from postroom.contract import requests as ask
 from postroom.contract.errors import PostroomError, RateLimited, Unavailable
 from postroom.contract.fleet import Agent, Mailbox
-from postroom.contract.results import GrantedMailbox, Mailboxes, Refiled
+from postroom.contract.results import FolderStatus, GrantedMailbox, Mailboxes, Refiled
 from postroom.contract.scopes import Scope
 from postroom.contract.wire import Empty
 from postroom.policy.access import authorize, tenant_of
@@ -16,6 +16,7 @@ from postroom.policy.call import Call
 from postroom.policy.grants import Grant, mailboxes_of
 from postroom.policy.ledger import DAY, Meter, Window, new_tag
 from postroom.policy.pages import fitting
+from postroom.policy.storage import StorageWatch
 from postroom.policy.workers import Workers
 from postroom.runtime.registry import Registry
 
@@ -23,10 +24,11 @@ _ENTRIES_SHOWN = 1000
 
 
 class MailboxActions:
-    def __init__(self, registry: Registry, workers: Workers, budgets: Budgets) -> None:
+    def __init__(self, registry: Registry, workers: Workers, budgets: Budgets, storage: StorageWatch) -> None:
         self._registry = registry
         self._workers = workers
         self._budgets = budgets
+        self._storage = storage
 
     async def mailboxes(self, call: Call, _: Empty) -> Mailboxes:
         caller, agent = call.caller, Agent(feed=())
@@ -42,6 +44,12 @@ class MailboxActions:
         is_cut = len(shown) < len(found) or any(len(mailbox.send_to) > _ENTRIES_SHOWN for _, mailbox, _ in found)
         feed = [] if call.turn else list(agent.feed)
         return Mailboxes(**caller._asdict(), mailboxes=shown, truncated=is_cut, feed=feed, confine=agent.confine)
+
+    async def status(self, call: Call, request: ask.InFolder) -> FolderStatus:
+        status = FolderStatus.model_validate_json(await self.by_worker(call, request))
+        # A turn key gets no reason, which could tell it how much other people write.
+        reasons = [] if call.turn else [status.reason, *await self._storage.reasons(call.caller.tenant)]
+        return status.model_copy(update={"reason": " ".join(filter(None, reasons)) or None})
 
     async def by_worker(self, call: Call, request: ask.InMailbox) -> bytes:
         grant = await authorize(self._registry, call, request)

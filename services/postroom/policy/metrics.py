@@ -4,6 +4,7 @@ from prometheus_client import Counter, Gauge, Histogram
 
 from postroom.contract.errors import ErrorCode
 from postroom.policy.outbox.verdict import LOCK_OF, OUTCOME_OF
+from postroom.runtime import stores
 
 REQUESTS = Counter("postroom_requests_total", "Requests, by `ok` or their error code.", ["tenant", "outcome"])
 REQUEST_SECONDS = Histogram(
@@ -24,6 +25,9 @@ BACKLOG = Gauge("postroom_feed_backlog", "Unacknowledged events in the tenant's 
 SET_ASIDE = Gauge("postroom_feed_set_aside", "Events that an agent failed on five times.", ["tenant"])
 UNOWNED = Gauge("postroom_mailboxes_unowned", "Mailboxes that no live worker owns.")
 STORE_USED = Gauge("postroom_store_used_ratio", "How much of its bound a stream or bucket uses.", ["store"])
+SHARE_TIGHT = Gauge(
+    "postroom_share_nearly_used", "1 while a tenant has used most of its share of a store.", ["tenant", "store"]
+)
 
 LOGINS.labels("ok")
 LOGINS.labels("refused")
@@ -34,5 +38,7 @@ def start_tenant(tenant: str) -> None:
         REQUESTS.labels(tenant, outcome)
     for rule, verdict in OUTCOME_OF.items():
         VERDICTS.labels(tenant, verdict, rule)
+    for stream in stores.SHARED:
+        SHARE_TIGHT.labels(tenant, stream.name)
     for lock in LOCK_OF.values():
         LOCKS.labels(tenant, lock)

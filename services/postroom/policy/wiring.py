@@ -39,6 +39,7 @@ from postroom.policy.outbox.uploads import Uploads
 from postroom.policy.outbox.workbench import Workbench
 from postroom.policy.replicas import Replicas
 from postroom.policy.settings import PolicySettings
+from postroom.policy.storage import StorageWatch
 from postroom.policy.turns.feed import TurnFeed
 from postroom.policy.turns.keys import TurnKeys
 from postroom.policy.turns.offers import Offers
@@ -66,6 +67,7 @@ class Wiring:
     def __post_init__(self) -> None:
         bus, registry = self.bus, self.registry
         self.workers = Workers(bus, registry)
+        self.storage = StorageWatch(registry, self.shares)
         self.budgets = Budgets(bus)
         self.records = Records(bus)
         self.consumers = Consumers(bus)
@@ -100,6 +102,8 @@ class Wiring:
         every(1, gauges.of_outbox, "measuring the outbox")
         every(2, lambda: gauges.of_workers(self.workers.replicas), "counting unowned mailboxes")
         every(5, lambda: gauges.of_feeds(self.consumers, self.turn_view, self.dead_letters), "measuring the feeds")
+        every(2, self.storage.find_crowded, "finding crowded stores")
+        every(15, self.storage.measure, "measuring the tenants' shares")
         every(15, gauges.of_stores, "measuring the stores")
 
     def handlers(self) -> dict[str, Handler]:
@@ -107,7 +111,7 @@ class Wiring:
 
     def _for_agents(self) -> dict[str, Handler]:
         bus, registry, settings, oversight = self.bus, self.registry, self.settings, self.oversight
-        mailboxes = MailboxActions(registry, self.workers, self.budgets)
+        mailboxes = MailboxActions(registry, self.workers, self.budgets, self.storage)
         uploads = Uploads(bus, registry, self.budgets, settings)
         planner = Planner(Sources(self.workers, uploads, settings.max_mail_mb), self.workbench)
         acceptance = Acceptance(

@@ -147,7 +147,8 @@ class Shares:
 
     async def fill(self, store: Store) -> Fill:
         info = await stream_info(self._bus, store.stream.name)
-        return Fill(info.state.bytes, info.config.max_bytes or 0, max(len(self._registry.tenants), 1))
+        capacity = int((info.config.max_bytes or 0) * store.stream.divided)
+        return Fill(info.state.bytes, capacity, max(len(self._registry.tenants), 1))
 
     async def _book(self, stream: Stream, tenant: str, size: int, force: bool) -> int:
         """Book at least `size`, and say how much."""

@@ -35,6 +35,8 @@ class Stream:
     config: dict[str, Any] = field(default_factory=dict, hash=False)
     holds: str = ""
     """What it holds, in an agent's words. Set for a store in which each tenant has a share."""
+    divided: float = 1
+    """The part of it that is divided into shares. The rest is for writes that are never refused."""
 
     @property
     def stream(self) -> "Stream":
@@ -95,6 +97,7 @@ AUDIT = Stream(
         "deny_purge": True,
     },
     holds="the audit trail",
+    divided=0.6,
 )
 
 REGISTRY = Bucket("registry", 0.005, mirrored=True)
