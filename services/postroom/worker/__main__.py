@@ -1,20 +1,33 @@
-"""Run the worker."""
+"""Build the worker's parts, and run it."""
 
 import contextlib
 import gc
 import resource
+from functools import partial
 
 from postroom.contract.internal import MAILBOX_CALL, WORKER_HEALTH, WORKER_STATES
 from postroom.mail.converter import Converter
+from postroom.runtime import stores
+from postroom.runtime.blobs import Blobs
 from postroom.runtime.bus import Bus
+from postroom.runtime.events import Events
+from postroom.runtime.lease import LeaseKeeper
 from postroom.runtime.registry import Registry
 from postroom.runtime.service import Service, run
+from postroom.runtime.shares import Shares
+from postroom.runtime.table import Table
 from postroom.worker import metrics
+from postroom.worker.account import Account
+from postroom.worker.actions.context import ActionContext
 from postroom.worker.actions.dispatch import Dispatcher
+from postroom.worker.imap.login import Dialler
+from postroom.worker.mailbox import OwnedMailbox
 from postroom.worker.memory import MailMemory
 from postroom.worker.ownership import Ownership
+from postroom.worker.reader import Reader
 from postroom.worker.settings import WorkerSettings
-from postroom.worker.shared import Shared
+from postroom.worker.watching.cursor import Position
+from postroom.worker.watching.watcher import Watcher
 
 
 async def serve(service: Service, settings: WorkerSettings) -> None:
@@ -26,11 +39,35 @@ async def serve(service: Service, settings: WorkerSettings) -> None:
         on_failure=lambda cause: metrics.CONVERSION_FAILURES.labels(cause).inc(),
     ) as converter:
         bus = await Bus.connect(service, settings)
-        shared = Shared(bus, settings, await Registry.open(bus), converter, memory)
-        ownership = Ownership(shared)
+        registry = await Registry.open(bus)
+        reader = Reader(bus, converter, memory, settings.mail_bytes)
+        events = Events(bus, Shares(bus, registry))
+        cursors, bodies = Table(bus, stores.CURSORS, Position), Blobs(bus, stores.BODIES)
+        new_watcher = partial(
+            Watcher, service=service, settings=settings, cursors=cursors, reader=reader, memory=memory, events=events
+        )
+        new_mailbox = partial(
+            OwnedMailbox,
+            service=service,
+            leases=LeaseKeeper(bus, settings),
+            events=events,
+            new_account=partial(Account, registry=registry, dialler=Dialler(settings), worker=settings),
+            new_watcher=new_watcher,
+            warm_seconds=settings.warm_seconds,
+        )
+        new_context = partial(
+            ActionContext,
+            reader=reader,
+            converter=converter,
+            memory=memory,
+            bodies=bodies,
+            events=events,
+            settings=settings,
+        )
+        ownership = Ownership(bus, registry, new_mailbox)
         service.every(30, memory.cache.expire, "expiring the chunk cache")
         # Policy may call as soon as it sees the membership, so the subscriptions come first.
-        await bus.serve(MAILBOX_CALL.at(service.id), Dispatcher(shared, ownership).answer)
+        await bus.serve(MAILBOX_CALL.at(service.id), Dispatcher(registry, ownership, new_context).answer)
         await bus.serve(WORKER_HEALTH.at(service.id), ownership.health)
         await bus.serve(WORKER_STATES.at(service.id), ownership.states)
         await ownership.start()

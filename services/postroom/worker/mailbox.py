@@ -5,18 +5,21 @@ Its state is that of its worst watcher. With no live lease it has no connection.
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 
 from postroom.contract.errors import Unavailable
 from postroom.contract.events import StatusChanged
 from postroom.contract.fleet import Mailbox
 from postroom.contract.ids import MailboxRef
 from postroom.contract.operations import MailboxHealth
+from postroom.runtime.events import Events
+from postroom.runtime.lease import Lease, LeaseKeeper
 from postroom.runtime.logs import log
 from postroom.runtime.secret import NoSecret
+from postroom.runtime.service import Service
 from postroom.worker import metrics
 from postroom.worker.account import Account
 from postroom.worker.actions.connection import ActionConnection
-from postroom.worker.shared import Shared
 from postroom.worker.watching.watcher import State, Watcher
 
 WORST_FIRST: tuple[State, ...] = ("no_secret", "auth_failed", "unreachable", "starting", "polling", "watching")
@@ -25,11 +28,22 @@ _RETRY_SECONDS = 2
 
 
 class OwnedMailbox:
-    def __init__(self, shared: Shared, ref: MailboxRef, settings: Mailbox) -> None:
-        self._shared = shared
-        lease = shared.leases.hold(ref, on_lapse=self._reconnect, on_restored=self._retry, on_new_version=self._renew)
-        self.account = Account(ref, settings, lease, shared.registry, shared.dialler, shared.settings)
-        self.action_connection = ActionConnection(shared, self.account)
+    def __init__(
+        self,
+        ref: MailboxRef,
+        settings: Mailbox,
+        *,
+        service: Service,
+        leases: LeaseKeeper,
+        events: Events,
+        new_account: Callable[[MailboxRef, Mailbox, Lease], Account],
+        new_watcher: Callable[[Account, str, Callable[[], None]], Watcher],
+        warm_seconds: float,
+    ) -> None:
+        self._service, self._events, self._new_watcher = service, events, new_watcher
+        lease = leases.hold(ref, on_lapse=self._reconnect, on_restored=self._retry, on_new_version=self._renew)
+        self.account = new_account(ref, settings, lease)
+        self.action_connection = ActionConnection(self.account, warm_seconds)
         self.state: State = "starting"
         self.reason: str | None = None
         self._watchers: dict[str, Watcher] = {}
@@ -43,23 +57,12 @@ class OwnedMailbox:
             return
         self._settings = settings
         for folder in self._watchers.keys() - settings.watch:
-            self._shared.service.spawn(self._watchers.pop(folder).stop(), "stopping a watcher")
+            self._service.spawn(self._watchers.pop(folder).stop(), "stopping a watcher")
         for folder in settings.watch:
             if watcher := self._watchers.get(folder):
                 watcher.nudge()
             else:
-                shared = self._shared
-                self._watchers[folder] = Watcher(
-                    self.account,
-                    folder,
-                    self._on_state,
-                    service=shared.service,
-                    settings=shared.settings,
-                    cursors=shared.cursors,
-                    reader=shared.reader,
-                    memory=shared.memory,
-                    events=shared.events,
-                )
+                self._watchers[folder] = self._new_watcher(self.account, folder, self._on_state)
         self._on_state()
 
     def is_reused(self, folder: str, uid: int) -> bool:
@@ -77,7 +80,7 @@ class OwnedMailbox:
         metrics.MAILBOXES.labels(self.state).dec()
         if self._announcing:
             self._announcing.cancel()
-        self._shared.service.spawn(self._release(), "releasing a mailbox")
+        self._service.spawn(self._release(), "releasing a mailbox")
         await asyncio.gather(*(watcher.stop() for watcher in watchers.values()))
 
     def health(self) -> MailboxHealth:
@@ -91,7 +94,7 @@ class OwnedMailbox:
             address=self.account.settings.address,
             state=self.state,
             reason=f"New mail waits on the server. {held_back}" if held_back else self.reason,
-            owner=self._shared.service.id,
+            owner=self._service.id,
             last_sync=min(filter(None, (watcher.last_sync for watcher in watchers)), default=None),
             lease_expires=self.account.lease.expires,
             last_error=held_back or next(filter(None, (watcher.last_error for watcher in watchers)), None),
@@ -121,7 +124,7 @@ class OwnedMailbox:
                 await self.account.secret()
 
         self._retry()
-        self._shared.service.spawn(read_secret(), "reading a changed secret")
+        self._service.spawn(read_secret(), "reading a changed secret")
 
     def _on_state(self) -> None:
         if not self._watchers:
@@ -138,13 +141,13 @@ class OwnedMailbox:
             say = log.warning if self.state in FAILING else log.info
             say("mailbox state", mailbox=str(self.account.ref), state=self.state, reason=self.reason)
         if not self._announcing:
-            self._announcing = self._shared.service.spawn(self._announce_state(), "announcing a state")
+            self._announcing = self._service.spawn(self._announce_state(), "announcing a state")
 
     async def _announce_state(self) -> None:
         announced = None
         while (state := self.state) != announced and state != "starting":
             try:
-                await self._shared.events.store(self.account.ref, StatusChanged(state=state, reason=self.reason))
+                await self._events.store(self.account.ref, StatusChanged(state=state, reason=self.reason))
                 announced = state
             except Unavailable:
                 await asyncio.sleep(_RETRY_SECONDS)

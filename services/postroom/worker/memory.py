@@ -10,7 +10,7 @@ from postroom.mail.converter import usual_memory
 from postroom.mail.limits import KIB, MIB
 from postroom.runtime.logs import log
 from postroom.worker.cache import Cache
-from postroom.worker.lanes import Lane, Lanes
+from postroom.worker.fair_semaphore import FairSemaphore, ShareKey
 from postroom.worker.settings import WorkerSettings
 
 _MAIL_IN_BATCH = 512 * KIB
@@ -28,17 +28,17 @@ class MailMemory:
         whole = max(rest // 4, 2 * settings.mail_bytes)  # One tenant's slow download leaves room for any other mail.
         self.large_conversion = max(rest - working - whole, 4 * settings.mail_bytes)
         self.cache = Cache(cache)
-        self._working = Lanes(working, per_server=working // 2)
-        self._whole = Lanes(whole, share=0.5)
+        self._working = FairSemaphore(working, per_server=working // 2)
+        self._whole = FairSemaphore(whole, share=0.5)
         if (needed := (cache + usual + working + whole + self.large_conversion) // MIB) > settings.memory_mb:
             log.warning("the other settings need more memory than POSTROOM_MEMORY_MB allows", needed_mb=needed)
 
-    def for_batch(self, lane: Lane, mails: int) -> AbstractAsyncContextManager[None]:
+    def for_batch(self, share_key: ShareKey, mails: int) -> AbstractAsyncContextManager[None]:
         """For a watcher's mails, from their FETCH until their events are stored."""
-        return self._working.place(lane, mails * _MAIL_IN_BATCH)
+        return self._working.reserve(share_key, mails * _MAIL_IN_BATCH)
 
-    def for_call(self, lane: Lane) -> AbstractAsyncContextManager[None]:
-        return self._working.place(lane, _CALL)
+    def for_call(self, share_key: ShareKey) -> AbstractAsyncContextManager[None]:
+        return self._working.reserve(share_key, _CALL)
 
-    def for_whole_mail(self, lane: Lane, size: int) -> AbstractAsyncContextManager[None]:
-        return self._whole.place(lane, size)
+    def for_whole_mail(self, share_key: ShareKey, size: int) -> AbstractAsyncContextManager[None]:
+        return self._whole.reserve(share_key, size)

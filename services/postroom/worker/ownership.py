@@ -4,21 +4,24 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
+from collections.abc import Callable
 from heapq import nsmallest
 
 from nats.aio.msg import Msg
 
 from postroom.contract.errors import Unavailable
+from postroom.contract.fleet import Mailbox
 from postroom.contract.ids import MailboxRef
 from postroom.contract.internal import MEMBERS_CHANGED, SECRET_CHANGED, Named, Notice, NotOwner, States
 from postroom.contract.operations import FleetHealth, Selection
 from postroom.contract.wire import MAX_PAYLOAD
+from postroom.runtime.bus import Bus
 from postroom.runtime.logs import log
 from postroom.runtime.membership import RENEW_SECONDS, Member, Members, owner_of
+from postroom.runtime.registry import Registry
 from postroom.runtime.stores import MEMBERSHIP_SECONDS
 from postroom.worker import metrics
 from postroom.worker.mailbox import FAILING, OwnedMailbox
-from postroom.worker.shared import Shared
 
 _LOOK_SECONDS = 1
 _SAVE_SECONDS = 1
@@ -31,9 +34,9 @@ _STATES_AT_ONCE = 6000
 
 
 class Ownership:
-    def __init__(self, shared: Shared) -> None:
-        self._shared = shared
-        self._members = Members(shared.bus, "worker")
+    def __init__(self, bus: Bus, registry: Registry, own: Callable[[MailboxRef, Mailbox], OwnedMailbox]) -> None:
+        self._bus, self._registry, self._own = bus, registry, own
+        self._members = Members(bus, "worker")
         self._owned: dict[MailboxRef, OwnedMailbox] = {}
         self._workers: list[str] = []
         self._is_mine: dict[MailboxRef, bool] = {}
@@ -51,7 +54,7 @@ class Ownership:
         return time.monotonic() < self._member_until and not self._has_left
 
     async def start(self) -> None:
-        service, client = self._shared.service, self._shared.bus.client
+        service, client = self._bus.service, self._bus.client
 
         async def on_members(_: Msg) -> None:
             self._members_changed = True
@@ -59,28 +62,28 @@ class Ownership:
 
         await client.subscribe(MEMBERS_CHANGED, cb=on_members)
         await client.subscribe(SECRET_CHANGED, cb=self._on_secret_changed)
-        self._shared.registry.on_change(self._stale.set)
+        self._registry.on_change(self._stale.set)
         service.checks["membership"] = lambda: self.is_member
         metrics.MEMBER.set_function(lambda: self.is_member)
         service.every(RENEW_SECONDS / 2, self._renew, "renewing membership")
-        service.every(_LOOK_SECONDS, self._look, "dividing the mailboxes", self._stale)
+        service.every(_LOOK_SECONDS, self._reconcile, "dividing the mailboxes", self._stale)
         service.every(_LOOK_SECONDS, self._name_unhealthy, "naming unhealthy mailboxes")
 
     async def leave(self) -> None:
         self._has_left = True
-        if stopping := self._let_go():
+        if stopping := self._drop_all():
             await asyncio.wait(stopping, timeout=_SAVE_SECONDS)
         with contextlib.suppress(Unavailable):
             await self._members.leave()
-            await self._shared.bus.publish(MEMBERS_CHANGED)
+            await self._bus.publish(MEMBERS_CHANGED)
         if stopping:
             await asyncio.wait(stopping)
 
     async def mailbox(self, ref: MailboxRef) -> OwnedMailbox:
         """Policy may have seen a change first, so the worker looks for itself before it says no."""
         if ref not in self._owned and self.is_member:
-            await self._look()
-        if not (self.is_member and self._shared.registry.mailbox(ref) and (owned := self._owned.get(ref))):
+            await self._reconcile()
+        if not (self.is_member and self._registry.mailbox(ref) and (owned := self._owned.get(ref))):
             raise NotOwner
         return owned
 
@@ -103,9 +106,9 @@ class Ownership:
         return FleetHealth(mailboxes=page, next=last if len(page) < len(names) else None)
 
     async def _selected(self, selection: Selection) -> dict[str, OwnedMailbox]:
-        await self._shared.registry.fresh()
-        if self._revision != self._shared.registry.revision:
-            await self._look()
+        await self._registry.fresh()
+        if self._revision != self._registry.revision:
+            await self._reconcile()
         target, after = selection.target, selection.after or ""
         return {
             name: each
@@ -120,28 +123,28 @@ class Ownership:
         await self._members.renew(Member(mailboxes=len(self._owned)))
         is_joining, is_back = not self.is_member, self._member_until > 0
         if is_joining and is_back:
-            self._let_go()
+            self._drop_all()
             self._settled_at = time.monotonic() + RENEW_SECONDS  # After an outage, the others have yet to renew.
         self._member_until = asked + MEMBERSHIP_SECONDS
         if self._lapse:
             self._lapse.cancel()
         self._lapse = asyncio.get_running_loop().call_later(self._member_until - time.monotonic(), self._on_lapse)
         if is_joining:
-            await self._shared.bus.publish(MEMBERS_CHANGED)
+            await self._bus.publish(MEMBERS_CHANGED)
 
     def _on_lapse(self) -> None:
         if self._owned:
             log.warning("membership could not be renewed; letting go", mailboxes=len(self._owned))
-        self._let_go()
+        self._drop_all()
 
-    def _let_go(self) -> list[asyncio.Task[None]]:
+    def _drop_all(self) -> list[asyncio.Task[None]]:
         self._workers, self._is_mine = [], {}
         return [self._drop(ref) for ref in list(self._owned)]
 
     def _drop(self, ref: MailboxRef) -> asyncio.Task[None]:
-        return self._shared.service.spawn(self._owned.pop(ref).stop(), "letting go of a mailbox")
+        return self._bus.service.spawn(self._owned.pop(ref).stop(), "letting go of a mailbox")
 
-    async def _look(self) -> None:
+    async def _reconcile(self) -> None:
         asked = time.monotonic()
         async with self._lock:
             if self._looked > asked or not self.is_member or asked < self._settled_at:
@@ -149,14 +152,14 @@ class Ownership:
             while True:
                 self._members_changed, looked = False, time.monotonic()
                 workers = await self._members.live()
-                if workers != self._workers or self._revision != self._shared.registry.revision:
+                if workers != self._workers or self._revision != self._registry.revision:
                     await self._divide(workers)
                 if self._revision != _UNFINISHED or not self.is_member:
                     break
             self._looked = looked
 
     async def _divide(self, workers: list[str]) -> None:
-        registry, me = self._shared.registry, self._shared.service.id
+        registry, me = self._registry, self._bus.service.id
         revision, everyone = registry.revision, dict(registry.mailboxes())
         known = self._is_mine if workers == self._workers else {}
 
@@ -170,13 +173,13 @@ class Ownership:
         for tenant in registry.tenants:
             metrics.start_tenant(tenant)
         started = 0
-        for ref in _by_turns([ref for ref, mine in is_mine.items() if mine]):
+        for ref in _interleaved([ref for ref, mine in is_mine.items() if mine]):
             if not self.is_member:
                 return
             if owned := self._owned.get(ref):
                 owned.follow_settings()
                 continue
-            self._owned[ref] = OwnedMailbox(self._shared, ref, everyone[ref])
+            self._owned[ref] = self._own(ref, everyone[ref])
             if (started := started + 1) % _AT_ONCE == 0:
                 await asyncio.sleep(0)
                 if self._members_changed:  # The first worker of a fleet need not take on every mailbox.
@@ -200,12 +203,12 @@ class Ownership:
         self._named = named
 
 
-def _by_turns(refs: list[MailboxRef]) -> list[MailboxRef]:
+def _interleaved(refs: list[MailboxRef]) -> list[MailboxRef]:
     """Every tenant's first mailbox, then every tenant's second, so that a large tenant does not delay a small one."""
     seen: Counter[str] = Counter()
 
-    def turn(ref: MailboxRef) -> int:
+    def place(ref: MailboxRef) -> int:
         seen[ref.tenant] += 1
         return seen[ref.tenant]
 
-    return sorted(refs, key=turn)
+    return sorted(refs, key=place)

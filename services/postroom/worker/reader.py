@@ -160,7 +160,7 @@ class Reader:
         # Exchange tells the size before encoding, and any server may tell a wrong one.
         likely = min((fetched.size or limit) * 3 // 2, limit)
         for room in sorted({likely, limit}) if (fetched.size or 0) <= limit else ():
-            async with self._memory.for_whole_mail(connection.lane, room):
+            async with self._memory.for_whole_mail(connection.share_key, room):
                 raw = bytearray()
                 while len(raw) <= room:
                     length = min(PIECE_BYTES, room + 1 - len(raw))

@@ -9,7 +9,6 @@ from postroom.worker.account import Account
 from postroom.worker.imap.connection import Connection
 from postroom.worker.imap.folders import FolderList
 from postroom.worker.reader import OpenFolder
-from postroom.worker.shared import Shared
 
 MOST_WAITING = 256
 _FOLDER_LIST_SECONDS = 60
@@ -17,8 +16,8 @@ _FOLDERS_KEPT = 8
 
 
 class ActionConnection:
-    def __init__(self, shared: Shared, account: Account) -> None:
-        self._shared, self._account = shared, account
+    def __init__(self, account: Account, warm_seconds: float) -> None:
+        self._account, self._warm_seconds = account, warm_seconds
         self._lock = asyncio.Lock()
         self._waiting = 0
         self._is_retired = self._is_outdated = False
@@ -46,7 +45,7 @@ class ActionConnection:
         if self._is_outdated:
             self.close()
         elif self._connection:
-            self._idle_timer = asyncio.get_running_loop().call_later(self._shared.settings.warm_seconds, self.close)
+            self._idle_timer = asyncio.get_running_loop().call_later(self._warm_seconds, self.close)
 
     async def connect(self) -> Connection:
         """For whoever has acquired it."""

@@ -9,13 +9,17 @@ from postroom.contract.errors import NotFound, RateLimited, StaleUid
 from postroom.contract.fleet import Mailbox
 from postroom.contract.results import Role
 from postroom.contract.scopes import Scope
+from postroom.mail.converter import Converter
+from postroom.runtime.blobs import Blobs
+from postroom.runtime.events import Events
 from postroom.worker.imap.connection import HEADERS_AT_ONCE, Connection, Selected
 from postroom.worker.imap.faults import Refused
 from postroom.worker.imap.fetched import FetchedMail
 from postroom.worker.imap.folders import INBOX, USUAL_NAMES, Folder, FolderList
 from postroom.worker.mailbox import OwnedMailbox
-from postroom.worker.reader import HEADER_START, Mail, OpenFolder
-from postroom.worker.shared import Shared
+from postroom.worker.memory import MailMemory
+from postroom.worker.reader import HEADER_START, Mail, OpenFolder, Reader
+from postroom.worker.settings import WorkerSettings
 
 WORK_SECONDS = 8
 """After this long, a call that can give a part of its answer does so."""
@@ -23,8 +27,21 @@ _NO_MEMORY = "Other mail and requests fill this tenant's share of the worker's m
 
 
 class ActionContext:
-    def __init__(self, shared: Shared, mailbox: OwnedMailbox, scopes: frozenset[Scope], deadline: float) -> None:
-        self.shared, self.mailbox, self.scopes = shared, mailbox, scopes
+    def __init__(
+        self,
+        mailbox: OwnedMailbox,
+        scopes: frozenset[Scope],
+        deadline: float,
+        *,
+        reader: Reader,
+        converter: Converter,
+        memory: MailMemory,
+        bodies: Blobs,
+        events: Events,
+        settings: WorkerSettings,
+    ) -> None:
+        self.mailbox, self.scopes, self.worker_settings = mailbox, scopes, settings
+        self.reader, self.converter, self.memory, self.bodies, self.events = reader, converter, memory, bodies, events
         self.account = mailbox.account
         self.has_changed = False
         """Set just before a command that must not be repeated."""
@@ -33,7 +50,7 @@ class ActionContext:
         self._enough = self._began + self._patience
         self._has_connection = False
         self._connection: Connection | None = None
-        self._memory = contextlib.AsyncExitStack()
+        self._reserved = contextlib.AsyncExitStack()
 
     @property
     def settings(self) -> Mailbox:
@@ -49,7 +66,7 @@ class ActionContext:
 
     async def acquire(self) -> None:
         if not self._has_connection:
-            await self._memory.aclose()  # The call that has the connection may be waiting for this memory.
+            await self._reserved.aclose()  # The call that has the connection may be waiting for this memory.
             await self.mailbox.action_connection.acquire()
             self._has_connection = True
 
@@ -59,7 +76,7 @@ class ActionContext:
             connection = await self.mailbox.action_connection.connect()
             try:
                 async with asyncio.timeout(self._patience):
-                    await self._memory.enter_async_context(self.shared.memory.for_call(connection.lane))
+                    await self._reserved.enter_async_context(self.memory.for_call(connection.share_key))
             except TimeoutError:
                 raise RateLimited(_NO_MEMORY) from None
             self._connection = connection
@@ -73,7 +90,7 @@ class ActionContext:
 
     async def close(self) -> None:
         self.release()
-        await self._memory.aclose()
+        await self._reserved.aclose()
 
     async def folders(self, *, fresh: bool = False) -> FolderList:
         return await self.mailbox.action_connection.folders(await self.connection(), self._began if fresh else 0)
@@ -119,7 +136,7 @@ class ActionContext:
     ) -> tuple[OpenFolder, Mail]:
         """A mail that agents can see, without its body. Raises NotFound."""
         opened, fetched = await self.fetch(folder, uidvalidity, [uid], fresh=fresh)
-        async for mail in self.shared.reader.read_headers(await self.connection(), opened, fetched):
+        async for mail in self.reader.read_headers(await self.connection(), opened, fetched):
             if mail.is_visible:
                 return opened, mail
         raise no_mail(folder.name, [uid])
@@ -138,7 +155,7 @@ class ActionContext:
         connection = await self.connection()
         for start in range(0, len(uids), HEADERS_AT_ONCE):
             fetched = await connection.headers(uids[start : start + HEADERS_AT_ONCE], limit=HEADER_START)
-            async for mail in self.shared.reader.read_headers(connection, opened, fetched):
+            async for mail in self.reader.read_headers(connection, opened, fetched):
                 yield mail
 
     @contextlib.asynccontextmanager
@@ -160,7 +177,7 @@ class ActionContext:
         role: Role | None = "inbox"
         if folder.name != "INBOX":
             role = (await self.folders()).roles(self.settings.folders).get(folder.name)
-        opened = self.shared.reader.open_folder(self.account, folder.name, selected.uidvalidity, role)
+        opened = self.reader.open_folder(self.account, folder.name, selected.uidvalidity, role)
         self.mailbox.action_connection.keep(opened)
         return opened
 

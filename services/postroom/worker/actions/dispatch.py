@@ -12,12 +12,12 @@ from postroom.contract.errors import Forbidden, Invalid, PostroomError, RateLimi
 from postroom.contract.internal import NOT_OWNER, WORKER_TASKS, MailboxCall, NotOwner
 from postroom.contract.scopes import expand
 from postroom.contract.wire import Model
+from postroom.runtime.registry import Registry
 from postroom.runtime.secret import NoSecret
 from postroom.worker.actions import doctor, filing, listing, looking, reading, tasks, threads
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.imap.faults import Broken, LoginRefused, Refused, ServerFault, Silent, Throttled
 from postroom.worker.ownership import Ownership
-from postroom.worker.shared import Shared
 
 Handler = Callable[[ActionContext, Any], Awaitable[Model]]
 
@@ -45,8 +45,8 @@ _REFUSALS: dict[str, tuple[type[PostroomError], str]] = {
 
 
 class Dispatcher:
-    def __init__(self, shared: Shared, ownership: Ownership) -> None:
-        self._shared, self._ownership = shared, ownership
+    def __init__(self, registry: Registry, ownership: Ownership, new_context: Callable[..., ActionContext]) -> None:
+        self._registry, self._ownership, self._new_context = registry, ownership, new_context
 
     async def answer(self, call: MailboxCall) -> Model | bytes:
         with contextlib.suppress(NotOwner):
@@ -58,8 +58,8 @@ class Dispatcher:
         if call.action not in HANDLERS:
             raise Invalid(f"action: a worker does not carry out {call.action[:50]!r}.")
         request = parse_request(_REQUESTS[call.action], call.request)
-        await self._shared.registry.fresh(call.registry_revision)
-        context = ActionContext(self._shared, await self._ownership.mailbox(call.ref), expand(call.scopes), deadline)
+        await self._registry.fresh(call.registry_revision)
+        context = self._new_context(await self._ownership.mailbox(call.ref), expand(call.scopes), deadline)
         try:
             async with asyncio.timeout(deadline - time.monotonic()):
                 return await _carry_out(HANDLERS[call.action], context, request)

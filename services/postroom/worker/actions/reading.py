@@ -47,7 +47,7 @@ async def read(
     is_last: bool = False,
 ) -> tuple[OpenFolder, Mail]:
     """A visible mail with its body, or NotFound. With `is_last`, the next call need not wait for its conversion."""
-    reader = context.shared.reader
+    reader = context.reader
     opened, mails = await context.fetch(folder, uidvalidity, [uid], _FIRST_BYTES)
     if mails and not mails[0].has_data:
         (header,) = await (await context.connection()).headers([uid]) or mails
@@ -70,10 +70,10 @@ async def get_raw(context: ActionContext, request: ask.GetRaw) -> get.Chunk:
     opened, fetched = await _named(context, request)
     if (fetched.size or 0) > MAIL_BYTES:
         raise TooLarge(f"The mail is larger than {MAIL_BYTES // MIB} MiB.")
-    if fetched.size and fetched.size < min(PIECE_BYTES, context.shared.settings.mail_bytes // 2):
+    if fetched.size and fetched.size < min(PIECE_BYTES, context.worker_settings.mail_bytes // 2):
         async with _whole(context, opened, fetched) as raw:
             return get.Chunk(data=bytes(raw[_span(request, len(raw))]), **_place(request, len(raw)))
-    cache, tenant, connection = context.shared.memory.cache, context.account.ref.tenant, await context.connection()
+    cache, tenant, connection = context.memory.cache, context.account.ref.tenant, await context.connection()
     if not (known := cache.get(tenant, (_key(opened, fetched), "start"))):
         known = await fetch_piece(connection, fetched.uid, 0, START_BYTES), await _exact_size(connection, fetched)
         cache.put(tenant, (_key(opened, fetched), "start"), known, START_BYTES)
@@ -82,7 +82,7 @@ async def get_raw(context: ActionContext, request: ask.GetRaw) -> get.Chunk:
     span, data = _span(request, size), b""
     for offset in range(span.start - span.start % PIECE_BYTES, min(span.stop, size), PIECE_BYTES):
         if not (piece := cache.get(tenant, (_key(opened, fetched), offset))):
-            async with context.shared.memory.for_whole_mail(connection.lane, PIECE_BYTES):
+            async with context.memory.for_whole_mail(connection.share_key, PIECE_BYTES):
                 piece = await fetch_piece(connection, fetched.uid, offset, PIECE_BYTES)
             if len(piece) != min(PIECE_BYTES, size - offset):
                 raise Unavailable("The mail server did not give the whole mail. Try again later.")
@@ -93,15 +93,17 @@ async def get_raw(context: ActionContext, request: ask.GetRaw) -> get.Chunk:
 
 async def get_attachment(context: ActionContext, request: ask.GetAttachment) -> get.AttachmentChunk:
     opened, fetched = await _named(context, request)
-    shared, tenant, lane = context.shared, context.account.ref.tenant, (await context.connection()).lane
-    cache, converter = shared.memory.cache, shared.converter
+    tenant, share_key = context.account.ref.tenant, (await context.connection()).share_key
+    cache, converter = context.memory.cache, context.converter
     which = request.model_dump(include={"index", "filename", "content_id"})
     key = (_key(opened, fetched), *which.values())
     try:
         if not (found := cache.get(tenant, key)):
             async with _whole(context, opened, fetched) as raw:
                 context.release()
-                found = await converter.attachment(raw, **which, limit=shared.settings.attachment_bytes, lane=tenant)
+                found = await converter.attachment(
+                    raw, **which, limit=context.worker_settings.attachment_bytes, lane=tenant
+                )
             del raw
             _check_size(context, found[0])
             cache.put(tenant, key, found, found[0].size)
@@ -113,7 +115,7 @@ async def get_attachment(context: ActionContext, request: ask.GetAttachment) -> 
                 **named, data=bytes(data[_span(request, len(data))]), **_place(request, len(data))
             )
         if (markdown := cache.get(tenant, (key, "markdown"))) is None:
-            async with shared.memory.for_whole_mail(lane, attachment.size):
+            async with context.memory.for_whole_mail(share_key, attachment.size):
                 markdown = await converter.attachment_markdown(attachment, data, lane=tenant)
             cache.put(tenant, (key, "markdown"), markdown, sys.getsizeof(markdown))
     except LookupError as error:
@@ -136,14 +138,14 @@ def _key(opened: OpenFolder, fetched: FetchedMail) -> tuple[object, ...]:
 
 @contextlib.asynccontextmanager
 async def _whole(context: ActionContext, opened: OpenFolder, fetched: FetchedMail) -> AsyncIterator[Data]:
-    memory, tenant, connection = context.shared.memory, context.account.ref.tenant, await context.connection()
+    memory, tenant, connection = context.memory, context.account.ref.tenant, await context.connection()
     async with contextlib.AsyncExitStack() as reserved:
         if size := len(memory.cache.get(tenant, _key(opened, fetched)) or b""):
-            await reserved.enter_async_context(memory.for_whole_mail(connection.lane, size))
+            await reserved.enter_async_context(memory.for_whole_mail(connection.share_key, size))
         if not (raw := memory.cache.get(tenant, _key(opened, fetched))):
             await reserved.aclose()
             try:
-                raw = await reserved.enter_async_context(context.shared.reader.whole(connection, fetched))
+                raw = await reserved.enter_async_context(context.reader.whole(connection, fetched))
             except TooLarge as error:
                 raise TooLarge(f"{error.message} An operator can raise POSTROOM_MAX_ATTACHMENT_MB.") from None
             memory.cache.put(tenant, _key(opened, fetched), raw, len(raw))
@@ -153,7 +155,7 @@ async def _whole(context: ActionContext, opened: OpenFolder, fetched: FetchedMai
 
 async def _check_visible(context: ActionContext, opened: OpenFolder, fetched: FetchedMail, start: bytes) -> None:
     """The server chose the header fields that were judged, and may have read the header otherwise than we do."""
-    if not await context.shared.reader.without_hidden(opened, [replace(fetched, data=start)]):
+    if not await context.reader.without_hidden(opened, [replace(fetched, data=start)]):
         raise no_mail(opened.name, [fetched.uid])
 
 
@@ -172,7 +174,7 @@ async def _exact_size(connection: Connection, fetched: FetchedMail) -> int:
 
 
 def _check_size(context: ActionContext, attachment: Attachment) -> None:
-    settings = context.shared.settings
+    settings = context.worker_settings
     if attachment.size > settings.attachment_bytes:
         raise TooLarge(
             f"The attachment has {attachment.size} bytes, and the limit is {settings.max_attachment_mb} MiB. "

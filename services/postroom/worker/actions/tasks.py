@@ -70,8 +70,8 @@ async def save_mail(context: ActionContext, request: internal.SaveMail) -> Saved
     saved = Saved(folder=folder.name, message_id=request.message_id)
     if not (found := await _find(context, [folder], request.message_id)):
         connection, flags = await context.connection(), [SEEN, DRAFT] if request.role == "drafts" else [SEEN]
-        async with context.shared.memory.for_whole_mail(connection.lane, 2 * request.body.size):  # imaplib copies it.
-            told = await connection.append(folder, await context.shared.bodies.get(request.body), flags)
+        async with context.memory.for_whole_mail(connection.share_key, 2 * request.body.size):  # imaplib copies it.
+            told = await connection.append(folder, await context.bodies.get(request.body), flags)
         if told:
             return saved.model_copy(update={"uidvalidity": told[0], "uid": told[1]})
         found = await _find(context, [folder], request.message_id)
@@ -104,7 +104,7 @@ async def announce(context: ActionContext, request: internal.Announce) -> intern
         except NotFound:
             continue
         context.has_changed = True
-        await context.shared.events.store_direct(agent, ref.mailbox, mail.message, is_reused=is_reused)
+        await context.events.store_direct(agent, ref.mailbox, mail.message, is_reused=is_reused)
         count += 1
         if context.is_late:
             return internal.Announced(count=count, next=mail.uid)

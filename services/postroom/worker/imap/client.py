@@ -1,4 +1,4 @@
-"""imapclient on a Wire. Every private part of imapclient and imaplib that Postroom touches is in this module.
+"""imapclient on a BufferedSocket. Every private part of imapclient and imaplib that Postroom touches is in this module.
 
 imaplib keeps its own read buffer, in another place from Python 3.14 on. It is never given one here.
 """
@@ -10,7 +10,7 @@ from typing import Any, AnyStr
 
 from imapclient import IMAPClient
 
-from postroom.worker.imap.wire import Wire
+from postroom.worker.imap.buffered_socket import BufferedSocket
 
 
 @lru_cache(maxsize=64)
@@ -20,24 +20,24 @@ def _shared(capabilities: tuple[AnyStr, ...]) -> tuple[AnyStr, ...]:
 
 
 class _Protocol(imaplib.IMAP4):
-    def __init__(self, wire: Wire) -> None:
-        self._wire = wire
+    def __init__(self, stream: BufferedSocket) -> None:
+        self._stream = stream
         super().__init__()
 
     def open(self, host: str = "", port: int = 0, timeout: float | None = None) -> None:
-        self.sock = self._wire.sock
+        self.sock = self._stream.sock
 
     def read(self, size: int) -> bytes:
-        return self._wire.read(size)
+        return self._stream.read(size)
 
     def readline(self) -> bytes:
-        return self._wire.readline()
+        return self._stream.readline()
 
     def send(self, data: Any) -> None:
-        self._wire.send(data)
+        self._stream.send(data)
 
     def shutdown(self) -> None:
-        self._wire.cut()
+        self._stream.cut()
 
     def _get_capabilities(self) -> None:
         super()._get_capabilities()  # type: ignore[misc]
@@ -50,17 +50,17 @@ class _Protocol(imaplib.IMAP4):
 class Client(IMAPClient):  # type: ignore[misc]
     """Folder names go in and come out as the server writes them."""
 
-    def __init__(self, wire: Wire) -> None:
-        self._wire = wire
+    def __init__(self, stream: BufferedSocket) -> None:
+        self._stream = stream
         super().__init__("", ssl=False)
         self._imap.debug = 0  # imapclient turns on a trace that formats every byte.
         self.folder_encode = False
 
     def _create_IMAP4(self) -> _Protocol:
-        return _Protocol(self._wire)
+        return _Protocol(self._stream)
 
     def _set_read_timeout(self) -> None:
-        """The Wire has one deadline for a whole answer."""
+        """The BufferedSocket has one deadline for a whole answer."""
 
     def _normalise_capabilites(self, raw_response: bytes) -> tuple[bytes, ...]:  # So spelled in imapclient.
         return _shared(super()._normalise_capabilites(raw_response))
@@ -72,8 +72,8 @@ class Client(IMAPClient):  # type: ignore[misc]
     def upgrade(self, context: ssl.SSLContext, host: str) -> None:
         """STARTTLS. What the server offered before it is forgotten."""
         self._checkok("starttls", *self._imap._simple_command("STARTTLS"))
-        self._wire.start_tls(context, host)
-        self._imap.sock = self._wire.sock
+        self._stream.start_tls(context, host)
+        self._imap.sock = self._stream.sock
         self.forget()
         self._imap._get_capabilities()
 

@@ -50,7 +50,7 @@ class FolderCounts(NamedTuple):
 class Connection:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self.lane, self.login = session.lane, session.login
+        self.share_key, self.login = session.share_key, session.login
 
     @property
     def is_open(self) -> bool:

@@ -14,14 +14,14 @@ from imapclient.exceptions import LoginError
 
 from postroom.runtime.secret import Secret
 from postroom.runtime.tls import trusting
+from postroom.worker.fair_semaphore import FairSemaphore, ShareKey
+from postroom.worker.imap.buffered_socket import BufferedSocket, lost
 from postroom.worker.imap.client import Client
 from postroom.worker.imap.connection import Connection
 from postroom.worker.imap.faults import Broken, ServerFault, refusal
 from postroom.worker.imap.pool import PER_SERVER, THREADS, Pool
 from postroom.worker.imap.session import Session, server_words
 from postroom.worker.imap.syntax import string
-from postroom.worker.imap.wire import Wire, lost
-from postroom.worker.lanes import Lane, Lanes
 from postroom.worker.settings import WorkerSettings
 
 _ATOM = re.compile(r"[A-Za-z0-9@._+=/-]+")
@@ -33,24 +33,24 @@ class Dialler:
         self._settings = settings
         self._tls = trusting(settings.ca_file)
         self._pool = Pool()
-        self._logins = Lanes(THREADS * 2 // 3, PER_SERVER * 2 // 3)  # The other threads stay free for actions.
+        self._logins = FairSemaphore(THREADS * 2 // 3, PER_SERVER * 2 // 3)  # The other threads stay free for actions.
         self._next_login: dict[str, float] = {}
 
     async def open(self, secret: Secret, tenant: str, *, urgent: bool = False) -> Connection:
         """An `urgent` login has a caller waiting, and does not queue behind the tenant's watchers."""
-        lane = Lane(str(secret.imap), tenant)
-        own_lane = lane._replace(tenant=f"{tenant} urgent") if urgent else lane
+        share_key = ShareKey(str(secret.imap), tenant)
+        own_key = share_key._replace(tenant=f"{tenant} urgent") if urgent else share_key
         attempt = _Attempt(secret, self._tls, self._settings.imap_timeout)
-        async with self._logins.place(own_lane):
-            await self._keep_pace(lane.server)
-            running = await self._pool.start(own_lane, attempt.run)
+        async with self._logins.reserve(own_key):
+            await self._keep_pace(share_key.server)
+            running = await self._pool.start(own_key, attempt.run)
             try:
-                client, wire = await asyncio.shield(running)
+                client, stream = await asyncio.shield(running)
             except BaseException:
                 attempt.abandon()
                 running.add_done_callback(lambda _: attempt.close())
                 raise
-        return Connection(Session(client, wire, self._pool, lane, secret.login))
+        return Connection(Session(client, stream, self._pool, share_key, secret.login))
 
     async def _keep_pace(self, server: str) -> None:
         now = time.monotonic()
@@ -63,44 +63,46 @@ class _Attempt:
     def __init__(self, secret: Secret, tls: ssl.SSLContext, timeout: float) -> None:
         self._secret, self._tls, self._timeout = secret, tls, timeout
         self._is_abandoned = False
-        self._wire: Wire | None = None
+        self._stream: BufferedSocket | None = None
 
     def abandon(self) -> None:
         self._is_abandoned = True
-        if self._wire:
-            self._wire.cut()
+        if self._stream:
+            self._stream.cut()
 
     def close(self) -> None:
-        if self._wire:
-            self._wire.close()
+        if self._stream:
+            self._stream.close()
 
-    def run(self) -> tuple[Client, Wire]:
+    def run(self) -> tuple[Client, BufferedSocket]:
         server = self._secret.imap
         try:
-            self._wire = wire = Wire(socket.create_connection((server.host, server.port), self._timeout), self._timeout)
+            self._stream = stream = BufferedSocket(
+                socket.create_connection((server.host, server.port), self._timeout), self._timeout
+            )
             if self._is_abandoned:
                 raise Broken("The login is no longer needed.")
-            client = self._greet(wire)
+            client = self._greet(stream)
             self._log_in(client)
-            wire.expect()
+            stream.start_deadline()
             if client.has_capability("ID"):  # 163.com selects no folder for a client that has not named itself.
                 with contextlib.suppress(imaplib.IMAP4.error):
                     client.id_({"name": "Postroom"})
             client.forget()
-            wire.sock.setblocking(False)
+            stream.sock.setblocking(False)
         except ssl.SSLCertVerificationError as error:
             raise Broken(f"The certificate of {server} cannot be verified: {error.verify_message}.") from None
         except OSError as error:
             raise Broken(f"{server} cannot be reached. {lost(error)}") from None
         except (imaplib.IMAP4.error, ValueError) as error:
             raise Broken(f"{server} does not serve IMAP now: {self._scrubbed(error)}") from None
-        return client, wire
+        return client, stream
 
-    def _greet(self, wire: Wire) -> Client:
+    def _greet(self, stream: BufferedSocket) -> Client:
         server = self._secret.imap
         if server.security == "tls":
-            wire.start_tls(self._tls, server.host)
-        client = Client(wire)
+            stream.start_tls(self._tls, server.host)
+        client = Client(stream)
         if server.security == "starttls":
             if client.is_logged_in or not client.has_capability("STARTTLS"):
                 raise Broken(f"{server} does not offer STARTTLS, and the password is never sent without it.")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from postroom.worker.lanes import Lane, Lanes
+from postroom.worker.fair_semaphore import FairSemaphore, ShareKey
 
 T = TypeVar("T")
 
@@ -16,15 +16,15 @@ PER_SERVER = 24
 class Pool:
     def __init__(self) -> None:
         self._threads = ThreadPoolExecutor(THREADS, "imap")
-        self._lanes = Lanes(THREADS, PER_SERVER)
+        self._places = FairSemaphore(THREADS, PER_SERVER)
 
-    async def start(self, lane: Lane, work: Callable[[], T]) -> "asyncio.Future[T]":
+    async def start(self, share_key: ShareKey, work: Callable[[], T]) -> "asyncio.Future[T]":
         """Wait for a thread, and start `work` in it. Shield the result: a thread cannot be cancelled."""
-        await self._lanes.enter(lane)
+        await self._places.acquire(share_key)
         running = asyncio.get_running_loop().run_in_executor(self._threads, work)
 
         def finished(_: object) -> None:
-            self._lanes.leave(lane)
+            self._places.release(share_key)
             if not running.cancelled():
                 running.exception()  # Its caller may have left.
 

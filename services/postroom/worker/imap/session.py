@@ -15,12 +15,12 @@ from typing import Protocol, TypeVar
 
 from postroom.mail.limits import MAIL_BYTES, MIB
 from postroom.worker import metrics
+from postroom.worker.fair_semaphore import ShareKey
+from postroom.worker.imap.buffered_socket import BufferedSocket
 from postroom.worker.imap.client import Client
 from postroom.worker.imap.faults import Broken, Refused, Throttled, refusal
 from postroom.worker.imap.pool import Pool
 from postroom.worker.imap.syntax import Command, Literal, Response, Row, string, take_response, uid_set
-from postroom.worker.imap.wire import Wire
-from postroom.worker.lanes import Lane
 
 T = TypeVar("T")
 
@@ -80,14 +80,14 @@ class Answer:
 
 
 class Session:
-    def __init__(self, client: Client, wire: Wire, pool: Pool, lane: Lane, login: str) -> None:
-        self.lane, self.login = lane, login
+    def __init__(self, client: Client, stream: BufferedSocket, pool: Pool, share_key: ShareKey, login: str) -> None:
+        self.share_key, self.login = share_key, login
         self.selected: Selected | None = None
         self.exists = 0
         """How many mails the selected folder has now, by the server's notices."""
         self.listener: Listener | None = None
         self.is_open = True
-        self._client, self._wire, self._pool = client, wire, pool
+        self._client, self._stream, self._pool = client, stream, pool
         self._sent = 0
         self._owed: dict[bytes, tuple[int, bytes]] = {}
         """The tags that have no answer yet, each with its command's place and name."""
@@ -170,12 +170,12 @@ class Session:
         """Send the commands together, ending IDLE first if need be, and read until each has its answer."""
         answer = Answer()
         try:
-            self._wire.expect()
+            self._stream.start_deadline()
             unsent = b"DONE\r\n" if self.is_idling else b""
             self.is_idling = False
             for place, command in enumerate(commands):
                 unsent = await self._send(unsent, place, command, answer)
-            await self._wire.write(unsent)
+            await self._stream.write(unsent)
             await self._read(answer, lambda: not self._owed)
         except BaseException:
             self.close()
@@ -190,9 +190,9 @@ class Session:
         """
         if not self.is_idling:
             self._idle_began = time.monotonic()
-            self._wire.expect()
+            self._stream.start_deadline()
             self._may_go_on = False
-            await self._wire.write(self._tag(0, b"IDLE") + b" IDLE\r\n")
+            await self._stream.write(self._tag(0, b"IDLE") + b" IDLE\r\n")
             await self._read(Answer(), lambda: self._may_go_on or not self._owed)
             if not self._owed:
                 return False
@@ -206,17 +206,17 @@ class Session:
         """Park the socket, and handle what comes. A keep-alive costs one read."""
         self._handle_buffered(Answer())
         while not is_needed() and time.monotonic() < until:
-            if await self._wire.readable(until) and self._wire.drain():
+            if await self._stream.readable(until) and self._stream.drain():
                 self._handle_buffered(Answer())
 
     def interrupt(self) -> None:
         """Make `idle` or `linger` ask `is_needed` again."""
-        self._wire.interrupt()
+        self._stream.interrupt()
 
     def is_alive(self) -> bool:
         """Whether a connection that has lain unused is still worth a try."""
         try:
-            while self.is_open and self._wire.drain():
+            while self.is_open and self._stream.drain():
                 self._handle_buffered(Answer())
         except (Broken, Throttled):
             self.close()
@@ -226,7 +226,7 @@ class Session:
         """Let imapclient have the connection, in a thread. A listener does not hear what is said meanwhile."""
 
         def blocking() -> T:
-            self._wire.expect()
+            self._stream.start_deadline()
             try:
                 return work(self._client)
             except imaplib.IMAP4.abort as error:
@@ -238,10 +238,10 @@ class Session:
             finally:
                 self._client.forget()
                 with contextlib.suppress(OSError):
-                    self._wire.sock.setblocking(False)
+                    self._stream.sock.setblocking(False)
 
         await self.run()  # Ends IDLE.
-        running = await self._pool.start(self.lane, blocking)
+        running = await self._pool.start(self.share_key, blocking)
         self._in_thread = running  # type: ignore[assignment]
         try:
             return await asyncio.shield(running)
@@ -257,13 +257,13 @@ class Session:
         self.is_open = False
         metrics.CONNECTIONS.dec()
         if self._in_thread:
-            self._wire.cut()
-            self._in_thread.add_done_callback(lambda _: self._wire.close())
+            self._stream.cut()
+            self._in_thread.add_done_callback(lambda _: self._stream.close())
             return
         if self.is_idling or not self._owed:  # In the middle of a command, this could become a part of it.
             with contextlib.suppress(OSError):
-                self._wire.sock.send(b"DONE\r\n" * self.is_idling + b"p0 LOGOUT\r\n")
-        self._wire.close()
+                self._stream.sock.send(b"DONE\r\n" * self.is_idling + b"p0 LOGOUT\r\n")
+        self._stream.close()
 
     def _tag(self, place: int, name: bytes) -> bytes:
         self._sent += 1
@@ -278,7 +278,7 @@ class Session:
         for word in command:
             if isinstance(word, Literal):
                 self._may_go_on = False
-                await self._wire.write(b"%b {%d}\r\n" % (unsent, len(word)))
+                await self._stream.write(b"%b {%d}\r\n" % (unsent, len(word)))
                 await self._read(answer, lambda: self._may_go_on or tag not in self._owed)
                 if tag not in self._owed:
                     return b""
@@ -290,18 +290,18 @@ class Session:
     async def _read(self, answer: Answer, is_done: Callable[[], bool]) -> None:
         size = 0
         while not is_done():
-            if response := take_response(self._wire.buffer):
+            if response := take_response(self._stream.buffer):
                 size += len(response.text) + sum(map(len, response.literals))
                 self._handle(response, answer)
-            elif size + len(self._wire.buffer) > _LONGEST_ANSWER:
+            elif size + len(self._stream.buffer) > _LONGEST_ANSWER:
                 raise Broken("The mail server's answer is too long.")
             else:
-                await self._wire.receive()
+                await self._stream.receive()
 
     def _handle_buffered(self, answer: Answer) -> None:
-        while response := take_response(self._wire.buffer):
+        while response := take_response(self._stream.buffer):
             self._handle(response, answer)
-        if len(self._wire.buffer) > MIB:
+        if len(self._stream.buffer) > MIB:
             raise Broken("The mail server's notice is too long.")
 
     def _handle(self, response: Response, answer: Answer) -> None:

@@ -101,7 +101,7 @@ class Follower:
         if self._backlog and not self._room_due and time.monotonic() >= self._backlog_due:
             await self._announce_backlog()
         if self._arrivals and not self._room_due:
-            async with self._memory.for_batch(self._connection.lane, min(len(self._arrivals), BATCH)):
+            async with self._memory.for_batch(self._connection.share_key, min(len(self._arrivals), BATCH)):
                 await self._announce_arrivals(await self._fetch(self._arrivals[:BATCH]))
         if not (self._arrivals or changes.is_behind):
             self._noticed = None
@@ -129,7 +129,7 @@ class Follower:
     async def _announce_newest(self) -> None:
         if not 0 < (count := self.changes.new_count) <= BATCH:
             return
-        async with self._memory.for_batch(self._connection.lane, count):
+        async with self._memory.for_batch(self._connection.share_key, count):
             mails = await self.changes.fetch_new(count, START_BYTES)
             uids, unread = [mail.uid for mail in mails], [mail.uid for mail in mails if is_unread(mail.flags)]
             for uid in unread:
@@ -181,7 +181,7 @@ class Follower:
             self._pass_arrivals()
 
     async def _announce_backlog(self) -> None:
-        async with self._memory.for_batch(self._connection.lane, min(len(self._backlog), BATCH)):
+        async with self._memory.for_batch(self._connection.share_key, min(len(self._backlog), BATCH)):
             batch = await self._fetch(self._backlog[:BATCH])
             unread = replace(batch, mails=[mail for mail in batch.mails if is_unread(mail.flags)])
             done = await self._announce(self._backlog, unread, None)
@@ -208,7 +208,7 @@ class Follower:
     async def _announce_skipped(self) -> None:
         for uid in sorted(self._position.skipped):
             if uid in self.changes or self.changes.is_behind:
-                async with self._memory.for_batch(self._connection.lane, 1):
+                async with self._memory.for_batch(self._connection.share_key, 1):
                     batch = await self._fetcher.fetch_again(self._connection, uid)
                     if not await self._announcer.announce(self._connection, self.opened, batch):
                         continue
@@ -237,7 +237,7 @@ class Follower:
                 wanted += [uid for uid in self.changes.uids[-HEADERS_AT_ONCE:] if not self._is_judged(uid)]
         wanted = sorted({*wanted, *islice(self.opened.index.unjudged(), HEADERS_AT_ONCE)})
         while wanted:
-            async with self._memory.for_batch(self._connection.lane, _HEADER_BATCH):
+            async with self._memory.for_batch(self._connection.share_key, _HEADER_BATCH):
                 batch = await self._fetch(wanted[:HEADERS_AT_ONCE], header_only=True)
                 with self._fetcher.blaming(batch.uids):
                     async for _ in self._reader.read_headers(self._connection, self.opened, batch.mails):

@@ -224,7 +224,7 @@ class Watcher:
         if position and position.uidvalidity == selected.uidvalidity:
             is_rewound = bool(selected.uidnext and selected.uidnext <= position.last_uid)
             is_known = is_rewound or not position.is_of(connection.login, selected.uidvalidity)
-            async with self._memory.for_batch(connection.lane, 1):
+            async with self._memory.for_batch(connection.share_key, 1):
                 comparison = await compare(connection, self._reader, opened, position.landmarks, is_renumbered=is_known)
         if comparison.is_renumbered:
             uidnext = selected.uidnext or (max(await connection.end_uids(), default=0) if selected.exists else 0) + 1

@@ -20,20 +20,20 @@ _SILENT = "The mail server did not answer in time."
 _CLOSED = "The mail server closed the connection."
 
 
-class Wire:
-    __slots__ = ("_patience", "_waiter", "buffer", "deadline", "sock")
+class BufferedSocket:
+    __slots__ = ("_timeout", "_waiter", "buffer", "deadline", "sock")
 
-    def __init__(self, sock: socket.socket, patience: float) -> None:
+    def __init__(self, sock: socket.socket, timeout: float) -> None:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.sock = sock
         self.buffer = bytearray()
-        self._patience = patience
+        self._timeout = timeout
         self._waiter: asyncio.Future[bool] | None = None
-        self.expect()
+        self.start_deadline()
 
-    def expect(self) -> None:
+    def start_deadline(self) -> None:
         """Start the time that the server has for an answer."""
-        self.deadline = time.monotonic() + self._patience
+        self.deadline = time.monotonic() + self._timeout
 
     def cut(self) -> None:
         """End the connection, and wake whoever waits on it. Safe while a thread is using it."""
@@ -166,7 +166,7 @@ class Wire:
         self._progress(len(data))
 
     def _progress(self, size: int) -> None:
-        self.deadline = min(self.deadline + size / _SLOWEST, time.monotonic() + self._patience)
+        self.deadline = min(self.deadline + size / _SLOWEST, time.monotonic() + self._timeout)
 
 
 def lost(error: OSError) -> Broken:
