@@ -5,7 +5,7 @@ from pathlib import Path
 
 from prometheus_client.metrics import MetricWrapperBase
 
-from postroom.contract import events, message, outgoing
+from postroom.contract import events, lifecycle, message
 from postroom.contract.actions import ACTIONS
 from postroom.contract.errors import ERRORS
 from postroom.contract.fleet import Fleet
@@ -74,7 +74,7 @@ def events_page():
         [f"`{kind}`", when[kind], tables.link(model), "may be merged" if kind in events.HINTS else "at least once"]
         for kind, model in events.DATA.items()
     ]
-    steps = [[f"`{state}`", step, f"`{after}`"] for (state, step), after in outgoing.NEXT.items()]
+    steps = [[f"`{state}`", step, f"`{after}`"] for (state, step), (after, _) in lifecycle.STEPS.items()]
     return [
         "# Events",
         "A subscription to `postroom.events.<tenant>.<mailbox>.<type>` sees events while it is connected. The\n"

@@ -63,7 +63,7 @@ def test_a_malformed_address_is_refused(address):
 
 def test_an_answer_joins_its_thread_and_says_that_it_is_automatic():
     parent, references = threading_of(read(mail("Message-ID: <b@a.test>", "References: <a@a.test>")))
-    answer = parsed(written(in_reply_to=parent, references=references, auto_submitted="auto-replied"))
+    answer = parsed(written(in_reply_to=parent, references=references, is_automatic=True))
     assert (answer["In-Reply-To"], answer["References"]) == ("<b@a.test>", "<a@a.test> <b@a.test>")
     assert (answer["Auto-Submitted"], answer["X-Auto-Response-Suppress"]) == ("auto-replied", "OOF, AutoReply")
 
@@ -77,7 +77,7 @@ def test_an_eight_bit_mail_is_forwarded_whole_in_seven_bits():
 
 def test_a_finished_draft_is_from_the_mailbox_and_names_only_recipients_that_were_reported():
     fields = "To: Ada <a@a.test>", "To: b@a.test", "Bcc: c@a.test", "Resent-To: eve@evil.test", "Subject: Hi"
-    draft = finish_draft(mail(*fields, content=b"\r\nOne\n.\ntwo", sender="boss@x.test"), **FINISH, auto_submitted=None)
+    draft = finish_draft(mail(*fields, content=b"\r\nOne\n.\ntwo", sender="boss@x.test"), **FINISH, is_automatic=False)
     assert (draft.to, draft.bcc, draft.subject) == (["a@a.test", "b@a.test"], ["c@a.test"], "Hi")
     assert parsed(draft.bytes)["From"] == "Acme <support@acme.test>"
     assert not any(word in draft.bytes for word in (b"evil", b"boss", b"c@a.test"))

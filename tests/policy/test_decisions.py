@@ -17,10 +17,10 @@ from postroom.contract.wire import BlobRef
 from postroom.policy.cpu_share import CpuShare
 from postroom.policy.ingress.prefilter import is_own_inbox
 from postroom.policy.ingress.throttle import QUEUED_BYTES, Throttle, TokenBucket
-from postroom.policy.ledger import Exhausted, Ledger, Meter, Window
-from postroom.policy.outbox import workbench
+from postroom.policy.outbox import limiter
 from postroom.policy.outbox.room import check_room
 from postroom.policy.outbox.verdict import Proposal, Taken, judge, meters
+from postroom.policy.spending import Exhausted, Meter, Spending, Window
 from tests.support.backstage import queued_record
 
 ADA, EVE = "ada@partner.test", "eve@evil.test"
@@ -89,7 +89,7 @@ def test_an_unmetered_recipient_still_counts_against_the_mailbox():
 
 @given(st.integers(1, 100), st.lists(st.integers(0, 12), min_size=150, max_size=250))
 def test_no_sliding_window_ever_holds_more_than_its_limit_or_refuses_a_minute_late(limit, gaps):
-    meter, ledger, now, taken = Meter("key", 1, (Window("w", 600, limit),)), Ledger(), START, []
+    meter, ledger, now, taken = Meter("key", 1, (Window("w", 600, limit),)), Spending(), START, []
     for number, gap in enumerate(gaps):
         now += timedelta(seconds=gap)
         if ledger.exhausted_by(meter, now):
@@ -101,7 +101,7 @@ def test_no_sliding_window_ever_holds_more_than_its_limit_or_refuses_a_minute_la
 
 
 def test_a_ledger_stays_small_however_much_it_counts():
-    ledger = Ledger()
+    ledger = Spending()
     for minute in range(0, 3000, 2):
         ledger = ledger.with_claim(f"{minute:016}", 1000, START + timedelta(minutes=minute))
     assert len(ledger.model_dump_json()) < 20_000
@@ -149,13 +149,13 @@ def test_work_that_fails_is_charged_too():
 
 
 async def test_writing_mail_is_charged_to_its_caller_alone(monkeypatch):
-    monkeypatch.setattr(workbench, "_BURST_SECONDS", 0)
+    monkeypatch.setattr(limiter, "_BURST_SECONDS", 0)
     monkeypatch.setattr("postroom.policy.cpu_share.SHARE", 1e-9)
-    bench, hog = workbench.Workbench(), Caller("acme", "hog")
-    await bench.do(hog, lambda: sum(range(100_000)))
+    limits, hog = limiter.ComposeLimiter(), Caller("acme", "hog")
+    await limits.run(hog, lambda: sum(range(100_000)))
     with pytest.raises(RateLimited):
-        await bench.do(hog, list)
-    assert await bench.do(Caller("acme", "other"), list) == []
+        await limits.run(hog, list)
+    assert await limits.run(Caller("acme", "other"), list) == []
 
 
 def test_the_bytes_of_waiting_requests_are_bounded_and_given_back():

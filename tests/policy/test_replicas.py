@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from postroom.contract.outbox import Chore
+from postroom.contract.outbox import Work
 from postroom.contract.outgoing import State
 from postroom.runtime import stores
 from postroom.runtime.streams import subject_counts
@@ -71,7 +71,7 @@ async def test_the_sweeper_finishes_what_a_crash_left_after_the_commit(stack, ma
 
     def just_committed(record):
         queued = record.outgoing.model_copy(update={"state": State.QUEUED, "revision": 2})
-        owed = frozenset({Chore.WAKE, Chore.MARK_SEEN})
+        owed = frozenset({Work.WAKE, Work.MARK_SEEN})
         return record.model_copy(update={"outgoing": queued, "owed": owed, "unannounced": [queued]})
 
     await edit_record(stack, held, just_committed)

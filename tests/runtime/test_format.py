@@ -19,10 +19,10 @@ from postroom.leases.issuer import LeaseRecord
 from postroom.mail.reading import ReadOptions, read_message
 from postroom.policy.feed.dead_letters import DeadLetter
 from postroom.policy.ingress.keyring import Use
-from postroom.policy.ledger import Ledger
 from postroom.policy.outbox.claims import OnceClaim
 from postroom.policy.outbox.uploads import Head
 from postroom.policy.outbox.verdict import meters
+from postroom.policy.spending import Spending
 from postroom.runtime.registry import Removal, TenantRecord
 from postroom.sender.pace import LastSend
 from postroom.worker.watching.cursor import Position
@@ -40,7 +40,7 @@ MODELS = {
     "$KV.uploads.*": Head,
     "$KV.once.*": OnceClaim,
     "$KV.budgets.*.pace": LastSend,
-    "$KV.budgets.*": Ledger,
+    "$KV.budgets.*": Spending,
     "$KV.aside.*": DeadLetter,
     "$KV.logins.*": Use,
     "$KV.leases.*": LeaseRecord,

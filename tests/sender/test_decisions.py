@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from postroom.contract.outbox import advance
-from postroom.contract.outgoing import Delivery, Step
+from postroom.contract.lifecycle import Step, advance
+from postroom.contract.outgoing import Delivery
 from postroom.sender.content import DataEncoder
 from postroom.sender.outcome import Result, Retries, conclude, for_all, pending, start_data
 from postroom.sender.providers import provider_of

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from postroom.contract import subjects
-from postroom.contract.outgoing import Step
+from postroom.contract.lifecycle import Step
 from tests.support.backstage import Backstage
 from tests.support.scripted_smtp import ScriptedSmtp
 from tests.support.waiting import eventually

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from postroom.contract.outgoing import Step
+from postroom.contract.lifecycle import Step
 from tests.support.scripted_smtp import ScriptedSmtp
 from tests.support.waiting import eventually
 

@@ -3,8 +3,8 @@
 import pytest
 
 from postroom.contract.internal import CHECK_SMTP, REVOKE_LEASES, ForMailbox
+from postroom.contract.lifecycle import Step
 from postroom.contract.operations import RevokeLeases
-from postroom.contract.outgoing import Step
 from tests.support.scripted_smtp import ScriptedSmtp
 from tests.support.waiting import eventually
 

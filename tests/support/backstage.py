@@ -15,8 +15,9 @@ from postroom.contract.fleet import Fleet
 from postroom.contract.ids import Caller, MailboxRef
 from postroom.contract.internal import CLEAR_MAIL, SECRET_CHANGED, Notice
 from postroom.contract.keys import StoredKey, hash_key, new_key
+from postroom.contract.lifecycle import advance, commit
 from postroom.contract.operations import Pause
-from postroom.contract.outbox import OutboxRecord, advance, commit, message_id_for
+from postroom.contract.outbox import OutboxRecord, message_id_for
 from postroom.contract.outgoing import Outgoing, State
 from postroom.contract.wire import Empty
 from postroom.runtime import stores

@@ -26,7 +26,6 @@ from postroom.mail.characters import Warnings, one_line
 from postroom.mail.fields import Header, decode_words, message_ids
 from postroom.mail.heading import shorten_references
 from postroom.mail.mime import parse_mail
-from postroom.mail.subjects import bare_subject, forward_subject, reply_subject
 from postroom.mail.writing import (
     Mailbox,
     address_field,
@@ -40,20 +39,6 @@ from postroom.mail.writing import (
     to_base64,
     wire_address,
 )
-
-__all__ = [
-    "File",
-    "FinishedDraft",
-    "Letter",
-    "bare_subject",
-    "compose",
-    "finish_draft",
-    "forward_subject",
-    "reply_subject",
-    "threading_of",
-]
-
-AutoSubmitted = Literal["auto-replied", "auto-generated"] | None
 
 _MEDIA_TYPE = re.compile(r"([a-z0-9][a-z0-9.+_-]{0,60}/[a-z0-9][a-z0-9.+_-]{0,126})(?:\s*;.*)?", re.DOTALL)
 _KEPT_PARAMETER = re.compile(r';\s*(charset|method)="?([\w.:-]{1,40})', re.IGNORECASE | re.ASCII)
@@ -83,7 +68,8 @@ class Letter:
     attachments: Sequence[File] = ()
     in_reply_to: str | None = None
     references: Sequence[str] = ()
-    auto_submitted: AutoSubmitted = None
+    is_automatic: bool = False
+    is_answer: bool = False
 
 
 class FinishedDraft(NamedTuple):
@@ -116,7 +102,7 @@ def threading_of(original: Message) -> tuple[str | None, list[str]]:
 
 
 def finish_draft(
-    raw: bytes, *, name: str | None, address: str, message_id: str, date: datetime, auto_submitted: AutoSubmitted
+    raw: bytes, *, name: str | None, address: str, message_id: str, date: datetime, is_automatic: bool
 ) -> FinishedDraft:
     """A stored draft's body under a new header. Raises ValueError if a recipient cannot be read."""
     draft = parse_mail(raw, Warnings())
@@ -134,7 +120,7 @@ def finish_draft(
         date=date,
         in_reply_to=next(iter(message_ids(header.first("in-reply-to"))), None),
         references=(parents := message_ids(header.first("references"))) and shorten_references(parents),
-        auto_submitted=auto_submitted,
+        is_automatic=is_automatic,
     )
     described = [
         field(one, re.sub(r"[\x00-\x1f\x7f]", " ", header.characters(value)).split(" "))
@@ -174,8 +160,9 @@ def _header(letter: Letter, *, keep_bcc: bool) -> bytes:
         id_field("In-Reply-To", [letter.in_reply_to or ""]),
         id_field("References", letter.references),
     ]
-    if letter.auto_submitted:  # RFC 3834 §5. Exchange's "All" would also suppress the bounces that we want.
-        fields += [field("Auto-Submitted", [letter.auto_submitted]), b"X-Auto-Response-Suppress: OOF, AutoReply\r\n"]
+    if letter.is_automatic:  # RFC 3834 §5. Exchange's "All" would also suppress the bounces that we want.
+        stamp = "auto-replied" if letter.in_reply_to or letter.is_answer else "auto-generated"
+        fields += [field("Auto-Submitted", [stamp]), b"X-Auto-Response-Suppress: OOF, AutoReply\r\n"]
     return b"".join([*fields, b"MIME-Version: 1.0\r\n"])
 
 

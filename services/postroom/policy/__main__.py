@@ -54,7 +54,7 @@ async def serve(service: Service, settings: PolicySettings) -> None:
     prefilter = Prefilter(throttles, disconnector, audit, rate_of)
     agents = await Bus.connect(service, settings, "policy-door", filtering_client(prefilter.admits))
     requests = dispatcher.Dispatcher(
-        agents, registry, keyring, throttles, audit, handlers=wiring.handlers(), outcome_of=wiring.oversight.outcome
+        agents, registry, keyring, throttles, audit, handlers=wiring.handlers(), outcome_of=wiring.outbox.outcome
     )
     await agents.listen(dispatcher.SUBJECT, requests.respond)
     seed = settings.callout_seed.get_secret_value()

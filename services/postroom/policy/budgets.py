@@ -1,10 +1,10 @@
-"""Ledgers that all replicas share. Each claim is a compare-and-set, so no limit is passed however many ask at once."""
+"""Budgets that all replicas share. Each claim is a compare-and-set, so no limit is passed however many ask at once."""
 
 import asyncio
 from collections.abc import Sequence
 from datetime import datetime
 
-from postroom.policy.ledger import Exhausted, Ledger, Meter
+from postroom.policy.spending import Exhausted, Meter, Spending
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
 from postroom.runtime.table import Table
@@ -15,13 +15,13 @@ Stages = Sequence[Sequence[Meter]]
 
 class Budgets:
     def __init__(self, bus: Bus) -> None:
-        self._table = Table(bus, stores.BUDGETS, Ledger)
+        self._table = Table(bus, stores.BUDGETS, Spending)
 
     async def look(self, stages: Stages, now: datetime) -> Exhausted | None:
         """The first window that has no room. Nothing is claimed."""
         meters = [meter for stage in stages for meter in stage]
-        ledgers = await asyncio.gather(*(self._table.get(meter.key) for meter in meters))
-        found = ((ledger or Ledger()).exhausted_by(meter, now) for meter, ledger in zip(meters, ledgers, strict=True))
+        totals = await asyncio.gather(*(self._table.get(meter.key) for meter in meters))
+        found = ((total or Spending()).exhausted_by(meter, now) for meter, total in zip(meters, totals, strict=True))
         return next(filter(None, found), None)
 
     async def claim(self, stages: Stages, tag: str, now: datetime, *, force: bool = False) -> Exhausted | None:
@@ -34,19 +34,19 @@ class Budgets:
         return None
 
     async def refund(self, stages: Stages, tag: str) -> None:
-        def take_back(ledger: Ledger | None) -> Ledger | None:
-            return ledger.without(tag) if ledger and ledger.has(tag) else ledger
+        def take_back(total: Spending | None) -> Spending | None:
+            return total.without(tag) if total and total.has(tag) else total
 
         await asyncio.gather(*(self._table.change(meter.key, take_back) for stage in stages for meter in stage))
 
     async def _claim(self, meter: Meter, tag: str, now: datetime, force: bool) -> Exhausted | None:
         exhausted = None
 
-        def add(stored: Ledger | None) -> Ledger | None:
+        def add(stored: Spending | None) -> Spending | None:
             nonlocal exhausted
-            ledger = stored or Ledger()
-            exhausted = None if force or ledger.has(tag) else ledger.exhausted_by(meter, now)
-            return stored if exhausted or ledger.has(tag) else ledger.with_claim(tag, meter.amount, now)
+            total = stored or Spending()
+            exhausted = None if force or total.has(tag) else total.exhausted_by(meter, now)
+            return stored if exhausted or total.has(tag) else total.with_claim(tag, meter.amount, now)
 
         await self._table.change(meter.key, add)
         return exhausted

@@ -42,7 +42,7 @@ class Gauges:
             (tenant, state): 0 for tenant in self._registry.tenants for state in _UNFINISHED
         }
         oldest: dict[tuple[str, ...], float] = {(tenant,): 0 for tenant in self._registry.tenants}
-        chores = 0
+        owing = 0
         for record in self._records.unfinished():
             mail = record.outgoing
             if record.phase == "committed" and (mail.tenant, mail.state) in mails:
@@ -50,10 +50,10 @@ class Gauges:
                 if mail.state is State.QUEUED and not self._registry.pause(record.mailbox):
                     since = mail.updated if mail.decided_by and not mail.attempts else mail.created
                     oldest[mail.tenant,] = max(oldest[mail.tenant,], (now - since).total_seconds())
-            chores += bool(record.owed or record.unannounced)
+            owing += bool(record.owed or record.unannounced)
         self._show(metrics.OUTBOX, mails)
         self._show(metrics.OUTBOX_OLDEST, oldest)
-        metrics.CHORES.set(chores)
+        metrics.CHORES.set(owing)
 
     async def of_feeds(self, consumers: Consumers, turns: TurnView, dead_letters: DeadLetters) -> None:
         backlog = Counter[str]()

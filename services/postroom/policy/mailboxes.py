@@ -14,8 +14,8 @@ from postroom.policy.access import authorize, tenant_of
 from postroom.policy.budgets import Budgets
 from postroom.policy.call import Call
 from postroom.policy.grants import Grant, mailboxes_of
-from postroom.policy.ledger import DAY, Meter, Window, new_tag
 from postroom.policy.pages import fitting
+from postroom.policy.spending import DAY, Meter, Window, new_tag
 from postroom.policy.storage import StorageWatch
 from postroom.policy.workers import Workers
 from postroom.runtime.registry import Registry

@@ -20,7 +20,7 @@ DISCONNECTS = Counter("postroom_agent_disconnects_total", "Connections cut for a
 
 OUTBOX = Gauge("postroom_outbox_mails", "Outgoing mail that is not yet finished.", ["tenant", "state"])
 OUTBOX_OLDEST = Gauge("postroom_outbox_oldest_seconds", "The age of the oldest queued mail, unless paused.", ["tenant"])
-CHORES = Gauge("postroom_outbox_chores", "Outgoing mail that is still owed an event, a flag or a copy in Sent.")
+CHORES = Gauge("postroom_outbox_work", "Outgoing mail that is still owed an event, a flag or a copy in Sent.")
 BACKLOG = Gauge("postroom_feed_backlog", "Unacknowledged events in the tenant's feeds.", ["tenant"])
 SET_ASIDE = Gauge("postroom_feed_set_aside", "Events that an agent failed on five times.", ["tenant"])
 UNOWNED = Gauge("postroom_mailboxes_unowned", "Mailboxes that no live worker owns.")

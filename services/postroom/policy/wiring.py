@@ -25,18 +25,18 @@ from postroom.policy.gauges import Gauges
 from postroom.policy.ingress.keyring import Keyring
 from postroom.policy.mailboxes import MailboxActions
 from postroom.policy.outbox.acceptance import Acceptance
-from postroom.policy.outbox.chores import Chores
+from postroom.policy.outbox.actions import OutboxActions
 from postroom.policy.outbox.claims import Claims
 from postroom.policy.outbox.drafts import Drafts
+from postroom.policy.outbox.follow_up_work import FollowUpWork
 from postroom.policy.outbox.history import MailboxHistory
-from postroom.policy.outbox.oversight import Oversight
-from postroom.policy.outbox.plans import Planner
+from postroom.policy.outbox.limiter import ComposeLimiter
+from postroom.policy.outbox.proposals import Proposer
 from postroom.policy.outbox.records import Records
 from postroom.policy.outbox.repeats import Repeats
 from postroom.policy.outbox.sources import Sources
 from postroom.policy.outbox.sweeper import Sweeper
 from postroom.policy.outbox.uploads import Uploads
-from postroom.policy.outbox.workbench import Workbench
 from postroom.policy.replicas import Replicas
 from postroom.policy.settings import PolicySettings
 from postroom.policy.storage import StorageWatch
@@ -76,10 +76,10 @@ class Wiring:
         self.turn_keys = TurnKeys(self.settings.callout_seed.get_secret_value())
         self.dead_letters = DeadLetters(bus, self.turns)
         self.claims = Claims(bus, registry, self.records, self.budgets)
-        self.chores = Chores(bus, registry, self.records, self.claims, self.workers, self.audit)
+        self.work = FollowUpWork(bus, registry, self.records, self.claims, self.workers, self.audit)
         self.history = MailboxHistory(self.workers, self.records, self.claims)
-        self.workbench = Workbench()
-        self.oversight = Oversight(bus.service, registry, self.records, self.workbench, self.audit)
+        self.limiter = ComposeLimiter()
+        self.outbox = OutboxActions(bus.service, registry, self.records, self.limiter, self.audit)
         self.keys = KeyAdmin(bus, registry, self.keyring, self.audit)
         self.fleet = FleetAdmin(bus, registry, self.consumers, self.dead_letters, self.keys, self.audit)
         self.erasure = Erasure(
@@ -89,7 +89,7 @@ class Wiring:
     async def start(self) -> None:
         await self.records.mirror.start()
         await self.turn_view.mirror.start()
-        sweeper = Sweeper(self.bus, self.registry, self.records, self.claims, self.chores, self.history, self.replicas)
+        sweeper = Sweeper(self.bus, self.registry, self.records, self.claims, self.work, self.history, self.replicas)
         sweeper.start()
         await self.bus.serve(CLEAR_MAIL, self.history.clear)
         every, kept = self.bus.service.every, self.settings.removal_seconds
@@ -110,12 +110,12 @@ class Wiring:
         return self._for_agents() | self._for_operators()
 
     def _for_agents(self) -> dict[str, Handler]:
-        bus, registry, settings, oversight = self.bus, self.registry, self.settings, self.oversight
+        bus, registry, settings, outbox = self.bus, self.registry, self.settings, self.outbox
         mailboxes = MailboxActions(registry, self.workers, self.budgets, self.storage)
         uploads = Uploads(bus, registry, self.budgets, settings)
-        planner = Planner(Sources(self.workers, uploads, settings.max_mail_mb), self.workbench)
+        proposer = Proposer(Sources(self.workers, uploads, settings.max_mail_mb), self.limiter)
         acceptance = Acceptance(
-            registry, self.records, self.claims, planner, self.history, self.chores, self.audit, settings
+            registry, self.records, self.claims, proposer, self.history, self.work, self.audit, settings
         )
         repeats = Repeats(bus, registry, acceptance.submit)
         feed = self._feed()
@@ -123,12 +123,12 @@ class Wiring:
             **dict.fromkeys(ACTIONS, mailboxes.by_worker),
             **{name: repeats.submit for name, action in ACTIONS.items() if issubclass(action.request, Submission)},
             **_named_after_actions(mailboxes, uploads, feed),
-            "draft": Drafts(registry, planner, self.records.bodies, self.workers).save,
-            "outbox": oversight.get,
-            "list_outbox": oversight.listing,
-            "preview": oversight.preview,
-            "approve": oversight.decide,
-            "reject": oversight.decide,
+            "draft": Drafts(registry, proposer, self.records.bodies, self.workers).save,
+            "outbox": outbox.get,
+            "list_outbox": outbox.listing,
+            "preview": outbox.preview,
+            "approve": outbox.decide,
+            "reject": outbox.decide,
         }
 
     def _feed(self) -> Feed:
@@ -143,10 +143,10 @@ class Wiring:
         bus, registry, audit = self.bus, self.registry, self.audit
         return _named_after_actions(
             *(self.fleet, self.keys, self.erasure, AuditReader(bus), Health(bus, registry, self.workers.replicas)),
-            SendingAdmin(bus, registry, self.records, self.claims, self.chores, audit),
+            SendingAdmin(bus, registry, self.records, self.claims, self.work, audit),
             FeedAdmin(registry, self.consumers, self.turn_view, self.dead_letters, self.workers, audit),
             LoginAdmin(bus, registry, self.workers, audit),
-        ) | dict.fromkeys(("outbox_retry", "outbox_cancel", "outbox_confirm"), self.oversight.decide)
+        ) | dict.fromkeys(("outbox_retry", "outbox_cancel", "outbox_confirm"), self.outbox.decide)
 
 
 def _named_after_actions(*parts: object) -> dict[str, Handler]:

@@ -13,15 +13,16 @@ from datetime import UTC, datetime, timedelta
 from postroom.contract.errors import NotFound, RateLimited, Unavailable
 from postroom.contract.fleet import Mailbox
 from postroom.contract.internal import CLEAR_MAIL, AskClearance
-from postroom.contract.outbox import OutboxRecord, advance
-from postroom.contract.outgoing import State, Step
+from postroom.contract.lifecycle import Step, advance
+from postroom.contract.outbox import OutboxRecord
+from postroom.contract.outgoing import State
 from postroom.runtime import stores
 from postroom.runtime.blobs import Blobs
 from postroom.runtime.bus import Bus
 from postroom.runtime.logs import log
+from postroom.runtime.readmission import withdrawn
 from postroom.runtime.registry import Registry
 from postroom.runtime.service import retry_until_available
-from postroom.runtime.standing import withdrawn
 from postroom.runtime.table import Table
 from postroom.sender import metrics
 from postroom.sender.account import ONLY_READS, Account, Connection, OnlyReads, Parked

@@ -15,7 +15,8 @@ from postroom.contract.actions import Action, Q, R
 from postroom.contract.answers import parse_request
 from postroom.contract.audit import AuditKind
 from postroom.contract.errors import Conflict, Forbidden, Invalid, NotFound
-from postroom.contract.outgoing import NEXT, State, Step
+from postroom.contract.lifecycle import STEPS, Step
+from postroom.contract.outgoing import State
 from postroom.gateway.console.rendering import link, link_to, render
 from postroom.gateway.console.session import Session
 from postroom.gateway.downloads import RETRY_SECONDS, as_file
@@ -111,7 +112,7 @@ async def mail(viewer: Viewer, problem: str | None = None) -> Response:
     if outgoing.state is State.HELD:
         steps = [Step.APPROVE, Step.REJECT] if preview else []
     else:
-        steps = [step for step in _DECISIONS if viewer.is_operator and (outgoing.state, step) in NEXT]
+        steps = [step for step in _DECISIONS if viewer.is_operator and (outgoing.state, step) in STEPS]
     decisions = [_DECISIONS[step].name for step in steps]
     status = 409 if problem else 200
     return await viewer.render("mail", status, outgoing=outgoing, preview=preview, decisions=decisions, problem=problem)

@@ -14,9 +14,9 @@ from postroom.policy.admin.targets import known_agent, known_target, parse_targe
 from postroom.policy.call import Call
 from postroom.policy.grants import grant_on
 from postroom.policy.outbox.acceptance import verdict_on
-from postroom.policy.outbox.chores import Chores
 from postroom.policy.outbox.claims import Claims
 from postroom.policy.outbox.envelope import envelope, require_somebody, typed
+from postroom.policy.outbox.follow_up_work import FollowUpWork
 from postroom.policy.outbox.records import Records
 from postroom.policy.outbox.verdict import Proposal
 from postroom.policy.pages import fitting, is_under
@@ -29,12 +29,12 @@ from postroom.runtime.table import Table
 
 class SendingAdmin:
     def __init__(
-        self, bus: Bus, registry: Registry, records: Records, claims: Claims, chores: Chores, audit: Audit
+        self, bus: Bus, registry: Registry, records: Records, claims: Claims, work: FollowUpWork, audit: Audit
     ) -> None:
         self._registry = registry
         self._records = records
         self._claims = claims
-        self._chores = chores
+        self._work = work
         self._audit = audit
         self._pauses = Table(bus, stores.REGISTRY, Pause)
 
@@ -55,7 +55,7 @@ class SendingAdmin:
             await self._pauses.delete(f"pause.{target}")
             for row in self._records.unfinished_of(tenant):
                 if row.value.outgoing.state is State.QUEUED and is_under(target, str(row.value.mailbox)):
-                    await self._chores.wake(row.value)
+                    await self._work.wake(row.value)
         else:
             await known_target(self._registry, target)
         return await self._paused()

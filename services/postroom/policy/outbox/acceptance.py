@@ -1,7 +1,7 @@
 """Accept a mail: judge it, and commit it to the outbox at most once.
 
-The steps are an intent, the bytes, the claims, the audit entry, and a compare-and-set that turns the intent into the
-record. Before that last write nothing will be sent, and after it nothing can be lost.
+The record is stored as `preparing`. Then come the bytes, the claims, the audit entry, and a compare-and-set that
+commits the record. Before that last write nothing will be sent, and after it nothing can be lost.
 """
 
 import asyncio
@@ -15,24 +15,25 @@ from postroom.contract import requests as ask
 from postroom.contract.addresses import matching_entry
 from postroom.contract.errors import Conflict, PostroomError, RateLimited, Unavailable
 from postroom.contract.ids import MailboxRef, digest
+from postroom.contract.lifecycle import commit
 from postroom.contract.message import Message
-from postroom.contract.outbox import OutboxRecord, commit, message_id_for
+from postroom.contract.outbox import OutboxRecord, message_id_for
 from postroom.contract.outgoing import Delivery, Outgoing, State
 from postroom.contract.scopes import Scope
 from postroom.policy import metrics
 from postroom.policy.access import authorize
 from postroom.policy.call import Call
 from postroom.policy.grants import Grant
-from postroom.policy.ledger import Exhausted, new_tag
-from postroom.policy.outbox.chores import Chores
 from postroom.policy.outbox.claims import Claims
 from postroom.policy.outbox.envelope import require_somebody
+from postroom.policy.outbox.follow_up_work import FollowUpWork
 from postroom.policy.outbox.history import MailboxHistory, confirmed_by, is_copy_of
-from postroom.policy.outbox.plans import Plan, Planner, mail_ref
+from postroom.policy.outbox.proposals import Proposer, mail_ref
 from postroom.policy.outbox.records import Records
 from postroom.policy.outbox.room import check_room
 from postroom.policy.outbox.verdict import LOCK_OF, Proposal, Rule, Taken, Verdict, judge, meters
 from postroom.policy.settings import PolicySettings
+from postroom.policy.spending import Exhausted, new_tag
 from postroom.runtime import stores
 from postroom.runtime.audit import Audit
 from postroom.runtime.blobs import blob_ref
@@ -60,21 +61,21 @@ class Acceptance:
         registry: Registry,
         records: Records,
         claims: Claims,
-        planner: Planner,
+        proposer: Proposer,
         history: MailboxHistory,
-        chores: Chores,
+        work: FollowUpWork,
         audit: Audit,
         settings: PolicySettings,
     ) -> None:
         self._registry = registry
         self._records = records
         self._claims = claims
-        self._planner = planner
+        self._proposer = proposer
         self._history = history
-        self._chores = chores
+        self._work = work
         self._audit = audit
         self._settings = settings
-        self._turns: dict[MailboxRef, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._mailbox_locks: dict[MailboxRef, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def submit(self, call: Call, request: ask.Submission) -> Outgoing:
         await self._registry.sync()  # A list that was narrowed a moment ago, through any replica, holds for this mail.
@@ -86,7 +87,7 @@ class Acceptance:
         if key and (first := await self._first(grant, outgoing_id, request_digest)):
             return first
         try:
-            async with self._planner.workbench.place_for(call.caller, request):
+            async with self._proposer.limiter.reserve(call.caller, request):
                 return await self._accept(call, grant, request, outgoing_id, request_digest)
         except PostroomError:
             if key and (first := await self._first(grant, outgoing_id, request_digest)):  # A twin got in between.
@@ -108,16 +109,18 @@ class Acceptance:
     ) -> Outgoing:
         tag = new_tag()
         message_id = message_id_for(outgoing_id, tag, grant.mailbox.address)
-        plan = await self._planner.plan(grant, request, message_id)
+        mail = await self._proposer.propose(grant, request, message_id)
         copy, unchecked = await self._earlier_copy(grant, request, outgoing_id)
         if copy:
-            body, verdict = b"", _as_sent(copy, plan.proposal)
+            body, verdict = b"", _as_sent(copy, mail)
         else:
-            plan = replace(plan, proposal=replace(plan.proposal, is_answered=await self._is_answered(grant, plan)))
-            verdict = await verdict_on(plan.proposal, grant, self._claims)
-            self._refuse_if_so(call, grant, plan, verdict, dry_run=request.dry_run)
-            body = await plan.render()
-        async with self._turns[grant.ref]:  # Not for safety: it only keeps this replica's requests from colliding.
+            mail = replace(mail, is_answered=await self._is_answered(grant, mail))
+            verdict = await verdict_on(mail, grant, self._claims)
+            self._refuse_if_so(call, grant, mail, verdict, dry_run=request.dry_run)
+            body = await self._proposer.render(grant, mail)
+        async with self._mailbox_locks[
+            grant.ref
+        ]:  # Not for safety: it only keeps this replica's requests from colliding.
             now = datetime.now(UTC)
             outgoing = Outgoing(
                 id=outgoing_id,
@@ -127,36 +130,37 @@ class Acceptance:
                 state=_state(verdict),
                 reason=verdict.reason,
                 message_id=message_id,
-                subject=plan.proposal.subject,
+                subject=mail.subject,
                 recipients=verdict.deliveries,
-                in_reply_to=plan.in_reply_to,
+                in_reply_to=mail.in_reply_to,
                 size=len(body),
                 created=now,
                 updated=now,
                 dry_run=request.dry_run,
             )
-            intent = OutboxRecord(
+            prepared = OutboxRecord(
                 outgoing=outgoing,
                 tag=tag,
                 request_digest=request_digest,
-                scope=Scope.SEND if Scope.SEND in plan.proposal.scopes else Scope.REPLY,
+                scope=Scope.SEND if Scope.SEND in mail.scopes else Scope.REPLY,
                 keys=call.keys,
                 body=blob_ref(_body_name(grant, outgoing_id, tag), body),
-                once=plan.proposal.once,
-                again=plan.proposal.again,
+                once=mail.once,
+                again=mail.again,
                 hold_seconds=self._settings.hold_seconds,
-                answers=plan.proposal.answers and mail_ref(plan.proposal.answers),
-                draft=plan.draft,
+                answers=mail.answers and mail_ref(mail.answers),
+                draft=mail.draft,
                 unchecked=unchecked,
             )
             if copy:
-                return await self._remember(grant, intent, copy, plan.proposal)
-            self._check_room(intent, grant, verdict, before=0)
+                return await self._remember(grant, prepared, copy, mail)
+            self._check_room(prepared, grant, verdict, before=0)
             if request.dry_run:
-                self._audit.note(call.entry("access", **_sketched(plan, grant, verdict, dry_run=True)))
+                self._audit.note(call.entry("access", **_sketched(mail, grant, verdict, dry_run=True)))
                 return outgoing
-            record = await self._store(call, grant, plan, intent, body)
-        await self._chores.after_commit(record)
+            record = await self._store(call, grant, mail, prepared, body)
+        with contextlib.suppress(Unavailable):  # The sweeper finishes whatever fails here.
+            await self._work.do(record)
         return record.outgoing
 
     async def _earlier_copy(
@@ -173,70 +177,73 @@ class Acceptance:
                 raise
             return None, True
 
-    async def _is_answered(self, grant: Grant, plan: Plan) -> bool:
-        mail = plan.proposal
+    async def _is_answered(self, grant: Grant, mail: Proposal) -> bool:
         if mail.once and mail.answers and await self._claims.has_format_1_claim(mail.once, mail.answers):
             return True
         return await self._history.shows_answer(grant.ref, mail)
 
-    async def _remember(self, grant: Grant, intent: OutboxRecord, copy: Message, mail: Proposal) -> Outgoing:
+    async def _remember(self, grant: Grant, prepared: OutboxRecord, copy: Message, mail: Proposal) -> Outgoing:
         """Give a mail that went out under this idempotency key the record that it has lost."""
         shown = {"subject": copy.subject, "size": copy.size or 0, "dry_run": False}
-        lost: dict[str, object] = {"outgoing": intent.outgoing.model_copy(update=shown), "body": None}
+        lost: dict[str, object] = {"outgoing": prepared.outgoing.model_copy(update=shown), "body": None}
         if not is_copy_of(copy, mail):
             lost |= {"request_digest": "", "once": None, "answers": None, "draft": None}
-        record = confirmed_by(copy, commit(intent.model_copy(update=lost), State.QUEUED, None))
+        record = confirmed_by(copy, commit(prepared.model_copy(update=lost), State.QUEUED, None))
         record = record.model_copy(update={"unannounced": [record.outgoing]})
         await self._records.table.change(record.key, lambda stored: stored or record)
-        if first := await self._first(grant, record.outgoing.id, intent.request_digest):
+        if first := await self._first(grant, record.outgoing.id, prepared.request_digest):
             return first
         raise Outdated("A request with the same idempotency_key is under way. Try again.")
 
-    async def _store(self, call: Call, grant: Grant, plan: Plan, intent: OutboxRecord, body: bytes) -> OutboxRecord:
-        earlier, revision = await self._records.table.read(intent.key)
+    async def _store(
+        self, call: Call, grant: Grant, mail: Proposal, prepared: OutboxRecord, body: bytes
+    ) -> OutboxRecord:
+        earlier, revision = await self._records.table.read(prepared.key)
         if earlier and earlier.phase == "abandoned":
             await self._claims.abandon(earlier)
-            earlier, revision = await self._records.table.read(intent.key)
+            earlier, revision = await self._records.table.read(prepared.key)
         if earlier:
             raise Outdated("A request with the same idempotency_key is under way. Try again.")
-        revision = await self._records.table.put(intent.key, intent, revision)
+        revision = await self._records.table.put(prepared.key, prepared, revision)
         try:
-            await self._records.bodies.put(_body_name(grant, intent.outgoing.id, intent.tag), body)
-            verdict, revision = await self._claim(call, grant, plan, intent, revision)
-            await self._audit.record(call.entry("send", **_described(plan, verdict), outgoing=intent.outgoing.id))
+            await self._records.bodies.put(_body_name(grant, prepared.outgoing.id, prepared.tag), body)
+            verdict, revision = await self._claim(call, grant, mail, prepared, revision)
+            await self._audit.record(call.entry("send", **_described(mail, verdict), outgoing=prepared.outgoing.id))
         except PostroomError:
             with contextlib.suppress(Unavailable):  # Else the sweeper does it.
-                await self._claims.abandon(intent)
+                await self._claims.abandon(prepared)
             raise
-        record = self._chores.reserved(commit(intent, _state(verdict), verdict.reason))
+        record = self._work.reserved(commit(prepared, _state(verdict), verdict.reason))
         await self._commit(record, revision)
         _count(grant, verdict)
         return record
 
     async def _claim(
-        self, call: Call, grant: Grant, plan: Plan, intent: OutboxRecord, revision: int
+        self, call: Call, grant: Grant, mail: Proposal, prepared: OutboxRecord, revision: int
     ) -> tuple[Verdict, int]:
         """Take what the mail needs, and judge it again by what there was to take."""
-        taken: Taken | None = await self._claims.take_once(intent)
+        taken: Taken | None = await self._claims.take_once(prepared)
         exhausted: Exhausted | None = None
-        if judge(plan.proposal, grant.mailbox, taken, None).outcome == "allowed":
-            stages = self._claims.meters_of(intent)
-            exhausted = await self._claims.budgets.claim(stages, intent.tag, datetime.now(UTC))
-        verdict = judge(plan.proposal, grant.mailbox, taken, exhausted)
-        self._refuse_if_so(call, grant, plan, verdict, dry_run=False)
+        if judge(mail, grant.mailbox, taken, None).outcome == "allowed":
+            stages = self._claims.meters_of(prepared)
+            exhausted = await self._claims.budgets.claim(stages, prepared.tag, datetime.now(UTC))
+        verdict = judge(mail, grant.mailbox, taken, exhausted)
+        self._refuse_if_so(call, grant, mail, verdict, dry_run=False)
         if verdict.outcome == "held":
-            if intent.outgoing.state is not State.HELD:  # Other replicas must count it as held from now on.
-                held = intent.model_copy(update={"outgoing": intent.outgoing.model_copy(update={"state": State.HELD})})
-                revision = await self._records.table.put(intent.key, held, revision)
+            if prepared.outgoing.state is not State.HELD:  # Other replicas must count it as held from now on.
+                held = prepared.model_copy(
+                    update={"outgoing": prepared.outgoing.model_copy(update={"state": State.HELD})}
+                )
+                revision = await self._records.table.put(prepared.key, held, revision)
             await self._records.mirror.sync()
-            self._check_room(intent, grant, verdict, before=revision)
+            self._check_room(prepared, grant, verdict, before=revision)
         return verdict, revision
 
     async def _commit(self, record: OutboxRecord, revision: int) -> None:
         try:
             await self._records.table.put(record.key, record, revision)
         except Unavailable:
-            try:  # The write may have happened. After the fence it has, or never will.
+            try:  # The write may have happened, or still be on its way. Abandoning the record settles which.
                 await self._claims.abandon(record)
                 stored = await self._records.table.get(record.key)
             except Unavailable:
@@ -248,19 +255,19 @@ class Acceptance:
             if not stored or stored.tag != record.tag:
                 raise Unavailable("The mail could not be stored, and was not sent. Try again.") from None
 
-    def _check_room(self, intent: OutboxRecord, grant: Grant, verdict: Verdict, *, before: int) -> None:
-        """Of two intents that want the last place, the earlier gets it."""
+    def _check_room(self, prepared: OutboxRecord, grant: Grant, verdict: Verdict, *, before: int) -> None:
+        """Of two mails that want the last place, the earlier gets it."""
         others = [
             row.value
             for row in self._records.unfinished_of(grant.ref.tenant)
             if row.value.phase == "committed" or row.revision < before
         ]
         bucket = self._settings.room_in(stores.BODIES)
-        check_room(intent, others, grant.mailbox, held=verdict.outcome == "held", bucket=bucket)
+        check_room(prepared, others, grant.mailbox, held=verdict.outcome == "held", bucket=bucket)
 
-    def _refuse_if_so(self, call: Call, grant: Grant, plan: Plan, verdict: Verdict, *, dry_run: bool) -> None:
+    def _refuse_if_so(self, call: Call, grant: Grant, mail: Proposal, verdict: Verdict, *, dry_run: bool) -> None:
         if verdict.refusal:
-            self._audit.note(call.entry("refusal", **_sketched(plan, grant, verdict, dry_run=dry_run)))
+            self._audit.note(call.entry("refusal", **_sketched(mail, grant, verdict, dry_run=dry_run)))
             if not dry_run:
                 _count(grant, verdict)
             raise verdict.refusal
@@ -279,15 +286,15 @@ def _state(verdict: Verdict) -> State:
     return State.HELD if verdict.outcome == "held" else State.QUEUED
 
 
-def _described(plan: Plan, verdict: Verdict) -> dict[str, object]:
-    return {"recipients": plan.proposal.recipients, "verdict": verdict.outcome, "rule": verdict.rule}
+def _described(mail: Proposal, verdict: Verdict) -> dict[str, object]:
+    return {"recipients": mail.recipients, "verdict": verdict.outcome, "rule": verdict.rule}
 
 
-def _sketched(plan: Plan, grant: Grant, verdict: Verdict, *, dry_run: bool) -> dict[str, object]:
+def _sketched(mail: Proposal, grant: Grant, verdict: Verdict, *, dry_run: bool) -> dict[str, object]:
     """For mail that is not stored. No budget bounds those entries, so each must be small: strangers are named first."""
-    everyone = sorted(plan.proposal.recipients, key=lambda each: bool(matching_entry(grant.mailbox.send_to, each)))
+    everyone = sorted(mail.recipients, key=lambda each: bool(matching_entry(grant.mailbox.send_to, each)))
     notes = ["dry run"] * dry_run + [f"{len(everyone)} recipients"] * (len(everyone) > _SKETCHED_RECIPIENTS)
-    return _described(plan, verdict) | {
+    return _described(mail, verdict) | {
         "recipients": everyone[:_SKETCHED_RECIPIENTS],
         "detail": ", ".join(notes) or None,
     }

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 from postroom.contract.message import Message
 from postroom.contract.outbox import OutboxRecord
-from postroom.contract.outgoing import UNDELIVERED, Outgoing
+from postroom.contract.outgoing import UNDELIVERED
 from postroom.contract.wire import Model
 from postroom.policy.budgets import Budgets, Stages
 from postroom.policy.outbox.records import Records
@@ -48,23 +48,23 @@ class Claims:
                 changed.clear()
         return record if record and record.phase == "committed" else None
 
-    async def abandon(self, intent: OutboxRecord) -> None:
+    async def abandon(self, attempt: OutboxRecord) -> None:
         """Make sure that an acceptance never commits, unless it has, and free all that it took."""
 
         def fence(record: OutboxRecord | None) -> OutboxRecord | None:
-            is_it = record and record.tag == intent.tag and record.phase == "preparing"
-            return intent.model_copy(update={"phase": "abandoned"}) if is_it else record
+            is_it = record and record.tag == attempt.tag and record.phase == "preparing"
+            return attempt.model_copy(update={"phase": "abandoned"}) if is_it else record
 
         def drop(record: OutboxRecord | None) -> OutboxRecord | None:
-            return None if record and record.tag == intent.tag else record
+            return None if record and record.tag == attempt.tag else record
 
-        standing = await self._records.table.change(intent.key, fence)
-        if standing and standing.tag == intent.tag and standing.phase == "committed":
+        stored = await self._records.table.change(attempt.key, fence)
+        if stored and stored.tag == attempt.tag and stored.phase == "committed":
             return
-        await asyncio.gather(self.free_once(intent), self.budgets.refund(self.meters_of(intent), intent.tag))
-        if intent.body:
-            await self._records.bodies.delete(intent.body.name)
-        await self._records.table.change(intent.key, drop)
+        await asyncio.gather(self.free_once(attempt), self.budgets.refund(self.meters_of(attempt), attempt.tag))
+        if attempt.body:
+            await self._records.bodies.delete(attempt.body.name)
+        await self._records.table.change(attempt.key, drop)
 
     def meters_of(self, record: OutboxRecord) -> Stages:
         mailbox, mail = self._registry.mailbox(record.mailbox), record.outgoing
@@ -72,12 +72,12 @@ class Claims:
         return meters(record.mailbox, mailbox, recipients, mail.subject) if mailbox else []
 
     async def look_once(self, key: str) -> Taken | None:
-        return await self._standing(await self._once.get(key))
+        return await self._holder(await self._once.get(key))
 
     async def has_format_1_claim(self, key: str, original: Message) -> bool:
         """Format 1 locked a mail with no Message-ID by its fingerprint alone. Only its record tells which was meant."""
         claim = None if original.message_id else await self._once.get(key.rpartition(".")[0])
-        if claim is None or not await self._standing(claim):
+        if claim is None or not await self._holder(claim):
             return False
         record = await self._records.read(claim.record)
         if not (record and (meant := record.answers)):
@@ -90,8 +90,10 @@ class Claims:
             claim, revision = await self._once.read(record.once)
             if claim and claim.tag == record.tag:
                 break
-            taken = await self._standing(claim)
-            if taken and not (taken.first and _reached_anyone(record.outgoing) and not _reached_anyone(taken.first)):
+            taken = await self._holder(claim)
+            if taken and not (
+                taken.first and record.outgoing.has_reached_anyone and not taken.first.has_reached_anyone
+            ):
                 return taken
             try:
                 mine = OnceClaim(record=record.key, tag=record.tag, time=record.outgoing.created)
@@ -105,15 +107,11 @@ class Claims:
         if record.once:
             await self._once.change(record.once, lambda claim: None if claim and claim.tag == record.tag else claim)
 
-    async def _standing(self, claim: OnceClaim | None) -> Taken | None:
+    async def _holder(self, claim: OnceClaim | None) -> Taken | None:
         if claim is None:
             return None
         record = await self.decided(claim.record)
         if record is None or record.tag != claim.tag:
             return Taken(None) if datetime.now(UTC) - claim.time >= RECORD_LIFE else None
         mail = record.outgoing
-        return None if mail.state in UNDELIVERED and not _reached_anyone(mail) else Taken(mail)
-
-
-def _reached_anyone(mail: Outgoing) -> bool:
-    return any(each.state == "sent" for each in mail.recipients)
+        return None if mail.state in UNDELIVERED and not mail.has_reached_anyone else Taken(mail)

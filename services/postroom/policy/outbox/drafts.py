@@ -9,7 +9,7 @@ from postroom.contract.requests import Draft
 from postroom.contract.results import Saved
 from postroom.policy.access import authorize
 from postroom.policy.call import Call
-from postroom.policy.outbox.plans import Planner
+from postroom.policy.outbox.proposals import Proposer
 from postroom.policy.workers import Workers
 from postroom.runtime.blobs import Blobs
 from postroom.runtime.registry import Registry
@@ -19,9 +19,9 @@ EVERY_DRAFT = "*.*.DRAFT"
 
 
 class Drafts:
-    def __init__(self, registry: Registry, planner: Planner, bodies: Blobs, workers: Workers) -> None:
+    def __init__(self, registry: Registry, proposer: Proposer, bodies: Blobs, workers: Workers) -> None:
         self._registry = registry
-        self._planner = planner
+        self._proposer = proposer
         self._bodies = bodies
         self._workers = workers
 
@@ -29,8 +29,8 @@ class Drafts:
         grant = await authorize(self._registry, call, request)
         token = secrets.token_hex(16)
         name, message_id = f"{grant.ref}.DRAFT.{token}", f"<{token}@{grant.mailbox.address.rpartition('@')[2]}>"
-        async with self._planner.workbench.place_for(call.caller, request):
-            body = await self._bodies.put(name, await self._planner.draft(grant, request, message_id))
+        async with self._proposer.limiter.reserve(call.caller, request):
+            body = await self._bodies.put(name, await self._proposer.draft(grant, request, message_id))
             try:
                 save = internal.SaveMail(body=body, role="drafts", message_id=message_id)
                 return await self._workers.call(grant.ref, internal.SAVE_MAIL, save)

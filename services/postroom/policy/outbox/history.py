@@ -6,9 +6,10 @@ from postroom.contract import internal
 from postroom.contract.addresses import comparable
 from postroom.contract.errors import PostroomError, Unavailable
 from postroom.contract.ids import MailboxRef
+from postroom.contract.lifecycle import Step, advance
 from postroom.contract.message import Message
-from postroom.contract.outbox import OutboxRecord, advance, outgoing_id_in
-from postroom.contract.outgoing import State, Step
+from postroom.contract.outbox import OutboxRecord, outgoing_id_in
+from postroom.contract.outgoing import State
 from postroom.contract.wire import Empty
 from postroom.policy.outbox.claims import RECORD_LIFE, Claims
 from postroom.policy.outbox.records import Records
@@ -24,8 +25,8 @@ _ANSWERED = "The mailbox shows the mail that it answers as answered, so it was n
 
 
 def confirmed_by(copy: Message, record: OutboxRecord) -> OutboxRecord:
-    shown = {"message_id": copy.message_id}
-    return advance(record, Step.CONFIRM, datetime.now(UTC), reason=_IN_SENT, shown=shown, provider_files_sent=True)
+    now, message_id = datetime.now(UTC), copy.message_id or record.outgoing.message_id
+    return advance(record, Step.CONFIRM, now, reason=_IN_SENT, message_id=message_id, provider_files_sent=True)
 
 
 def is_copy_of(copy: Message, mail: Proposal) -> bool:
@@ -102,9 +103,7 @@ class MailboxHistory:
 def _can_be_compared(record: OutboxRecord) -> bool:
     """A mail that has reached some of its recipients may have left the copy and the flag itself."""
     mail = record.outgoing
-    has_left_traces = any(each.state == "sent" for each in mail.recipients) and (
-        record.provider_files_sent or mail.decided_by
-    )
+    has_left_traces = mail.has_reached_anyone and (record.provider_files_sent or mail.decided_by)
     return mail.state in (State.HELD, State.QUEUED, State.UNCERTAIN) and not has_left_traces
 
 

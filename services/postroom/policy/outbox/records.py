@@ -11,8 +11,9 @@ from datetime import datetime
 from typing import NamedTuple
 
 from postroom.contract.ids import MailboxRef
+from postroom.contract.lifecycle import FINAL
 from postroom.contract.outbox import OutboxRecord
-from postroom.contract.outgoing import FINAL, State
+from postroom.contract.outgoing import State
 from postroom.runtime import stores
 from postroom.runtime.blobs import Blobs
 from postroom.runtime.bus import Bus

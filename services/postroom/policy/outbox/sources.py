@@ -5,6 +5,8 @@ Stored mail comes through the worker like any other read, so `intake` holds here
 
 import hashlib
 import re
+from collections.abc import Sequence
+from typing import TypeVar
 
 from postroom.contract import actions, internal
 from postroom.contract import requests as ask
@@ -12,11 +14,15 @@ from postroom.contract.errors import TooLarge
 from postroom.contract.ids import digest
 from postroom.contract.internal import Describe, Described
 from postroom.contract.message import Message
+from postroom.contract.results import Chunk
 from postroom.mail.compose import File
 from postroom.policy.grants import Grant
 from postroom.policy.outbox.uploads import Uploads
 from postroom.policy.settings import MIB
 from postroom.policy.workers import Workers
+
+Q = TypeVar("Q", bound=ask.GetRaw)
+C = TypeVar("C", bound=Chunk)
 
 _COMPARED_BYTES = 256 * 1024
 _ENCODED = 1.4
@@ -31,21 +37,20 @@ class Sources:
 
     async def describe(self, grant: Grant, folder: str | None, uid: int, uidvalidity: int | None) -> Described:
         request = Describe(folder=folder, uid=uid, uidvalidity=uidvalidity)
-        return await self.workers.call(grant.ref, internal.DESCRIBE, request)
+        return await self.workers.call(grant, internal.DESCRIBE, request)
 
-    async def files(self, grant: Grant, attachments: list[ask.Attach]) -> list[File]:
+    async def files(self, grant: Grant, attachments: Sequence[ask.Attach]) -> list[File]:
         files: list[File] = []
         room = float(self._max_mb * MIB)
         for part in attachments:
             if part.upload:
                 file = await self._uploads.file(grant, part.upload)
             elif part.chosen:
-                file = await self._part(grant, part, room)
+                request = ask.GetAttachment(**part.model_dump(exclude={"upload"}, exclude_none=True))
+                first, data = await self._fetch(grant, actions.GET_ATTACHMENT, request, room)
+                file = File(first.filename, first.content_type, data)
             else:
-                raw = await self.raw(
-                    grant, ask.GetRaw(**part.model_dump(include={"folder", "uid", "uidvalidity"})), room
-                )
-                file = File("forwarded.eml", "message/rfc822", raw)
+                file = File("forwarded.eml", "message/rfc822", await self.whole(grant, part, room))
             room -= len(file.data) / (1 if part.upload or part.chosen else _ENCODED)
             self._check(room)
             files.append(file)
@@ -53,33 +58,27 @@ class Sources:
 
     async def content_digest(self, grant: Grant, mail: Message) -> str:
         """What tells two mails apart that share a fingerprint: whom they name, and the body's start and length."""
-        request = ask.GetRaw(**mail.model_dump(include={"folder", "uid", "uidvalidity"}))
-        chunk = await self.workers.call(grant.ref, actions.GET_RAW, request)
+        chunk = await self.workers.call(grant, actions.GET_RAW, _raw(mail))
         start = blank.end() if (blank := re.search(rb"\n\r?\n", chunk.data)) else 0
         body = hashlib.sha256(chunk.data[start : start + _COMPARED_BYTES]).hexdigest()
         return digest(mail.reply_to, mail.to, chunk.size - start, body)
 
-    async def whole(self, grant: Grant, mail: Message) -> bytes:
-        request = ask.GetRaw(**mail.model_dump(include={"folder", "uid", "uidvalidity"}))
-        return await self.raw(grant, request, self._max_mb * MIB)
+    async def whole(self, grant: Grant, mail: Message | ask.Attach, room: float | None = None) -> bytes:
+        room = self._max_mb * MIB if room is None else room
+        return (await self._fetch(grant, actions.GET_RAW, _raw(mail), room * _ENCODED))[1]
 
-    async def raw(self, grant: Grant, request: ask.GetRaw, room: float) -> bytes:
-        chunks = [await self.workers.call(grant.ref, actions.GET_RAW, request)]
-        self._check(room - chunks[0].size / _ENCODED)
-        while (offset := chunks[-1].next_offset) is not None:
-            rest = request.model_copy(update={"offset": offset})
-            chunks.append(await self.workers.call(grant.ref, actions.GET_RAW, rest))
-        return b"".join(chunk.data for chunk in chunks)
-
-    async def _part(self, grant: Grant, part: ask.Attach, room: float) -> File:
-        request = ask.GetAttachment(**part.model_dump(exclude={"upload"}, exclude_none=True))
-        chunks = [await self.workers.call(grant.ref, actions.GET_ATTACHMENT, request)]
+    async def _fetch(self, grant: Grant, action: actions.Action[Q, C], request: Q, room: float) -> tuple[C, bytes]:
+        """The first chunk, and the bytes of all."""
+        chunks = [await self.workers.call(grant, action, request)]
         self._check(room - chunks[0].size)
         while (offset := chunks[-1].next_offset) is not None:
-            rest = request.model_copy(update={"offset": offset})
-            chunks.append(await self.workers.call(grant.ref, actions.GET_ATTACHMENT, rest))
-        return File(chunks[0].filename, chunks[0].content_type, b"".join(chunk.data for chunk in chunks))
+            chunks.append(await self.workers.call(grant, action, request.model_copy(update={"offset": offset})))
+        return chunks[0], b"".join(chunk.data for chunk in chunks)
 
     def _check(self, room: float) -> None:
         if room < 0:
             raise TooLarge(f"The attachments of one mail are at most {self._max_mb} MB. Send fewer, or a link.")
+
+
+def _raw(mail: Message | ask.Attach) -> ask.GetRaw:
+    return ask.GetRaw(**mail.model_dump(include={"folder", "uid", "uidvalidity"}))

@@ -12,43 +12,32 @@ from datetime import UTC, datetime, timedelta
 
 from postroom.contract.errors import Unavailable
 from postroom.contract.ids import MailboxRef
-from postroom.contract.outbox import Chore, OutboxRecord, advance
-from postroom.contract.outgoing import FINAL, State, Step
-from postroom.policy.outbox.chores import PAPERWORK, Chores, is_reserved
+from postroom.contract.lifecycle import FINAL, overdue
+from postroom.contract.outbox import OutboxRecord, Work
+from postroom.contract.outgoing import State
 from postroom.policy.outbox.claims import RECORD_LIFE, Claims
+from postroom.policy.outbox.follow_up_work import IN_STORES, FollowUpWork, is_reserved
 from postroom.policy.outbox.history import MailboxHistory
 from postroom.policy.outbox.records import Records
 from postroom.policy.replicas import Replicas
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
+from postroom.runtime.readmission import withdrawn
 from postroom.runtime.registry import Registry
-from postroom.runtime.standing import withdrawn
 from postroom.runtime.table import Outdated
 
 FAILED_BODY_LIFE = timedelta(days=7)
 """How long an operator can retry a failed mail."""
 _INTENT_LIFE = timedelta(seconds=60)
-_CLOCK_SKEW = timedelta(seconds=2)
 _AT_ONCE = 64
 
 Job = Callable[[str], Awaitable[None]]
 
 
-def overdue(record: OutboxRecord, now: datetime) -> OutboxRecord | None:
-    """The record after the step that time alone has made due, if one is."""
-    mail = record.outgoing
-    if mail.state is State.HELD and mail.expires and now >= mail.expires:
-        return advance(record, Step.EXPIRE, now, reason="Nobody approved it in time.")
-    if mail.state is State.SENDING and record.deadline and now >= record.deadline + _CLOCK_SKEW:
-        reason = "The sender stopped during the submission, so the mail may or may not have gone out."
-        return advance(record, Step.LOSE_ANSWER, now, reason=reason)
-    return None
-
-
 def has_spare_body(record: OutboxRecord, now: datetime) -> bool:
     mail = record.outgoing
     is_over = mail.state in FINAL or (mail.state is State.FAILED and now - mail.updated > FAILED_BODY_LIFE)
-    return is_over and record.body is not None and Chore.SENT_COPY not in record.owed
+    return is_over and record.body is not None and Work.SENT_COPY not in record.owed
 
 
 class Sweeper:
@@ -58,7 +47,7 @@ class Sweeper:
         registry: Registry,
         records: Records,
         claims: Claims,
-        chores: Chores,
+        work: FollowUpWork,
         history: MailboxHistory,
         peers: Replicas,
     ) -> None:
@@ -66,14 +55,14 @@ class Sweeper:
         self._registry = registry
         self._records = records
         self._claims = claims
-        self._chores = chores
+        self._work = work
         self._history = history
         self._peers = peers
         self._compared: dict[str, tuple[int, datetime]] = {}
         self._busy: set[tuple[Job, str]] = set()
         self._retry: dict[tuple[Job, str], tuple[float, float]] = {}
         self._slots = asyncio.Semaphore(_AT_ONCE)
-        self._turns: dict[MailboxRef, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._mailbox_locks: dict[MailboxRef, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def start(self) -> None:
         changed = asyncio.Event()
@@ -100,10 +89,10 @@ class Sweeper:
                 self._begin(self._abandon, record.key)
             return
         is_new = record.outgoing.revision == 1 and is_reserved(record, now)  # Its acceptance is still at work on it.
-        if (record.unannounced or record.owed & PAPERWORK) and not is_new:
-            self._begin(self._paperwork, record.key)
-        if record.owed - PAPERWORK and not is_reserved(record, now):
-            self._begin(self._errands, record.key)
+        if (record.unannounced or record.owed & IN_STORES) and not is_new:
+            self._begin(self._work_in_stores, record.key)
+        if record.owed - IN_STORES and not is_reserved(record, now):
+            self._begin(self._work_in_mailbox, record.key)
         if overdue(record, now) or withdrawn(record, self._registry, now):
             self._begin(self._step, record.key)
         if has_spare_body(record, now):
@@ -141,21 +130,21 @@ class Sweeper:
         if record and record.phase != "committed" and datetime.now(UTC) - record.outgoing.created > _INTENT_LIFE:
             await self._claims.abandon(record)
 
-    async def _paperwork(self, key: str) -> None:
+    async def _work_in_stores(self, key: str) -> None:
         async with self._slots:
             if record := await self._records.read(key):
-                await self._chores.do_paperwork(record)
+                await self._work.do(record, in_mailbox=False)
 
-    async def _errands(self, key: str) -> None:
+    async def _work_in_mailbox(self, key: str) -> None:
         if record := await self._records.read(key):
-            async with self._turns[record.mailbox]:
-                await self._chores.do_errands(key)
+            async with self._mailbox_locks[record.mailbox]:
+                await self._work.do_in_mailbox(key)
 
     async def _compare(self, key: str) -> None:
         """Spare people a decision on mail that has gone out. The sender asks for this itself before it sends."""
         if record := self._records.latest(key):
             as_of = record.outgoing.revision, self._bus.unbroken_since
-            async with self._turns[record.mailbox]:
+            async with self._mailbox_locks[record.mailbox]:
                 await self._history.compare(key)
             self._compared[key] = as_of
 
@@ -185,7 +174,7 @@ class Sweeper:
         queued = [record for record in self._records.unfinished() if self._is_mine_and_queued(record)]
         if queued and not (await self._bus.api(f"STREAM.INFO.{stores.OUTBOX.name}"))["state"]["messages"]:
             for record in queued:
-                await self._chores.wake(record)
+                await self._work.wake(record)
 
     def _is_mine_and_queued(self, record: OutboxRecord) -> bool:
         is_queued = record.phase == "committed" and record.outgoing.state is State.QUEUED

@@ -13,8 +13,8 @@ from postroom.policy.access import authorize
 from postroom.policy.budgets import Budgets
 from postroom.policy.call import Call
 from postroom.policy.grants import Grant
-from postroom.policy.ledger import Meter, Window, new_tag
 from postroom.policy.settings import MIB, PolicySettings
+from postroom.policy.spending import Meter, Window, new_tag
 from postroom.runtime import stores
 from postroom.runtime.blobs import Blobs
 from postroom.runtime.bus import Bus

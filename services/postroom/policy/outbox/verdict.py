@@ -5,6 +5,7 @@ The order is Self, Machine, the allowlist and Once, which refuse, and then appro
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
@@ -22,10 +23,13 @@ from postroom.contract.errors import (
 from postroom.contract.fleet import Mailbox
 from postroom.contract.ids import MailboxRef, digest
 from postroom.contract.message import Message
+from postroom.contract.outbox import MailRef
 from postroom.contract.outgoing import Delivery, Outgoing
+from postroom.contract.requests import Attach
 from postroom.contract.scopes import Scope
+from postroom.mail.compose import Letter
 from postroom.mail.subjects import bare_subject
-from postroom.policy.ledger import DAY, Exhausted, Meter, Window
+from postroom.policy.spending import DAY, Exhausted, Meter, Window
 
 Outcome = Literal["allowed", "held", "refused"]
 
@@ -70,11 +74,17 @@ class Proposal:
     again: bool = False
     is_answered: bool = False
     """Whether something other than Once shows that `answers` has been answered."""
+    content: Letter | bytes = b""
+    """What to compose, or a draft's finished bytes."""
+    attachments: Sequence[Attach] = ()
+    in_reply_to: str | None = None
+    draft: MailRef | None = None
+    """The draft to erase once it is sent."""
 
 
 @dataclass(frozen=True)
 class Taken:
-    """Once is taken. The Outgoing that took it is null if its record has been dropped since."""
+    """Another mail holds the Once lock. `first` is null if that mail's record has been dropped since."""
 
     first: Outgoing | None
 

@@ -1,9 +1,8 @@
-"""Do what an outbox record is owed, and strike it off. Every chore can be done twice without harm.
+"""Do the follow-up work that an outbox record is owed, and strike it off. All of it can be done twice without harm.
 
-Paperwork needs only NATS. Errands need the mail server, so they are done apart and never hold up an event.
+Work in the stores needs only NATS. Work in the mailbox is done apart, so a slow mail server never holds up an event.
 """
 
-import contextlib
 from collections.abc import Set
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 from postroom.contract import internal, subjects
 from postroom.contract.audit import AuditEntry
 from postroom.contract.errors import PostroomError, RateLimited, Unavailable
-from postroom.contract.outbox import Chore, OutboxRecord
+from postroom.contract.outbox import OutboxRecord, Work
 from postroom.contract.outgoing import UNDELIVERED, Outgoing, State
 from postroom.contract.scopes import Scope
 from postroom.policy.outbox.claims import Claims
@@ -23,13 +22,13 @@ from postroom.runtime.events import Events
 from postroom.runtime.registry import Registry
 from postroom.runtime.shares import Shares
 
-PAPERWORK = frozenset({Chore.WAKE, Chore.CHARGE, Chore.TAKE_ONCE, Chore.FREE_ONCE})
-_FLAGS: dict[Chore, dict[str, Any]] = {
-    Chore.MARK_SEEN: {"add": ["\\Seen"]},
-    Chore.MARK_UNSEEN: {"remove": ["\\Seen"], "unless_answered": True},
-    Chore.MARK_ANSWERED: {"add": ["\\Answered"]},
+IN_STORES = frozenset({Work.WAKE, Work.CHARGE, Work.TAKE_ONCE, Work.FREE_ONCE})
+_FLAGS: dict[Work, dict[str, Any]] = {
+    Work.MARK_SEEN: {"add": ["\\Seen"]},
+    Work.MARK_UNSEEN: {"remove": ["\\Seen"], "unless_answered": True},
+    Work.MARK_ANSWERED: {"add": ["\\Answered"]},
 }
-_ERRAND_SECONDS = 10
+_RESERVED_SECONDS = 10
 _BYTES_PER_SECOND = 200_000
 _GIVE_UP = timedelta(days=7)
 _AUDITED = frozenset({State.HELD, State.UNCERTAIN, State.EXPIRED, State.CANCELLED, State.FAILED})
@@ -39,7 +38,7 @@ def is_reserved(record: OutboxRecord, now: datetime) -> bool:
     return record.settling_until is not None and now < record.settling_until
 
 
-class Chores:
+class FollowUpWork:
     def __init__(
         self, bus: Bus, registry: Registry, records: Records, claims: Claims, workers: Workers, audit: Audit
     ) -> None:
@@ -52,58 +51,45 @@ class Chores:
         self._events = Events(bus, Shares(bus, registry))
 
     def reserved(self, record: OutboxRecord) -> OutboxRecord:
-        """The record with its errands reserved for this replica, so that two never set and clear one flag at once."""
-        size = record.body.size if record.body and Chore.SENT_COPY in record.owed else 0
-        seconds = _ERRAND_SECONDS + size / _BYTES_PER_SECOND
+        """The record with its work in the mailbox reserved, so that two replicas never change one flag at once."""
+        size = record.body.size if record.body and Work.SENT_COPY in record.owed else 0
+        seconds = _RESERVED_SECONDS + size / _BYTES_PER_SECOND
         return record.model_copy(update={"settling_until": datetime.now(UTC) + timedelta(seconds=seconds)})
 
-    async def after_commit(self, record: OutboxRecord) -> None:
-        """Spare a new record the wait for the sweeper, which finishes whatever fails here."""
-        done: dict[Chore, str | None] = {}
-        announced: list[Outgoing] = []
-        with contextlib.suppress(Unavailable):
-            try:
-                await self._paperwork(record, done, announced)
-                await self._errands(record, done)
-            finally:
-                await self._strike(record, done, announced, release=True)
-
-    async def do_paperwork(self, record: OutboxRecord) -> None:
-        done: dict[Chore, str | None] = {}
+    async def do(self, record: OutboxRecord, *, in_stores: bool = True, in_mailbox: bool = True) -> None:
+        """Work in the mailbox needs a record that this replica has reserved."""
+        done: dict[Work, str | None] = {}
         announced: list[Outgoing] = []
         try:
-            await self._paperwork(record, done, announced)
+            if in_stores:
+                await self._in_stores(record, done, announced)
+            if in_mailbox:
+                await self._in_mailbox(record, done)
         finally:
-            if done or announced:
-                await self._strike(record, done, announced, release=False)
+            if done or announced or in_mailbox:
+                await self._strike(record, done, announced, release=in_mailbox)
 
-    async def do_errands(self, key: str) -> None:
+    async def do_in_mailbox(self, key: str) -> None:
         record, revision = await self._records.table.read(key)
-        if record is None or is_reserved(record, datetime.now(UTC)) or not record.owed - PAPERWORK:
-            return
-        record = self.reserved(record)
-        await self._records.table.put(key, record, revision)
-        done: dict[Chore, str | None] = {}
-        try:
-            await self._errands(record, done)
-        finally:
-            await self._strike(record, done, [], release=True)
+        if record and record.owed - IN_STORES and not is_reserved(record, datetime.now(UTC)):
+            await self._records.table.put(key, record := self.reserved(record), revision)
+            await self.do(record, in_stores=False)
 
     async def wake(self, record: OutboxRecord) -> None:
         await self._bus.store(subjects.wake_up(record.mailbox), record.outgoing.id.encode())
 
-    async def _paperwork(self, record: OutboxRecord, done: dict[Chore, str | None], announced: list[Outgoing]) -> None:
-        for chore in filter(record.owed.intersection(PAPERWORK).__contains__, Chore):
-            if chore is Chore.WAKE and record.outgoing.state is State.QUEUED:
+    async def _in_stores(self, record: OutboxRecord, done: dict[Work, str | None], announced: list[Outgoing]) -> None:
+        for work in filter(record.owed.intersection(IN_STORES).__contains__, Work):
+            if work is Work.WAKE and record.outgoing.state is State.QUEUED:
                 await self.wake(record)
-            elif chore is Chore.CHARGE:  # Approved mail counts too, though no budget can stop it.
+            elif work is Work.CHARGE:  # Approved mail counts too, though no budget can stop it.
                 stages = self._claims.meters_of(record)
                 await self._claims.budgets.claim(stages, record.tag, datetime.now(UTC), force=True)
-            elif chore is Chore.TAKE_ONCE:
+            elif work is Work.TAKE_ONCE:
                 await self._claims.take_once(record)
-            elif chore is Chore.FREE_ONCE:
+            elif work is Work.FREE_ONCE:
                 await self._claims.free_once(record)
-            done[chore] = None
+            done[work] = None
         for outgoing in record.unannounced:
             await self._events.store(record.mailbox, outgoing)
             if outgoing.state in UNDELIVERED | {State.UNCERTAIN} and self._would_miss_it(record):
@@ -116,45 +102,45 @@ class Chores:
         agent = self._registry.agent(record.caller)
         return agent is not None and not ("outbox" in agent.feed and Scope.READ in agent.scopes(record.mailbox.mailbox))
 
-    async def _errands(self, record: OutboxRecord, done: dict[Chore, str | None]) -> None:
-        for chore in filter(record.owed.difference(PAPERWORK).__contains__, Chore):
+    async def _in_mailbox(self, record: OutboxRecord, done: dict[Work, str | None]) -> None:
+        for work in filter(record.owed.difference(IN_STORES).__contains__, Work):
             now = datetime.now(UTC)
             left = ((record.settling_until or now) - now).total_seconds()
             if left < 1:
                 return
             try:
-                await self._errand(record, chore, left - 0.5)
-                done[chore] = None
+                await self._ask_worker(record, work, left - 0.5)
+                done[work] = None
             except PostroomError as error:
                 if isinstance(error, Unavailable | RateLimited) and now - record.outgoing.updated < _GIVE_UP:
                     raise Unavailable(error.message) from None
-                done[chore] = f"The step {chore} was left undone. {error.message}"
+                done[work] = f"The step {work} was left undone. {error.message}"
 
-    async def _errand(self, record: OutboxRecord, chore: Chore, timeout: float) -> None:
+    async def _ask_worker(self, record: OutboxRecord, work: Work, timeout: float) -> None:
         ref, mailbox = record.mailbox, self._registry.mailbox(record.mailbox)
         if mailbox is None:
             raise Unavailable("The mailbox has been removed.")
         wants_copy = mailbox.sent_copy == "always" or (mailbox.sent_copy == "auto" and not record.provider_files_sent)
-        if chore is Chore.MARK_UNSEEN and record.once and await self._claims.look_once(record.once):
+        if work is Work.MARK_UNSEEN and record.once and await self._claims.look_once(record.once):
             return  # Another answer stands, so the mail is no work: Once would refuse every try at it.
-        if chore in _FLAGS and record.answers:
-            mark = internal.MarkMail(mail=record.answers, **_FLAGS[chore])
+        if work in _FLAGS and record.answers:
+            mark = internal.MarkMail(mail=record.answers, **_FLAGS[work])
             await self._workers.call(ref, internal.MARK_MAIL, mark, timeout=timeout)
-        elif chore is Chore.REMOVE_DRAFT and record.draft:
+        elif work is Work.REMOVE_DRAFT and record.draft:
             await self._workers.call(ref, internal.REMOVE_DRAFT, record.draft, timeout=timeout)
-        elif chore is Chore.SENT_COPY and record.body and wants_copy:
+        elif work is Work.SENT_COPY and record.body and wants_copy:
             save = internal.SaveMail(body=record.body, role="sent", message_id=record.outgoing.message_id)
             await self._workers.call(ref, internal.SAVE_MAIL, save, timeout=timeout)
 
     async def _strike(
-        self, before: OutboxRecord, done: dict[Chore, str | None], announced: list[Outgoing], *, release: bool
+        self, before: OutboxRecord, done: dict[Work, str | None], announced: list[Outgoing], *, release: bool
     ) -> None:
         def strike(record: OutboxRecord | None) -> OutboxRecord | None:
             if record is None or record.tag != before.tag:
                 return record
             mail, told = record.outgoing, {each.revision for each in announced}
-            # Only a person's step can make a chore owed a second time. After one, it is done again.
-            finished: Set[Chore] = (
+            # Only a person's step can make work owed a second time. After one, it is done again.
+            finished: Set[Work] = (
                 set() if mail.decided_by and mail.revision != before.outgoing.revision else done.keys()
             )
             warnings = [*mail.warnings, *filter(None, map(done.get, finished))][-10:]

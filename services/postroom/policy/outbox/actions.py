@@ -11,16 +11,16 @@ from postroom.contract import requests as ask
 from postroom.contract.admission import readmit
 from postroom.contract.errors import Conflict, Forbidden, Invalid, NotFound, Unavailable
 from postroom.contract.ids import MailboxRef
-from postroom.contract.outbox import OutboxRecord, advance
-from postroom.contract.outgoing import IN_FLIGHT, Outgoing, State, Step
+from postroom.contract.lifecycle import Step, advance, overdue
+from postroom.contract.outbox import OutboxRecord
+from postroom.contract.outgoing import IN_FLIGHT, Outgoing, State
 from postroom.contract.results import Outbox, Previewed
 from postroom.contract.scopes import Scope
 from postroom.policy.access import agent_of, authorize
 from postroom.policy.call import Call
+from postroom.policy.outbox.limiter import ComposeLimiter
 from postroom.policy.outbox.preview import digest_of, preview
 from postroom.policy.outbox.records import Listed, Records
-from postroom.policy.outbox.sweeper import overdue
-from postroom.policy.outbox.workbench import Workbench
 from postroom.policy.pages import chunk_of, fitting, is_under
 from postroom.runtime.audit import Audit
 from postroom.runtime.registry import Registry
@@ -39,18 +39,18 @@ _REASONS = {
     Step.CONFIRM: "An operator confirmed that it was delivered.",
 }
 _NO_SUCH = "No outgoing mail with this id is visible to this key. `list_outbox` gives the ids."
-_CHORE_SECONDS = 2
+_FOLLOW_UP_SECONDS = 2
 _REPEATED_CLICK = timedelta(minutes=1)
 
 
-class Oversight:
+class OutboxActions:
     def __init__(
-        self, service: Service, registry: Registry, records: Records, workbench: Workbench, audit: Audit
+        self, service: Service, registry: Registry, records: Records, limiter: ComposeLimiter, audit: Audit
     ) -> None:
         self._service = service
         self._registry = registry
         self._records = records
-        self._workbench = workbench
+        self._limiter = limiter
         self._audit = audit
 
     async def get(self, call: Call, request: ask.GetOutgoing) -> Outgoing:
@@ -78,10 +78,10 @@ class Oversight:
         record = await self._find(call, request)
         if record.body is None or record.outgoing.state not in ("held", "uncertain", "failed"):
             raise Conflict(f"It is {record.outgoing.state}, and waits for no decision.", outgoing=record.outgoing)
-        async with self._workbench.place_for(call.caller, request):
+        async with self._limiter.reserve(call.caller, request):
             body = await self._records.bodies.get(record.body)
             if request.raw_offset is None:
-                return await self._workbench.do(call.caller, lambda: preview(record, body))
+                return await self._limiter.run(call.caller, lambda: preview(record, body))
         return Previewed(outgoing=record.outgoing, digest=digest_of(record), raw=chunk_of(body, request.raw_offset))
 
     async def decide(self, call: Call, request: ask.Decide) -> Outgoing:
@@ -94,9 +94,7 @@ class Oversight:
                 raise NotFound(_NO_SUCH)
             now = datetime.now(UTC)
             reason = request.reason or _REASONS.get(step)
-            after = advance(
-                overdue(record, now) or record, step, now, reason=reason, shown={"decided_by": str(call.caller)}
-            )
+            after = advance(overdue(record, now) or record, step, now, reason=reason, decided_by=str(call.caller))
             if request.digest not in (None, digest_of(record)):
                 raise Conflict("digest: this is not the mail that was previewed.", outgoing=record.outgoing)
             _check_attempt(record, step, request.attempt, now)
@@ -128,7 +126,7 @@ class Oversight:
                     break
                 mail = record.outgoing
                 if mail.state not in IN_FLIGHT:
-                    deadline = min(deadline, time.monotonic() + _CHORE_SECONDS) if record.owed else 0
+                    deadline = min(deadline, time.monotonic() + _FOLLOW_UP_SECONDS) if record.owed else 0
                 if (left := deadline - time.monotonic()) <= 0:
                     break
                 await wait_for_event(changed, min(left, 2))

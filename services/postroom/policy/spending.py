@@ -1,7 +1,7 @@
 """Count in sliding windows. No I/O.
 
 The latest claims are kept one by one, each under its tag, so that one can be repeated or taken back. Older ones are
-summed by the minute, which bounds a ledger's size whatever the limit, and errs by under a minute on the strict side.
+summed by the minute, which bounds the record's size whatever the limit, and errs by under a minute on the strict side.
 """
 
 import math
@@ -37,7 +37,7 @@ class Exhausted(NamedTuple):
     window: Window
 
 
-class Ledger(Model):
+class Spending(Model):
     claims: list[tuple[str, float, int]] = Field(default_factory=list)
     """Tag, time and amount."""
     minutes: dict[int, int] = Field(default_factory=dict)
@@ -56,20 +56,20 @@ class Ledger(Model):
                 return Exhausted(meter, window)
         return None
 
-    def with_claim(self, tag: str, amount: int, now: datetime) -> "Ledger":
+    def with_claim(self, tag: str, amount: int, now: datetime) -> "Spending":
         claims = [*self.claims, (tag, round(now.timestamp(), 3), amount)]
         minutes = dict(self.minutes)
         for _, time, older in claims[:-_TAGGED]:
             end = math.ceil(time / 60) * 60
             minutes[end] = minutes.get(end, 0) + older
         start = now.timestamp() - DAY
-        return Ledger(
+        return Spending(
             claims=[claim for claim in claims[-_TAGGED:] if claim[1] > start],
             minutes={time: total for time, total in minutes.items() if time > start},
         )
 
-    def without(self, tag: str) -> "Ledger":
-        return Ledger(claims=[claim for claim in self.claims if claim[0] != tag], minutes=self.minutes)
+    def without(self, tag: str) -> "Spending":
+        return Spending(claims=[claim for claim in self.claims if claim[0] != tag], minutes=self.minutes)
 
 
 def new_tag() -> str:

@@ -1,4 +1,4 @@
-"""Where mail is written and taken apart: off the event loop, and with a share for each caller and tenant."""
+"""Write and parse mail off the event loop, within each caller's processor time and each tenant's memory."""
 
 import asyncio
 import contextlib
@@ -15,17 +15,17 @@ _LONG_BODY = 16_000
 _BURST_SECONDS = 5
 
 
-class Workbench:
+class ComposeLimiter:
     def __init__(self) -> None:
         self._bulky: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_BULKY_AT_ONCE))
-        self._efforts: dict[Caller, CpuShare] = defaultdict(lambda: CpuShare(_BURST_SECONDS))
+        self._cpu: dict[Caller, CpuShare] = defaultdict(lambda: CpuShare(_BURST_SECONDS))
 
-    def place_for(self, caller: Caller, request: ask.InMailbox) -> contextlib.AbstractAsyncContextManager[None]:
+    def reserve(self, caller: Caller, request: ask.InMailbox) -> contextlib.AbstractAsyncContextManager[None]:
         """To be held for as long as the mail is in memory."""
         is_bulky = isinstance(request, ask.Forward | ask.SendDraft | ask.Preview) or (
             isinstance(request, ask.Content) and (request.attachments or len(request.body) > _LONG_BODY)
         )
         return self._bulky[caller.tenant] if is_bulky else contextlib.nullcontext()
 
-    async def do(self, caller: Caller, work: Callable[[], T]) -> T:
-        return await self._efforts[caller].in_thread(work)
+    async def run(self, caller: Caller, work: Callable[[], T]) -> T:
+        return await self._cpu[caller].in_thread(work)

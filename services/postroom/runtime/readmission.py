@@ -1,11 +1,12 @@
 """Whether accepted mail may still go out, by today's registry. Policy's sweeper and the sender both ask."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from postroom.contract.admission import readmit
 from postroom.contract.errors import OwnAddress, RecipientNotAllowed
-from postroom.contract.outbox import OutboxRecord, advance
-from postroom.contract.outgoing import State, Step
+from postroom.contract.lifecycle import Step, advance
+from postroom.contract.outbox import OutboxRecord
+from postroom.contract.outgoing import State
 from postroom.runtime.registry import Registry
 
 
@@ -15,8 +16,7 @@ def withdrawn(record: OutboxRecord, registry: Registry, now: datetime) -> Outbox
         return None
     mailbox = registry.mailbox(record.mailbox)
     if reason := "Its mailbox was removed." if mailbox is None else _lost_authority(record, registry):
-        expires = now + timedelta(seconds=record.hold_seconds)
-        return advance(record, Step.HOLD, now, reason=reason, shown={"expires": expires})
+        return advance(record, Step.HOLD, now, reason=reason)
     for delivery in record.outgoing.recipients:
         try:
             if mailbox and delivery.state == "pending":
