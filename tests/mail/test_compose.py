@@ -1,5 +1,6 @@
 """What is composed is read back with the standard library, which shares no code with our parser."""
 
+import base64
 import email
 import email.policy
 from datetime import UTC, datetime
@@ -8,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from postroom.mail.compose import File, Letter, compose, finish_draft, threading_of
+from postroom.mail.compose import File, Letter, compose, finish_draft, next_thread_index, threading_of
 from tests.support.letters import mail, part, read
 
 NOW = datetime(2025, 7, 1, tzinfo=UTC)
@@ -103,3 +104,18 @@ def test_what_is_written_is_what_is_read(subject, body, data):
     assert found["Subject"] == subject
     assert found.get_body(["plain"]).get_content().replace("\r\n", "\n") == f"{body}\n"
     assert (file.get_filename(), file.get_payload(decode=True)) == ("Résumé.bin", data)
+
+
+@pytest.mark.parametrize(("line", "is_heading"), [("-- ", False), ("--", False), ("---", True)])
+def test_a_signature_line_makes_no_heading(line, is_heading):
+    html = parsed(written(body=f"It has shipped.\n{line}\nAda")).get_body(("html",)).get_content()
+    assert ("<h2>It has shipped." in html, "--" in html) == (is_heading, not is_heading)
+
+
+@pytest.mark.parametrize(("given", "size"), [(bytes(range(1, 23)), 27), (bytes(range(1, 29)), 32), (b"1" * 2000, 632)])
+def test_an_answer_adds_one_block_to_the_thread_index(given, size):
+    original = read(mail(b"Thread-Index: " + base64.b64encode(given)))
+    answer = parsed(written(thread_index=next_thread_index(original, datetime.now(UTC))))
+    index = base64.b64decode(answer["Thread-Index"])
+    assert (len(index), index[:-5]) == (size, given[: size - 5])
+    assert next_thread_index(read(mail("Thread-Index: null")), datetime.now(UTC)) is None

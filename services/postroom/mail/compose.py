@@ -3,12 +3,13 @@
 The bytes name only the recipients that the caller is told of. The same letter always gives the same bytes.
 """
 
+import base64
 import binascii
 import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from email.utils import format_datetime
 from functools import cache
 from typing import Literal, NamedTuple
@@ -16,6 +17,7 @@ from typing import Literal, NamedTuple
 from markdown_it import MarkdownIt
 from markdown_it.common.utils import escapeHtml
 from markdown_it.renderer import RendererHTML
+from markdown_it.rules_block import StateBlock, lheading
 from markdown_it.token import Token
 from markdown_it.utils import EnvType, OptionsDict
 
@@ -42,6 +44,7 @@ from postroom.mail.writing import (
 
 _MEDIA_TYPE = re.compile(r"([a-z0-9][a-z0-9.+_-]{0,60}/[a-z0-9][a-z0-9.+_-]{0,126})(?:\s*;.*)?", re.DOTALL)
 _KEPT_PARAMETER = re.compile(r';\s*(charset|method)="?([\w.:-]{1,40})', re.IGNORECASE | re.ASCII)
+_FILETIME_EPOCH = datetime(1601, 1, 1, tzinfo=UTC)
 _BODY_FIELDS = ("Content-Type", "Content-Transfer-Encoding", "Content-Disposition", "Content-Language")
 
 
@@ -68,6 +71,9 @@ class Letter:
     attachments: Sequence[File] = ()
     in_reply_to: str | None = None
     references: Sequence[str] = ()
+    thread_index: str | None = None
+    calendar_reply: str | None = None
+    """An iTIP REPLY, which becomes an alternative to the body (RFC 6047 §2.4)."""
     is_automatic: bool = False
     is_answer: bool = False
 
@@ -83,10 +89,13 @@ class FinishedDraft(NamedTuple):
 
 def compose(letter: Letter, *, keep_bcc: bool = False) -> bytes:
     """Raises ValueError for a malformed address or Message-ID."""
-    content = _text_part("plain", letter.body)
+    forms = [_text_part("plain", letter.body)]
     if letter.format == "markdown":
         html = f"<!DOCTYPE html>\n<html><body>\n{_markdown().render(letter.body)}</body></html>\n"
-        content = _multipart("alternative", [content, _text_part("html", html)])
+        forms.append(_text_part("html", html))
+    if letter.calendar_reply:
+        forms.append(_text_part("calendar; method=REPLY", letter.calendar_reply))
+    content = _multipart("alternative", forms) if len(forms) > 1 else forms[0]
     if letter.attachments:
         content = _multipart("mixed", [content, *map(_file_part, letter.attachments)])
     return _header(letter, keep_bcc=keep_bcc) + content
@@ -99,6 +108,25 @@ def threading_of(original: Message) -> tuple[str | None, list[str]]:
     own = message_ids(original.message_id or "")[:1]
     chain = [one for one in dict.fromkeys(parents) if one not in own] + own
     return own[0] if own else None, chain and shorten_references(chain)
+
+
+def next_thread_index(original: Message, now: datetime) -> str | None:
+    """Outlook threads by this header: the original's value, and five bytes for the answer ([MS-OXOMSG] §2.2.1.3)."""
+    if not (index := _thread_index(original.headers.get("thread-index", ""))):
+        return None
+    ticks = int((now - _FILETIME_EPOCH).total_seconds() * 10**7)
+    since = max(ticks - (int.from_bytes(index[:6]) << 16), 0)
+    time = since >> 18 if since < 1 << 49 else 1 << 31 | (since >> 23) % (1 << 31)
+    return base64.b64encode(index + time.to_bytes(4) + bytes([ticks % 251])).decode()
+
+
+def _thread_index(text: str) -> bytes:
+    """Its 22-byte start and whole blocks, as many as leave room for one more on a line. Empty if it is malformed."""
+    try:
+        index = base64.b64decode(text[:840] + "==")
+    except ValueError:
+        return b""
+    return index[: len(index) - (len(index) - 22) % 5] if len(index) >= 22 else b""
 
 
 def finish_draft(
@@ -120,6 +148,7 @@ def finish_draft(
         date=date,
         in_reply_to=next(iter(message_ids(header.first("in-reply-to"))), None),
         references=(parents := message_ids(header.first("references"))) and shorten_references(parents),
+        thread_index=base64.b64encode(_thread_index(header.first("thread-index"))).decode(),
         is_automatic=is_automatic,
     )
     described = [
@@ -159,6 +188,7 @@ def _header(letter: Letter, *, keep_bcc: bool) -> bytes:
         message_id,
         id_field("In-Reply-To", [letter.in_reply_to or ""]),
         id_field("References", letter.references),
+        field("Thread-Index", [letter.thread_index]) if letter.thread_index else b"",
     ]
     if letter.is_automatic:  # RFC 3834 §5. Exchange's "All" would also suppress the bounces that we want.
         stamp = "auto-replied" if letter.in_reply_to or letter.is_answer else "auto-generated"
@@ -212,7 +242,19 @@ def _multipart(subtype: str, parts: list[bytes]) -> bytes:
 def _markdown() -> MarkdownIt:
     markdown = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
     markdown.add_render_rule("image", _image_as_text)
+    markdown.block.ruler.at("lheading", _heading_unless_signature)
     return markdown
+
+
+def _heading_unless_signature(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """CommonMark takes any line of dashes for a heading's underline. In mail, two dashes start a signature."""
+    if not lheading(state, start, end, silent):
+        return False
+    if state.getLines(state.line - 1, state.line, state.blkIndent, False).strip() != "--":
+        return True
+    del state.tokens[-3:]
+    state.line = start
+    return False
 
 
 def _image_as_text(
