@@ -11,6 +11,7 @@ from postroom.policy.ingress.framing import filtering_client
 from postroom.policy.ingress.keyring import Keyring
 from postroom.policy.ingress.prefilter import Prefilter
 from postroom.policy.ingress.throttle import Throttles
+from postroom.policy.ingress.turn_logins import TurnLogins
 from postroom.policy.provision import create_stores
 from postroom.policy.replicas import Replicas
 from postroom.policy.settings import PolicySettings
@@ -49,18 +50,25 @@ async def serve(service: Service, settings: PolicySettings) -> None:
     membership = service.every(RENEW_SECONDS, stay_a_member, "renewing the membership")
     wiring = Wiring(core, registry, keyring, replicas, shares, audit, settings)
     await wiring.start()
-    disconnector = Disconnector(system, registry, keyring, throttles)
+    turns = TurnLogins(registry, keyring, wiring.turn_view, wiring.turn_keys)
+    disconnector = Disconnector(system, registry, keyring, turns, throttles)
     await disconnector.start()
-    prefilter = Prefilter(throttles, disconnector, audit, rate_of)
+    prefilter = Prefilter(throttles, turns, disconnector, audit, rate_of)
     agents = await Bus.connect(service, settings, "policy-door", filtering_client(prefilter.admits))
     requests = dispatcher.Dispatcher(
-        agents, registry, keyring, throttles, audit, handlers=wiring.handlers(), outcome_of=wiring.outbox.outcome
+        agents,
+        registry,
+        keyring,
+        turns,
+        throttles,
+        audit,
+        handlers=wiring.handlers(),
+        outcome_of=wiring.outbox.outcome,
     )
     await agents.listen(dispatcher.SUBJECT, requests.respond)
     seed = settings.callout_seed.get_secret_value()
-    await logins.listen(
-        auth_callout.SUBJECT, auth_callout.AuthCallout(logins, registry, keyring, throttles, audit, seed).respond
-    )
+    callout = auth_callout.AuthCallout(logins, registry, keyring, turns, disconnector, throttles, audit, seed)
+    await logins.listen(auth_callout.SUBJECT, callout.respond)
 
     await service.serving()
     await asyncio.gather(logins.drain(), agents.drain())

@@ -33,15 +33,20 @@ class Call:
     def entry(self, kind: AuditKind, **details: Any) -> AuditEntry:
         self.audited = True
         place = self.mailbox._asdict() if self.mailbox else {"tenant": self.caller.tenant}
-        if self.turn:
-            place |= {"turn": self.turn.id, "correspondent": self.turn.correspondent}
-        return AuditEntry(kind=kind, who=str(self.caller), what=self.action.name, **place | details)
+        return AuditEntry(kind=kind, who=str(self.caller), what=self.action.name, **place | named(self.turn) | details)
 
 
 Handler = Callable[[Call, Any], Awaitable[Model | bytes]]
 
 
-def refusal_entry(caller: Caller, action: str, rule: str) -> AuditEntry:
+def named(turn: LiveTurn | None) -> dict[str, Any]:
+    """The fields by which an audit entry names a turn."""
+    return {"turn": turn.id, "correspondent": turn.correspondent} if turn else {}
+
+
+def refusal_entry(caller: Caller, action: str, rule: str, turn: LiveTurn | None) -> AuditEntry:
     """For a request that never became a Call."""
     what = action if action in ACTIONS or action in OPERATIONS else "unknown"
-    return AuditEntry(kind="refusal", who=str(caller), what=what, tenant=caller.tenant, verdict="refused", rule=rule)
+    return AuditEntry(
+        kind="refusal", who=str(caller), what=what, tenant=caller.tenant, verdict="refused", rule=rule, **named(turn)
+    )

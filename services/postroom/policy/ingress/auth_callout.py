@@ -5,7 +5,7 @@ client can tell an outage from a wrong key.
 """
 
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from nats.aio.msg import Msg
 
@@ -13,9 +13,13 @@ from postroom.contract import subjects
 from postroom.contract.audit import AuditEntry
 from postroom.contract.ids import SYSTEM, Caller, MailboxRef
 from postroom.contract.keys import StoredKey, caller_of
+from postroom.contract.turns import LiveTurn
 from postroom.policy import metrics
+from postroom.policy.call import named
+from postroom.policy.ingress.disconnector import Disconnector
 from postroom.policy.ingress.keyring import Keyring
 from postroom.policy.ingress.throttle import Throttles
+from postroom.policy.ingress.turn_logins import TurnLogins
 from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus
 from postroom.runtime.nkeys import jwt_claims, sign_jwt
@@ -25,47 +29,81 @@ SUBJECT = "$SYS.REQ.USER.AUTH"
 _STRANGER = Caller(SYSTEM, "unknown")
 
 
+class _Login(NamedTuple):
+    """What a working key stands for."""
+
+    name: Caller
+    """It gives the subjects and the inbox."""
+    connection: str
+    """What NATS calls the connection."""
+    key: StoredKey | None = None
+    turn: LiveTurn | None = None
+
+
 class AuthCallout:
     def __init__(
-        self, bus: Bus, registry: Registry, keyring: Keyring, throttles: Throttles, audit: Audit, seed: str
+        self,
+        bus: Bus,
+        registry: Registry,
+        keyring: Keyring,
+        turns: TurnLogins,
+        disconnector: Disconnector,
+        throttles: Throttles,
+        audit: Audit,
+        seed: str,
     ) -> None:
         self._bus = bus
         self._registry = registry
         self._keyring = keyring
+        self._turns = turns
+        self._disconnector = disconnector
         self._throttles = throttles
         self._audit = audit
         self._seed = seed
 
     async def respond(self, message: Msg) -> None:
-        login = jwt_claims(message.data)["nats"]
-        token = login["connect_opts"].get("auth_token", "")
-        await self._registry.sync()  # The key may have been made, or revoked, through another replica just now.
-        key = self._keyring.match(token)
-        if key and not self._throttles.of(key.caller).is_shut_out:
-            await self._keyring.note_use(key.id, precision=5)
-            outcome = {"jwt": sign_jwt(self._seed, self._user(key, login["user_nkey"]))}
+        request = jwt_claims(message.data)["nats"]
+        token, server, client = (
+            request["connect_opts"].get("auth_token", ""),
+            request["server_id"]["id"],
+            request["client_info"],
+        )
+        login = await self._match(token)
+        if login and not self._throttles.of(self._turns.agent_of(login.name)).is_shut_out:
+            if login.key:
+                await self._keyring.note_use(login.key.id, precision=5)
+            else:
+                self._disconnector.follow_turn(login.name, server, client["id"])
+            outcome = {"jwt": sign_jwt(self._seed, self._user(login, request["user_nkey"]))}
             metrics.LOGINS.labels("ok").inc()
         else:
             outcome = {"error": "Invalid API key"}
             metrics.LOGINS.labels("refused").inc()
-        self._note(token, key, "jwt" in outcome, login["client_info"].get("host"))
+        self._note(token, login, "jwt" in outcome, client.get("host"))
         answer = {
-            "aud": login["server_id"]["id"],
-            "sub": login["user_nkey"],
+            "aud": server,
+            "sub": request["user_nkey"],
             "iat": int(time.time()),
             "nats": {"type": "authorization_response", "version": 2, **outcome},
         }
         await self._bus.publish(message.reply, sign_jwt(self._seed, answer).encode())
 
-    def _user(self, key: StoredKey, nkey: str) -> dict[str, Any]:
-        caller = key.caller
+    async def _match(self, token: str) -> _Login | None:
+        await self._registry.sync()  # The key may have been made, or revoked, through another replica just now.
+        if turn := await self._turns.match(token):
+            return _Login(turn.name, f"{turn.name}//", turn=turn)
+        key = self._keyring.match(token)
+        return _Login(key.caller, self._keyring.login_name(key), key) if key else None
+
+    def _user(self, login: _Login, nkey: str) -> dict[str, Any]:
+        caller, expires = login.name, login.key and login.key.expires
         events = [subjects.events(MailboxRef(caller.tenant, name)) for name in self._keyring.readable(caller)]
         return {
             "aud": "AGENTS",
             "sub": nkey,
-            "name": self._keyring.login_name(key),
+            "name": login.connection,
             "iat": int(time.time()),
-            **({"exp": int(key.expires.timestamp()) + 1} if key.expires else {}),
+            **({"exp": int(expires.timestamp()) + 1} if expires else {}),
             "nats": {
                 "type": "user",
                 "version": 2,
@@ -76,10 +114,11 @@ class AuthCallout:
             },
         }
 
-    def _note(self, token: str, key: StoredKey | None, admitted: bool, host: str | None) -> None:
-        claimed = caller_of(token)
+    def _note(self, token: str, login: _Login | None, admitted: bool, host: str | None) -> None:
+        claimed = self._turns.agent_of(login.name) if login else caller_of(token)
         known = claimed and (self._registry.agent(claimed) or self._keyring.working(claimed))
         caller = claimed if claimed and known else _STRANGER
+        used = "no working key," if not login else f"key {login.key.id}" if login.key else "a turn key"
         if admitted or self._throttles.of(caller).is_worth_noting("login"):
             self._audit.note(
                 AuditEntry(
@@ -88,6 +127,7 @@ class AuthCallout:
                     what="login",
                     tenant=caller.tenant,
                     verdict="allowed" if admitted else "refused",
-                    detail=f"key {key.id} from {host}" if key else f"no working key, from {host}",
+                    detail=f"{used} from {host}",
+                    **named(login.turn if login else None),
                 )
             )

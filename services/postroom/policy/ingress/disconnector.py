@@ -5,6 +5,7 @@ NATS fixes a connection's permissions at login. A client that is cut off connect
 
 import asyncio
 import json
+from collections import deque
 from typing import Any
 
 from nats.aio.msg import Msg
@@ -13,21 +14,29 @@ from postroom.contract.ids import Caller
 from postroom.policy import metrics
 from postroom.policy.ingress.keyring import Keyring
 from postroom.policy.ingress.throttle import Throttles
+from postroom.policy.ingress.turn_logins import TurnLogins
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
 
 _PAGE = 256
+_TURN_SECONDS = 0.25
+_FOLLOWED = 64
 
 
 class Disconnector:
-    def __init__(self, system: Bus, registry: Registry, keyring: Keyring, throttles: Throttles) -> None:
+    def __init__(
+        self, system: Bus, registry: Registry, keyring: Keyring, turns: TurnLogins, throttles: Throttles
+    ) -> None:
         self._system = system
         self._registry = registry
         self._keyring = keyring
+        self._turns = turns
         self._throttles = throttles
         self._inbox = system.client.new_inbox()
         self._due = asyncio.Event()
         self._again: asyncio.TimerHandle | None = None
+        self._of_turns: dict[Caller, deque[tuple[str, int]]] = {}
+        """The server and id of the latest connections that this replica let in with each turn key."""
         registry.on_change(self.look_now)
 
     async def start(self) -> None:
@@ -37,6 +46,22 @@ class Disconnector:
 
         await self._system.client.subscribe(f"{self._inbox}.connections", cb=on_page)
         self._system.service.every(5, self._look, "listing connections", self._due)
+        self._system.service.every(_TURN_SECONDS, self._cut_ended_turns, "closing the connections of ended turns")
+
+    def follow_turn(self, name: Caller, server: str, cid: int) -> None:
+        """Turns end too often to list all connections each time. The listing finds any that this forgets."""
+        self._of_turns.setdefault(name, deque(maxlen=_FOLLOWED)).append((server, cid))
+
+    async def _cut_ended_turns(self) -> None:
+        if ended := [name for name in self._of_turns if not self._turns.known(name)]:
+            await self._turns.sync()  # The claim may have been extended through another replica.
+        for name in ended:
+            for server, cid in () if self._turns.known(name) else self._of_turns.pop(name):
+                await self._cut(server, cid)
+
+    async def _cut(self, server: str, cid: int) -> None:
+        order = json.dumps({"cid": cid}).encode()
+        await self._system.publish(f"$SYS.REQ.SERVER.{server}.KICK", order, f"{self._inbox}.cut")
 
     def look_now(self) -> None:
         self._due.set()
@@ -65,17 +90,18 @@ class Disconnector:
         logins = {cid: name for cid, name in names.items() if name.count("/") == 2}
         if not all(map(self._stands, logins.values())):
             await self._registry.sync()  # Another replica may have admitted it by a newer registry.
+            await self._turns.sync()
             self.look_now()  # Cutting connections shifts the pages.
         for cid, name in list(logins.items()):
             if not self._stands(name):
                 del logins[cid]
                 metrics.DISCONNECTS.inc()
-                order = json.dumps({"cid": cid}).encode()
-                await self._system.publish(f"$SYS.REQ.SERVER.{server}.KICK", order, f"{self._inbox}.cut")
-        for key in {name.split("/")[1] for name in logins.values()}:
+                await self._cut(server, cid)
+        for key in {name.split("/")[1] for name in logins.values()} - {""}:
             await self._keyring.note_use(key, precision=300)
 
     def _stands(self, login: str) -> bool:
         caller = Caller.parse(login.partition("/")[0])
         current = map(self._keyring.login_name, self._keyring.working(caller))
-        return login in current and not self._throttles.of(caller).is_shut_out
+        works = self._turns.known(caller) is not None if caller.is_turn else login in current
+        return works and not self._throttles.of(self._turns.agent_of(caller)).is_shut_out

@@ -16,12 +16,14 @@ from postroom.contract.errors import Forbidden, Invalid, PostroomError, Unauthen
 from postroom.contract.ids import Caller
 from postroom.contract.operations import OPERATIONS, OVERSIGHT
 from postroom.contract.outgoing import Outgoing
+from postroom.contract.turns import LiveTurn
 from postroom.contract.wire import Model
 from postroom.policy import metrics
 from postroom.policy.call import FEED_ACTIONS, Call, Handler, refusal_entry
 from postroom.policy.ingress.keyring import Keyring
-from postroom.policy.ingress.prefilter import asked_in
+from postroom.policy.ingress.prefilter import asked_in, is_own_inbox
 from postroom.policy.ingress.throttle import Throttle, Throttles
+from postroom.policy.ingress.turn_logins import TurnLogins
 from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus, answer_with
 from postroom.runtime.registry import Registry
@@ -30,6 +32,7 @@ SUBJECT = f"{subjects.API}.*.*.*"
 _LONG_POLLS = frozenset({"next", "audit"})
 _SMALL_REQUEST = 1024
 _FOR_OPERATORS = OPERATIONS | OVERSIGHT
+_FOR_CONFINED_AGENTS = FEED_ACTIONS | {"mailboxes"}
 
 
 class Dispatcher:
@@ -38,6 +41,7 @@ class Dispatcher:
         bus: Bus,
         registry: Registry,
         keyring: Keyring,
+        turns: TurnLogins,
         throttles: Throttles,
         audit: Audit,
         *,
@@ -47,15 +51,18 @@ class Dispatcher:
         self._bus = bus
         self._registry = registry
         self._keyring = keyring
+        self._turns = turns
         self._throttles = throttles
         self._audit = audit
         self._handlers = {name: handlers[name] for name in ACTIONS | OPERATIONS}
         self._outcome_of = outcome_of
 
     async def respond(self, message: Msg) -> None:
-        caller, name = asked_in(message.subject)
+        login, name = asked_in(message.subject)
+        if not is_own_inbox(login, message.reply):  # The prefilter's check rests on nats-py's private parts.
+            return
         calls: list[Call] = []
-        answer = await answer_with(self._serve(caller, name, message.data, calls), "answering a request")
+        answer = await answer_with(self._serve(login, name, message.data, calls), "answering a request")
         if calls and calls[0].if_unheard:
             # NATS answers at once, with an empty message, if nobody listens on the subject. Nobody else can answer.
             with contextlib.suppress(Unavailable):
@@ -64,20 +71,24 @@ class Dispatcher:
         else:
             await self._bus.publish(message.reply, answer)
 
-    async def _serve(self, caller: Caller, name: str, body: bytes, calls: list[Call]) -> Model | bytes:
+    async def _serve(self, login: Caller, name: str, body: bytes, calls: list[Call]) -> Model | bytes:
+        caller = self._turns.agent_of(login)
         throttle = self._throttles.of(caller)
         try:
             with throttle.holding(len(body)):
                 if name in FEED_ACTIONS and throttle.feed_delay:
                     await asyncio.sleep(throttle.feed_delay)
-                calls.append(call := await self._identify(caller, name))
+                calls.append(call := await self._identify(login, name))
+                self._confine(call)
                 parse = partial(parse_request, call.action.request, body)
                 is_cheap = len(body) < _SMALL_REQUEST or caller.is_operator
                 result = await self._run(call, parse() if is_cheap else throttle.parsing.run(parse), throttle)
+                if call.turn and call.action.effect == "looks":  # It may have waited past the end of its turn.
+                    await self._turn_of(login)
         except PostroomError as error:
             metrics.REQUESTS.labels(caller.tenant, error.code).inc()
             if not calls:
-                self._audit.note(refusal_entry(caller, name, error.code))
+                self._audit.note(refusal_entry(caller, name, error.code, self._turns.known(login)))
             elif not calls[0].audited:
                 self._audit.note(calls[0].entry("refusal", verdict="refused", rule=error.code))
             raise
@@ -88,11 +99,29 @@ class Dispatcher:
 
     async def _identify(self, caller: Caller, name: str) -> Call:
         await self._registry.fresh()
+        if caller.is_turn:
+            turn = await self._turn_of(caller)
+            return Call(turn.ref.caller, _action(caller, name), list(turn.keys), turn)
         if not self._keyring.working(caller):
             await self._registry.sync()  # Another replica may have let a new key in.
         if not (keys := self._keyring.in_use(caller)):
             raise Unauthenticated("Invalid API key. It has expired or been revoked.")
         return Call(caller, _action(caller, name), keys)
+
+    async def _turn_of(self, login: Caller) -> LiveTurn:
+        if turn := await self._turns.current(login):
+            return turn
+        raise Unauthenticated("Invalid API key. Its turn has ended, so nothing more can be done with it.")
+
+    def _confine(self, call: Call) -> None:
+        name, agent = call.action.name, self._registry.agent(call.caller)
+        if call.turn and not call.action.for_turns:
+            raise Forbidden(f"`{name}` is closed to a turn key, which works only on its correspondent's mail.")
+        if not call.turn and agent and agent.confine and name not in _FOR_CONFINED_AGENTS:
+            raise Forbidden(
+                f"This agent is confined, so its own key only works the feed. For `{name}`, "
+                "use the `key` that `next` gives with each turn."
+            )
 
     async def _run(self, call: Call, request: Model, throttle: Throttle) -> Model | bytes:
         handler, wait = self._handlers[call.action.name], getattr(request, "wait", 0)

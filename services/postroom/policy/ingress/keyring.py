@@ -59,8 +59,9 @@ class Keyring:
         return [each for each in ids if (self.last_use(each) or since) > since] or ids
 
     def readable(self, caller: Caller) -> list[str]:
+        """The mailboxes whose live events its keys may subscribe to."""
         agent = self._registry.agent(caller)
-        return agent.readable() if agent else []
+        return agent.readable() if agent and not agent.confine else []
 
     def login_name(self, key: StoredKey) -> str:
         """Names a connection by all that its permissions rest on, so that an outdated one can be told by its name."""

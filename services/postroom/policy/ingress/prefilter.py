@@ -22,6 +22,7 @@ from postroom.policy import metrics
 from postroom.policy.call import FEED_ACTIONS, refusal_entry
 from postroom.policy.ingress.disconnector import Disconnector
 from postroom.policy.ingress.throttle import Throttles
+from postroom.policy.ingress.turn_logins import TurnLogins
 from postroom.runtime.audit import Audit
 
 # A subject that is overlong or malformed would make NATS close the connection that publishes to it.
@@ -43,9 +44,15 @@ def asked_in(subject: str) -> tuple[Caller, str]:
 
 class Prefilter:
     def __init__(
-        self, throttles: Throttles, disconnector: Disconnector, audit: Audit, rate_of: Callable[[Caller], float]
+        self,
+        throttles: Throttles,
+        turns: TurnLogins,
+        disconnector: Disconnector,
+        audit: Audit,
+        rate_of: Callable[[Caller], float],
     ) -> None:
         self._throttles = throttles
+        self._turns = turns
         self._disconnector = disconnector
         self._audit = audit
         self._rate_of = rate_of
@@ -53,11 +60,12 @@ class Prefilter:
     async def admits(self, client: Client, subject: str, reply: str) -> bool:
         if not subject.startswith(subjects.API):  # An answer to policy's own question.
             return True
-        caller, action = asked_in(subject)
+        name, action = asked_in(subject)
+        caller = self._turns.agent_of(name)
         throttle = self._throttles.of(caller)
         if throttle.is_shut_out:
             return False
-        if not is_own_inbox(caller, reply):
+        if not is_own_inbox(name, reply):
             rule = "reply_subject"
             metrics.DROPPED.inc()
         elif throttle.admits(self._rate_of(caller), of_feed=action in FEED_ACTIONS):
@@ -69,7 +77,7 @@ class Prefilter:
                 await client.publish(reply, _PAST_RATE)
         if throttle.floods():
             self._disconnector.look_now()
-            self._audit.note(refusal_entry(caller, action, "flood"))
+            self._audit.note(refusal_entry(caller, action, "flood", self._turns.known(name)))
         elif throttle.is_worth_noting(rule):
-            self._audit.note(refusal_entry(caller, action, rule))
+            self._audit.note(refusal_entry(caller, action, rule, self._turns.known(name)))
         return False

@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from datetime import UTC, datetime
 
 from postroom.contract.ids import Caller
@@ -23,7 +22,6 @@ class TurnView:
         self.schedules: dict[Caller, Schedule] = defaultdict(Schedule)
         self._claims: dict[TurnRef, Claim] = {}
         self._confined: dict[Caller, TurnRef] = {}
-        self._listeners: list[Callable[[Caller], None]] = []
 
     def live(self, name: Caller) -> LiveTurn | None:
         """The turn whose key has this name, while its claim lasts."""
@@ -33,10 +31,6 @@ class TurnView:
             return None
         content = claim.content
         return LiveTurn(ref, name, content.id, content.correspondent or "", content.latest, claim.until, claim.keys)
-
-    def on_end(self, listener: Callable[[Caller], None]) -> None:
-        """`listener` gets the name of each turn key whose claim is acknowledged, released or replaced."""
-        self._listeners.append(listener)
 
     def backlogs(self) -> dict[Caller, tuple[int, int]]:
         """For each agent, how many turns wait and how many are claimed."""
@@ -52,9 +46,7 @@ class TurnView:
             if claim.is_confined:
                 self._confined[turn_name(ref, claim)] = ref
         if before and before.is_confined and not (claim and claim.id == before.id):
-            del self._confined[name := turn_name(ref, before)]
-            for listener in self._listeners:
-                listener(name)
+            del self._confined[turn_name(ref, before)]
 
     async def _apply(self, key: str, data: bytes, _revision: int) -> None:
         record = TurnRecord.model_validate_json(data) if data else None

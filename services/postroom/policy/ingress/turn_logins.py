@@ -1,0 +1,51 @@
+"""Which turn keys work. One works while its claim lasts, and while its agent still has the keys and the grant."""
+
+from postroom.contract.ids import Caller
+from postroom.contract.keys import caller_of
+from postroom.contract.turns import LiveTurn
+from postroom.policy.ingress.keyring import Keyring
+from postroom.policy.turns.keys import TurnKeys
+from postroom.policy.turns.view import TurnView
+from postroom.runtime.registry import Registry
+
+_FRESH_SECONDS = 1.5
+"""How old a view of the claims may be, so that no replica honours one that ended two seconds ago."""
+_ENDED = "_ended-turn"
+"""Stands for every turn key of a tenant that no longer works. No agent can have this name."""
+
+
+class TurnLogins:
+    def __init__(self, registry: Registry, keyring: Keyring, view: TurnView, keys: TurnKeys) -> None:
+        self._registry = registry
+        self._keyring = keyring
+        self._view = view
+        self._keys = keys
+
+    def known(self, name: Caller) -> LiveTurn | None:
+        """The turn whose key has this name, if the key works by what this replica has seen so far."""
+        turn = self._view.live(name)
+        agent = turn and self._registry.agent(turn.ref.caller)
+        if not (turn and turn.correspondent and agent and agent.takes_turns(turn.ref.mailbox)):
+            return None
+        # NATS does not say which of the agent's keys claimed the turn, so the end of any that may have ends it.
+        return turn if {key.id for key in self._keyring.working(turn.ref.caller)}.issuperset(turn.keys) else None
+
+    async def current(self, name: Caller) -> LiveTurn | None:
+        """As `known`, from a recent view. The turn may have been claimed through another replica just now."""
+        if self._view.mirror.age > _FRESH_SECONDS or not self.known(name):
+            await self.sync()
+        return self.known(name)
+
+    async def sync(self) -> None:
+        await self._view.mirror.sync()
+
+    async def match(self, token: str) -> LiveTurn | None:
+        name = caller_of(token)
+        return await self.current(name) if name and name.is_turn and self._keys.is_genuine(token) else None
+
+    def agent_of(self, name: Caller) -> Caller:
+        """Whose rate a request counts against, and whom the audit trail names. Nothing is kept for each turn."""
+        if not name.is_turn:
+            return name
+        turn = self._view.live(name)
+        return turn.ref.caller if turn else Caller(name.tenant, _ENDED)
