@@ -19,13 +19,12 @@ from postroom.contract.results import Counted
 from postroom.leases import metrics
 from postroom.leases.batches import in_batches
 from postroom.leases.provision import Layout
-from postroom.leases.renewals import Renewals
 from postroom.leases.vault_session import VaultSession
 from postroom.runtime import stores
 from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
-from postroom.runtime.streams import scan
+from postroom.runtime.streams import scan, subject_counts
 from postroom.runtime.table import Outdated, Row, Table
 from postroom.runtime.vault import Rejected
 
@@ -42,11 +41,6 @@ class LeaseRecord(LeaseInfo):
     @property
     def ref(self) -> MailboxRef:
         return MailboxRef(self.tenant, self.mailbox)
-
-    @property
-    def holding(self) -> str:
-        """The same for a lease and its renewals."""
-        return f"{self.ref} {self.holder}"
 
 
 def audit_entry(what: str, tenant: str, mailbox: str | None, detail: str) -> AuditEntry:
@@ -67,7 +61,6 @@ class Issuer:
         self._vault = vault
         self._audit = audit
         self._ttl = ttl
-        self._renewals = Renewals()
         self._role = Layout(vault.mount).lease
         self._records = Table(bus, stores.LEASES, LeaseRecord)
 
@@ -83,15 +76,19 @@ class Issuer:
                 expires=datetime.now(UTC) + timedelta(seconds=self._ttl),
                 accessor=wrapped["wrapped_accessor"],
             )
-            await asyncio.gather(self._records.put(f"{record.ref}.{record.id}", record), self._audit_issue(record))
+            if not await self._is_renewal(request):
+                await self._audit.record(audit_entry("issue", *record.ref, f"{record.id} to {record.holder}"))
+            await self._records.put(f"{record.ref}.{record.id}", record)
         await self._require(request.ref)  # A removal in the meantime may have looked before the record was there.
         metrics.ISSUED.labels(record.tenant).inc()
         return WrappedLease(id=record.id, wrapping_token=wrapped["token"], ttl=self._ttl)
 
-    async def _audit_issue(self, lease: LeaseRecord) -> None:
-        if lease.holding not in self._renewals:
-            await self._audit.record(audit_entry("issue", *lease.ref, f"{lease.id} to {lease.holder}"))
-            self._renewals.add(lease.holding)
+    async def _is_renewal(self, request: AskLease) -> bool:
+        """Renewals are not audited: they would crowd everything else out of the trail."""
+        prefix = stores.LEASES.prefix
+        found = await subject_counts(self._bus, stores.LEASES.stream.name, prefix + lease_keys(str(request.ref)))
+        leases = await asyncio.gather(*(self._records.get(subject.removeprefix(prefix)) for subject in found))
+        return any(lease and lease.holder == request.holder for lease in leases)
 
     async def mint(self, alias: str, ttl: int) -> dict[str, str]:
         """Vault's `wrap_info` for a new token that reads the secret of this name."""
@@ -140,7 +137,6 @@ class Issuer:
 
     async def _revoke(self, row: Row[LeaseRecord], why: str) -> None:
         lease = row.value
-        self._renewals.discard(lease.holding)
         with contextlib.suppress(Rejected):  # Vault no longer knows it.
             await self._vault.call("post", "auth/token/revoke-accessor", {"accessor": lease.accessor})
         await self._bus.publish(LEASE_REVOKED, RevokedLeases(ids=[lease.id]).model_dump_json().encode())

@@ -20,7 +20,6 @@ from postroom.leases import metrics, token_endpoint
 from postroom.leases.batches import in_batches
 from postroom.leases.issuer import audit_entry
 from postroom.leases.oauth_grant import OAuthGrant, grant_path
-from postroom.leases.renewals import Renewals
 from postroom.leases.vault_session import VaultSession, Version
 from postroom.runtime import stores
 from postroom.runtime.audit import Audit
@@ -87,7 +86,6 @@ class TokenExchange:
         self._bus = bus
         self._vault = vault
         self._audit = audit
-        self._renewals = Renewals()
         self._tls = tls
         self._locks = Table(bus, stores.LEASES, RefreshLock)
 
@@ -133,6 +131,7 @@ class TokenExchange:
             return RefreshLock()
         await self._extend(name, lock)
         tenant, _, mailbox = name.partition(".")
+        is_renewal = not lock.failures and all(secret.due(grant, retry_asked) != _NEVER for secret in stale)
         try:
             parsed = OAuthGrant.parse(grant.fields)
             given = await token_endpoint.request_tokens(parsed, parsed.token_request(), self._tls)
@@ -157,8 +156,7 @@ class TokenExchange:
         times = {"email_issued": given.issued.isoformat(), "email_expires": given.expires.isoformat()}
         await self._write(stale, token, {**times, "email_grant": grant.created})
         metrics.REFRESHES.labels(tenant, "ok").inc()
-        if (version := f"{name} {grant.created}") not in self._renewals or lock.failures:
-            self._renewals.add(version)
+        if not is_renewal:
             detail = f"an access token until {times['email_expires']}"
             self._audit.note(audit_entry("refresh", tenant, mailbox or None, detail))
         return RefreshLock()
