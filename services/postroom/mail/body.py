@@ -32,7 +32,7 @@ class Passage:
     """Whether it belongs to an attached mail."""
 
     def as_text(self) -> str:
-        return plain.without_markup(self.markdown) if self.document else self.text
+        return self.document.text() if self.document else self.text
 
     def as_html(self) -> str:
         return self.document.sanitised() if self.document else f"<pre>{html.escape(self.text)}</pre>"

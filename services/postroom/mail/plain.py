@@ -1,11 +1,8 @@
-"""Plain text as Markdown, and Markdown as plain text. The words are left as they were typed."""
+"""Plain text as Markdown. The words are left as they were typed."""
 
 import re
 
 _LIVE = re.compile(r"(?<!\\)(\\*+)(<(?=/?[a-zA-Z][a-zA-Z0-9-]*+(?:[\s/>]|\Z)|[!?])|(?<=!)\[)")
-_LINK = re.compile(r"\[((?:[^\[\]\\\n]|\\.){1,800}+)\]\(([^\s()]++)\)")
-_EMPHASIS = re.compile(r"(?<![\w*])(\*{1,3}|`)(?=\S)([^*`\n]{1,1000}+)(?<=\S)\1")
-_BLOCK_MARKS = re.compile(r"^(?:#{1,6} |`{3,}$\n?|(?:\| --- )+\|$\n?)", re.MULTILINE)
 _ENRICHED = re.compile(r"<(<)|<param>[^<]*+</param>|</?[\w-]{1,60}>", re.IGNORECASE)
 
 
@@ -35,9 +32,3 @@ def unflow(text: str, *, delete_space: bool) -> str:
 def from_enriched(text: str) -> str:
     """RFC 1896, without its formatting."""
     return _ENRICHED.sub(lambda found: found[1] or "", text)
-
-
-def without_markup(markdown: str) -> str:
-    """For Markdown that was made from HTML. A link's target follows its label in parentheses."""
-    text = _LINK.sub(r"\1 (\2)", _BLOCK_MARKS.sub("", markdown))
-    return re.sub(r"\\([\[\]<|\\])", r"\1", _EMPHASIS.sub(r"\2", text))

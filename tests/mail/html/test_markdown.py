@@ -24,7 +24,8 @@ CASES = {
     "<table><tr><td><table><tr><td><p>One<p>Two</table><tr><td>Three</table>": "One\n\nTwo\n\nThree",
     "<table role=presentation><tr><td>a<td>b<tr><td>c<td>d</table>": "a b\nc d",
     "<table><tr><th>Item<th>Sum<tr><td>a|b<td>3</table>": "| Item | Sum |\n| --- | --- |\n| a\\|b | 3 |",
-    "<table><tr><td rowspan=2>a<td>b<td>c<tr><td>d<td>e</table>": "| a | b | c |\n| --- | --- | --- |\n| | d | e |",
+    "<table><tr><td rowspan=2>a<td>b<td>c<tr><td>d<td>e</table>": "| a | b | c |\n| --- | --- | --- |\n|  | d | e |",
+    "<ul><li>a</li><ul><li>b</ul><li>c</ul><b>d</b>": "- a\n  - b\n- c\n\n**d**",
 }
 TAGS = [
     "p",
@@ -58,6 +59,11 @@ def test_the_body_is_also_offered_as_text_and_as_harmless_html():
     assert message.text == "Hi\n\nSee this (https://a.test)"
     assert 'href="https://a.test"' in message.html
     assert not re.search("onclick|script|form|input", message.html)
+
+
+@pytest.mark.parametrize("typed", ["Password: *x9Q*", "https://a.test/*a*/b_c", "Run `ls`", "# 1 [a](b)", r"C:\\a\[1]"])
+def test_plain_text_has_every_character_that_was_typed(typed):
+    assert read_html(f"<p>{typed}</p><p><b>{typed}</b>", "text").text == f"{typed}\n\n{typed}"
 
 
 def test_text_nested_too_deep_keeps_its_words():

@@ -7,7 +7,8 @@ from selectolax.lexbor import LexborHTMLParser
 from postroom.mail import limits
 from postroom.mail.characters import Warnings, visible
 from postroom.mail.html.hidden import remove_hidden
-from postroom.mail.html.markdown import to_markdown
+from postroom.mail.html.markdown import to_markdown, to_text
+from postroom.mail.html.outline import Outline
 
 _TAG = re.compile(r"<(/?)([a-zA-Z][^\s/<>]*+)")
 _CLOSE_THEMSELVES = frozenset(
@@ -32,7 +33,11 @@ class Document:
         layout = remove_hidden(self._tree, warnings)
         # The parser remembers a body even after it was removed as hidden.
         self._body = self._tree.css_first("body")
-        self.markdown, self.has_words = to_markdown(self._body, layout, warnings) if self._body else ("", False)
+        self._outline = Outline(self._body, layout, warnings)
+        self.markdown, self.has_words = to_markdown(self._outline.pieces), self._outline.has_words
+
+    def text(self) -> str:
+        return to_text(self._outline.pieces)
 
     def sanitised(self) -> str:
         """HTML with no script, style, form or image."""
