@@ -1,6 +1,8 @@
 """Which mail exists for agents, and which of it is theirs to work on."""
 
-from postroom.contract.addresses import matching_entry
+import re
+
+from postroom.contract.addresses import matching_entry, untagged
 from postroom.contract.fleet import Mailbox
 from postroom.contract.message import Message
 
@@ -12,6 +14,22 @@ def is_own(mailbox: Mailbox, mail: Message) -> bool:
     """The Echo lock: mail from the mailbox's own addresses is outside the working set. Relayed mail is its writer's."""
     writers = [mail.correspondent] if mail.relay and mail.correspondent else mail.from_[:_MOST_SENDERS]
     return any(map(mailbox.owns, writers))
+
+
+def may_be_answered(mailbox: Mailbox, mail: Message) -> bool:
+    """The Machine lock: a program's mail is answered only if `converse` names it, and a bounce never is."""
+    if mail.machine in (None, "bounce"):
+        return mail.machine is None
+    list_id = re.fullmatch(r"(?:[^<>]*<)?([^<>@\s]+)>?", mail.headers.get("list-id", "").strip())  # RFC 2919 §3
+    if list_id and matching_entry(mailbox.converse, f"list@{list_id[1]}"):
+        return True
+    senders = [mail.correspondent] if mail.correspondent else mail.from_
+    return all(is_listed(mailbox.converse, sender) for sender in senders or [""])
+
+
+def is_listed(entries: tuple[str, ...], address: str) -> bool:
+    """For the lists that lift a lock. Like the locks, they ignore `+tags`."""
+    return any(matching_entry(entries, form) for form in (address, untagged(address)))
 
 
 def passes_intake(mailbox: Mailbox, mail: Message) -> bool:

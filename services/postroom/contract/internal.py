@@ -114,6 +114,17 @@ class ReadThread(Model):
     thread_id: Digest
 
 
+class GiveToPerson(ReadThread):
+    by: Id
+    note: str | None = None
+
+
+class GivenBack(Model):
+    thread: ThreadState
+    correspondent: str | None
+    """Whom the person was dealing with."""
+
+
 class ReadMails(Model):
     mails: list[ThreadMail]
 
@@ -143,13 +154,17 @@ FIND_SENT = Action("find_sent", FindSent, FoundSent, (), "looks", "Say what the 
 READ_THREAD = Action("read_thread", ReadThread, ThreadState, (), "looks",
     "Say what the mailbox holds of a thread at this moment, in any folder but Drafts.")
 READ_MAILS = Action("read_mails", ReadMails, Mails, (), "looks", "Read the mails of a turn, within one answer.")
+GIVE_TO_PERSON = Action("give_to_person", GiveToPerson, ThreadState, (), "changes",
+    "Flag a thread's newest mail, make it unread, and store that a person has the thread.")
+GIVE_TO_AGENTS = Action("give_to_agents", ReadThread, GivenBack, (), "changes",
+    "Store that no person has the thread any more, and take the flag off.")
 SAVE_MAIL = Action("save_mail", SaveMail, Saved, (), "changes",
     "Append a mail, as read, to Drafts or Sent, unless one with its Message-ID is there.")
 MARK_MAIL = Action("mark_mail", MarkMail, Counted, (), "changes",
     "Change the flags of a mail, following it if it has moved. The count is 0 if it is gone.")
 REMOVE_DRAFT = Action("remove_draft", MailRef, Counted, (), "changes", "Erase a draft that has been sent.")
 ANNOUNCE = Action("announce", Announce, Announced, (), "adds",
-    "Store one page of a folder's working set as `message` events for one agent.")
+    "Give one agent one page of a folder's working set, as `message` events or as turns.")
 CHECK_IMAP = Action("check_imap", Empty, Findings, (), "looks", "Test the mailbox's secret and IMAP login.")
 # fmt: on
 

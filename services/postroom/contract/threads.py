@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, WithJsonSchema
 
+from postroom.contract.errors import NotFound
 from postroom.contract.ids import digest
 from postroom.contract.message import Machine
 from postroom.contract.wire import Model
@@ -97,6 +98,11 @@ class ThreadState(Model):
 
     def went_to_person_since(self, time: datetime) -> bool:
         return self.is_with_person or (self.went_to_person is not None and self.went_to_person > time)
+
+
+def no_thread() -> NotFound:
+    """The same words for a thread that is hidden as for one that never was."""
+    return NotFound("The mailbox has no thread with this thread_id. Take it from a turn, a mail or `list_threads`.")
 
 
 def person_in(mails: list[ThreadMail], hand_off: HandOff | None) -> tuple[bool, datetime | None]:

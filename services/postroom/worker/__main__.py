@@ -16,6 +16,7 @@ from postroom.runtime.registry import Registry
 from postroom.runtime.service import Service, run
 from postroom.runtime.shares import Shares
 from postroom.runtime.table import Table
+from postroom.runtime.turns import TurnRecords
 from postroom.worker import metrics
 from postroom.worker.account import Account
 from postroom.worker.actions.context import ActionContext
@@ -26,6 +27,9 @@ from postroom.worker.memory import MailMemory
 from postroom.worker.ownership import Ownership
 from postroom.worker.reader import Reader
 from postroom.worker.settings import WorkerSettings
+from postroom.worker.threads.arrivals import prepare_arrivals
+from postroom.worker.threads.hand_offs import HandOffRecords
+from postroom.worker.threads.indexes import ThreadIndexes
 from postroom.worker.watching.cursor import Position
 from postroom.worker.watching.watcher import Watcher
 
@@ -41,8 +45,21 @@ async def serve(service: Service, settings: WorkerSettings) -> None:
         bus = await Bus.connect(service, settings)
         registry = await Registry.open(bus)
         reader = Reader(bus, converter, memory, settings.mail_bytes)
-        events = Events(bus, Shares(bus, registry))
+        shares = Shares(bus, registry)
+        events = Events(bus, shares)
         cursors, bodies = Table(bus, stores.CURSORS, Position), Blobs(bus, stores.BODIES)
+        new_context = partial(
+            ActionContext,
+            reader=reader,
+            converter=converter,
+            memory=memory,
+            bodies=bodies,
+            events=events,
+            threads=ThreadIndexes(bus, shares),
+            hand_offs=HandOffRecords(bus, shares),
+            turns=TurnRecords(bus, registry, shares),
+            settings=settings,
+        )
         new_watcher = partial(
             Watcher, service=service, settings=settings, cursors=cursors, reader=reader, memory=memory, events=events
         )
@@ -53,16 +70,8 @@ async def serve(service: Service, settings: WorkerSettings) -> None:
             events=events,
             new_account=partial(Account, registry=registry, dialler=Dialler(settings), worker=settings),
             new_watcher=new_watcher,
+            prepare_arrivals=partial(prepare_arrivals, new_context),
             warm_seconds=settings.warm_seconds,
-        )
-        new_context = partial(
-            ActionContext,
-            reader=reader,
-            converter=converter,
-            memory=memory,
-            bodies=bodies,
-            events=events,
-            settings=settings,
         )
         ownership = Ownership(bus, registry, new_mailbox)
         service.every(30, memory.cache.expire, "expiring the chunk cache")

@@ -5,12 +5,14 @@ Its state is that of its worst watcher. With no live lease it has no connection.
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 from postroom.contract.errors import Unavailable
 from postroom.contract.events import StatusChanged
 from postroom.contract.fleet import Mailbox
 from postroom.contract.ids import MailboxRef
+from postroom.contract.message import Message
 from postroom.contract.operations import MailboxHealth
 from postroom.runtime.events import Events
 from postroom.runtime.lease import Lease, LeaseKeeper
@@ -20,6 +22,7 @@ from postroom.runtime.service import Service
 from postroom.worker import metrics
 from postroom.worker.account import Account
 from postroom.worker.actions.connection import ActionConnection
+from postroom.worker.watching.announcer import Prepare
 from postroom.worker.watching.watcher import State, Watcher
 
 WORST_FIRST: tuple[State, ...] = ("no_secret", "auth_failed", "unreachable", "starting", "polling", "watching")
@@ -37,10 +40,12 @@ class OwnedMailbox:
         leases: LeaseKeeper,
         events: Events,
         new_account: Callable[[MailboxRef, Mailbox, Lease], Account],
-        new_watcher: Callable[[Account, str, Callable[[], None]], Watcher],
+        new_watcher: Callable[[Account, str, Callable[[], None], Prepare], Watcher],
+        prepare_arrivals: Callable[["OwnedMailbox", list[Message], bool], Awaitable[list[Message]]],
         warm_seconds: float,
     ) -> None:
         self._service, self._events, self._new_watcher = service, events, new_watcher
+        self._prepare = partial(prepare_arrivals, self)
         lease = leases.hold(ref, on_lapse=self._reconnect, on_restored=self._retry, on_new_version=self._renew)
         self.account = new_account(ref, settings, lease)
         self.action_connection = ActionConnection(self.account, warm_seconds)
@@ -62,7 +67,7 @@ class OwnedMailbox:
             if watcher := self._watchers.get(folder):
                 watcher.nudge()
             else:
-                self._watchers[folder] = self._new_watcher(self.account, folder, self._on_state)
+                self._watchers[folder] = self._new_watcher(self.account, folder, self._on_state, self._prepare)
         self._on_state()
 
     def is_reused(self, folder: str, uid: int) -> bool:

@@ -17,6 +17,7 @@ from postroom.contract.ids import MailboxRef
 from postroom.contract.intake import passes_intake
 from postroom.contract.message import Message
 from postroom.contract.outbox import OutboxRecord, outgoing_id_in
+from postroom.contract.outgoing import Outgoing
 from postroom.contract.results import Role
 from postroom.mail.converter import Converter, Data
 from postroom.mail.limits import KIB, MIB
@@ -74,6 +75,7 @@ class Mail:
     arrived: datetime | None
     cut: str | None = None
     """The reason, if only its start was read."""
+    provider_thread: int | None = None
 
 
 class _NotGiven(Unavailable):
@@ -180,19 +182,26 @@ class Reader:
         no_body = {"warnings": [warning], "markdown": "", "attachments": [], "truncated": True}
         return self._judged(opened, fetched, await self._link_bounce(opened, message.model_copy(update=no_body)))
 
+    async def outgoing(self, mailbox: MailboxRef, message_id: str) -> Outgoing | None:
+        """What this mailbox sent under a Message-ID. Anybody can write an id, so the record must name the same mail."""
+        outgoing_id = outgoing_id_in(message_id)
+        record = await self._records.get(f"{mailbox.tenant}.{outgoing_id}") if outgoing_id else None
+        return (
+            record.outgoing
+            if record and (record.mailbox, record.outgoing.message_id) == (mailbox, message_id)
+            else None
+        )
+
     async def _headers(self, opened: OpenFolder, mails: list[FetchedMail]) -> list[Message]:
         blocks = [fetched.data or b"" for fetched in mails]
         return await self._converter.headers(blocks, opened.read_options(), lane=opened.account.ref.tenant)
 
     async def _link_bounce(self, opened: OpenFolder, message: Message) -> Message:
-        """With the Outgoing that it bounces. Anybody can write an id, so the record must name the same mail."""
-        bounce, ref = message.bounce, opened.account.ref
-        if not (bounce and (outgoing_id := outgoing_id_in(bounce.original_message_id or ""))):
+        """With the Outgoing that it bounces."""
+        bounce = message.bounce
+        if not (bounce and (outgoing := await self.outgoing(opened.account.ref, bounce.original_message_id or ""))):
             return message
-        record = await self._records.get(f"{ref.tenant}.{outgoing_id}")
-        if not record or record.mailbox != ref or record.outgoing.message_id != bounce.original_message_id:
-            return message
-        return message.model_copy(update={"bounce": bounce.model_copy(update={"outgoing_id": outgoing_id})})
+        return message.model_copy(update={"bounce": bounce.model_copy(update={"outgoing_id": outgoing.id})})
 
     def _judged(self, opened: OpenFolder, fetched: FetchedMail, message: Message) -> Mail:
         visibility = judge(opened.account.settings, message, fetched.arrived)
@@ -204,7 +213,9 @@ class Reader:
         message = message.model_copy(
             update=place | {"flags": shown_flags(fetched.flags), "size": message.size or fetched.size}
         )
-        return Mail(fetched.uid, message, visibility, opened.shows(visibility), fetched.arrived)
+        return Mail(
+            fetched.uid, message, visibility, opened.shows(visibility), fetched.arrived, None, fetched.provider_thread
+        )
 
 
 async def fetch_piece(connection: Connection, uid: int, offset: int, length: int) -> bytes:

@@ -26,6 +26,11 @@ class ActionConnection:
         self._folders: tuple[FolderList, float] | None = None
         self._opened: dict[str, OpenFolder] = {}
 
+    @property
+    def has_labels(self) -> bool:
+        """Whether the server that it is connected to is Gmail."""
+        return self._connection is not None and self._connection.has_labels
+
     async def acquire(self) -> None:
         if self._waiting >= MOST_WAITING:
             raise RateLimited("Too many requests are waiting for this mailbox. Make fewer at a time.")

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import math
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TypeVar
 
 from postroom.contract.errors import NotFound, RateLimited, StaleUid
 from postroom.contract.fleet import Mailbox
@@ -12,15 +14,19 @@ from postroom.contract.scopes import Scope
 from postroom.mail.converter import Converter
 from postroom.runtime.blobs import Blobs
 from postroom.runtime.events import Events
+from postroom.runtime.turns import TurnRecords
 from postroom.worker.imap.connection import HEADERS_AT_ONCE, Connection, Selected
-from postroom.worker.imap.faults import Refused
+from postroom.worker.imap.faults import Broken, Refused, Silent
 from postroom.worker.imap.fetched import FetchedMail
 from postroom.worker.imap.folders import INBOX, USUAL_NAMES, Folder, FolderList
 from postroom.worker.mailbox import OwnedMailbox
 from postroom.worker.memory import MailMemory
 from postroom.worker.reader import HEADER_START, Mail, OpenFolder, Reader
 from postroom.worker.settings import WorkerSettings
+from postroom.worker.threads.hand_offs import HandOffRecords
+from postroom.worker.threads.indexes import ThreadIndexes
 
+T = TypeVar("T")
 WORK_SECONDS = 8
 """After this long, a call that can give a part of its answer does so."""
 _NO_MEMORY = "Other mail and requests fill this tenant's share of the worker's memory. Try again shortly."
@@ -38,8 +44,14 @@ class ActionContext:
         memory: MailMemory,
         bodies: Blobs,
         events: Events,
+        threads: ThreadIndexes,
+        hand_offs: HandOffRecords,
+        turns: TurnRecords,
         settings: WorkerSettings,
+        has_memory: bool = False,
     ) -> None:
+        """With `has_memory`, the caller has reserved enough already, and must not wait for more."""
+        self.threads, self.hand_offs, self.turns, self._has_memory = threads, hand_offs, turns, has_memory
         self.mailbox, self.scopes, self.worker_settings = mailbox, scopes, settings
         self.reader, self.converter, self.memory, self.bodies, self.events = reader, converter, memory, bodies, events
         self.account = mailbox.account
@@ -60,9 +72,22 @@ class ActionContext:
     def is_late(self) -> bool:
         return time.monotonic() > self._enough
 
-    @property
-    def is_connected(self) -> bool:
-        return self._connection is not None
+    def detached(self) -> "ActionContext":
+        """For the worker's own work on this mailbox, which goes on after the call has ended."""
+        return ActionContext(
+            self.mailbox,
+            frozenset(),
+            math.inf,
+            reader=self.reader,
+            converter=self.converter,
+            memory=self.memory,
+            bodies=self.bodies,
+            events=self.events,
+            threads=self.threads,
+            hand_offs=self.hand_offs,
+            turns=self.turns,
+            settings=self.worker_settings,
+        )
 
     async def acquire(self) -> None:
         if not self._has_connection:
@@ -76,7 +101,8 @@ class ActionContext:
             connection = await self.mailbox.action_connection.connect()
             try:
                 async with asyncio.timeout(self._patience):
-                    await self._reserved.enter_async_context(self.memory.for_call(connection.share_key))
+                    if not self._has_memory:
+                        await self._reserved.enter_async_context(self.memory.for_call(connection.share_key))
             except TimeoutError:
                 raise RateLimited(_NO_MEMORY) from None
             self._connection = connection
@@ -91,6 +117,17 @@ class ActionContext:
     async def close(self) -> None:
         self.release()
         await self._reserved.aclose()
+
+    async def once_more_if_broken(self, work: Callable[[], Awaitable[T]]) -> T:
+        """A warm connection may have died unnoticed."""
+        try:
+            return await work()
+        except Broken as fault:
+            if self.has_changed or not self._connection or isinstance(fault, Silent):
+                raise
+        self.mailbox.action_connection.close()
+        self.release()
+        return await work()
 
     async def folders(self, *, fresh: bool = False) -> FolderList:
         return await self.mailbox.action_connection.folders(await self.connection(), self._began if fresh else 0)

@@ -4,20 +4,24 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from postroom.contract.actions import ACTIONS
 from postroom.contract.answers import parse_request
 from postroom.contract.errors import Forbidden, Invalid, PostroomError, RateLimited, TooLarge, Unavailable
-from postroom.contract.internal import NOT_OWNER, WORKER_TASKS, MailboxCall, NotOwner
+from postroom.contract.internal import NOT_OWNER, WORKER_TASKS, Described, MailboxCall, NotOwner
+from postroom.contract.message import Message
+from postroom.contract.results import Listing
 from postroom.contract.scopes import expand
 from postroom.contract.wire import Model
 from postroom.runtime.registry import Registry
 from postroom.runtime.secret import NoSecret
-from postroom.worker.actions import doctor, filing, listing, looking, reading, tasks, threads
+from postroom.worker.actions import doctor, filing, listing, looking, reading, tasks, threads, turns
 from postroom.worker.actions.context import ActionContext
-from postroom.worker.imap.faults import Broken, LoginRefused, Refused, ServerFault, Silent, Throttled
+from postroom.worker.imap.faults import LoginRefused, Refused, ServerFault, Throttled
 from postroom.worker.ownership import Ownership
+from postroom.worker.threads.naming import with_thread_ids
 
 Handler = Callable[[ActionContext, Any], Awaitable[Model]]
 
@@ -29,6 +33,7 @@ _HANDLERS: tuple[Handler, ...] = (
     *(filing.archive, filing.junk, filing.trash, filing.expunge, filing.create_folder),
     *(tasks.describe, tasks.find_mail, tasks.save_mail, tasks.mark_mail, tasks.remove_draft, tasks.announce),
     *(tasks.find_sent, doctor.check_imap),
+    *(turns.read_thread, turns.read_mails, turns.give_to_person, turns.give_to_agents),
 )
 HANDLERS = {handler.__name__: handler for handler in _HANDLERS}
 _REQUESTS = {name: (ACTIONS | WORKER_TASKS)[name].request for name in HANDLERS}
@@ -62,7 +67,8 @@ class Dispatcher:
         context = self._new_context(await self._ownership.mailbox(call.ref), expand(call.scopes), deadline)
         try:
             async with asyncio.timeout(deadline - time.monotonic()):
-                return await _carry_out(HANDLERS[call.action], context, request)
+                result = await context.once_more_if_broken(partial(HANDLERS[call.action], context, request))
+                return await _with_thread_ids(context, result)
         except (ServerFault, NoSecret, TimeoutError) as fault:
             context.account.note(fault)
             raise _explained(fault, context.has_changed) from None
@@ -74,15 +80,16 @@ class Dispatcher:
             await context.close()
 
 
-async def _carry_out(handler: Handler, context: ActionContext, request: Model) -> Model:
-    try:
-        return await handler(context, request)
-    except Broken as fault:
-        if context.has_changed or not context.is_connected or isinstance(fault, Silent):
-            raise
-    context.mailbox.action_connection.close()  # A warm connection may have died unnoticed.
-    context.release()
-    return await handler(context, request)
+async def _with_thread_ids(context: ActionContext, result: Model) -> Model:
+    """This comes after the action, because it may open other folders."""
+    named = partial(with_thread_ids, context)
+    if isinstance(result, Message):
+        return (await named([result]))[0]
+    if isinstance(result, Described):
+        return result.model_copy(update={"message": (await named([result.message]))[0]})
+    if isinstance(result, Listing):
+        return result.model_copy(update={"messages": await named(result.messages)})
+    return result
 
 
 def _explained(fault: Exception, has_changed: bool) -> PostroomError:

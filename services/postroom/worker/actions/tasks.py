@@ -19,6 +19,8 @@ from postroom.worker.imap.fetched import ANSWERED, DELETED, DRAFT, SEEN
 from postroom.worker.imap.folders import Folder
 from postroom.worker.imap.query import Query
 from postroom.worker.reader import Mail, OpenFolder
+from postroom.worker.threads.arrivals import note_turns
+from postroom.worker.threads.naming import with_thread_ids
 
 _ANNOUNCED_AT_ONCE = 25
 _MOST_COPIES = 20
@@ -97,14 +99,19 @@ async def announce(context: ActionContext, request: internal.Announce) -> intern
     page = ListMail(folder=request.folder, limit=_ANNOUNCED_AT_ONCE, before_uid=request.before_uid)
     listing, folder = await list_unread(context, page), await context.folder(request.folder)
     ref, count = context.account.ref, 0
+    headings = await with_thread_ids(context, listing.messages)
+    await note_turns(context, headings, only_for=request.agent)
+    if (settings := context.turns.agents_of(ref).get(request.agent)) and settings.takes_only_turns:
+        return internal.Announced(count=len(headings), next=listing.next)
     agent, is_reused = Caller(ref.tenant, request.agent), partial(context.mailbox.is_reused, folder.name)
-    for heading in listing.messages:
+    for heading in headings:
         try:
             _, mail = await read(context, folder, heading.uidvalidity, heading.uid or 0, ReadOptions())
         except NotFound:
             continue
         context.has_changed = True
-        await context.events.store_direct(agent, ref.mailbox, mail.message, is_reused=is_reused)
+        message = mail.message.model_copy(update={"thread_id": heading.thread_id})
+        await context.events.store_direct(agent, ref.mailbox, message, is_reused=is_reused)
         count += 1
         if context.is_late:
             return internal.Announced(count=count, next=mail.uid)

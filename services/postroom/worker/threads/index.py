@@ -109,6 +109,11 @@ class ThreadIndex:
         entry = self.folders[folder].get(uid) if folder in self.folders else None
         return entry.thread.hex() if entry and entry.own == own_key(message_id) else None
 
+    def contradicts(self, folder: FolderId, uid: int, message_id: str | None) -> bool:
+        """Whether the index has another mail at this place."""
+        entry = self.folders[folder].get(uid) if folder in self.folders else None
+        return bool(entry and message_id and entry.own not in (_NO_KEY, own_key(message_id)))
+
     def thread_by(self, keys: Iterable[bytes]) -> str | None:
         """The thread of the first of these keys that a mail has."""
         return next((entry.thread.hex() for entry in map(self._first, keys) if entry), None)
@@ -169,7 +174,7 @@ class ThreadIndex:
             return {key: entry.thread for key in keys if (entry := self._first(key))}
         first: dict[bytes, tuple[int, bytes]] = {}
         for folder in self.folders.values():
-            for _, arrived, *columns, thread in _ENTRY.iter_unpack(folder.entries):
+            for _, arrived, *columns, thread in _ENTRY.iter_unpack(bytes(folder.entries)):
                 for key in keys.intersection(columns):
                     if key not in first or arrived < first[key][0]:
                         first[key] = arrived, thread

@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Awaitable, Callable
 
 from postroom.contract.backoff import Backoff
 from postroom.contract.errors import Unavailable
 from postroom.contract.events import UnreadChanged
+from postroom.contract.message import Message
 from postroom.contract.wire import Model
 from postroom.runtime.events import Events
 from postroom.runtime.logs import log
@@ -20,6 +22,8 @@ from postroom.worker.watching.cursor import Cursor
 from postroom.worker.watching.fetcher import Batch, Fetcher
 from postroom.worker.watching.landmarks import landmark
 
+Prepare = Callable[[list[Message], bool], Awaitable[list[Message]]]
+"""Gives new mails, and whether they are Gmail's, their thread ids, and notes their turns."""
 _HINTS_AT_ONCE = 50
 
 
@@ -29,9 +33,10 @@ class _NoRoom(Exception):
 
 
 class Announcer:
-    __slots__ = ("_cursor", "_events", "_fetcher", "_reader", "count", "held_back")
+    __slots__ = ("_cursor", "_events", "_fetcher", "_prepare", "_reader", "count", "held_back")
 
-    def __init__(self, reader: Reader, events: Events, fetcher: Fetcher, cursor: Cursor) -> None:
+    def __init__(self, reader: Reader, events: Events, fetcher: Fetcher, cursor: Cursor, prepare: Prepare) -> None:
+        self._prepare = prepare
         self._reader, self._events, self._fetcher, self._cursor = reader, events, fetcher, cursor
         self.count: int | None = None
         """The size of the working set as it was last announced."""
@@ -126,7 +131,8 @@ class Announcer:
         assert position
         while work:
             try:
-                await self._events.store(ref, *(message for _, message in work), is_reused=position.is_reused)
+                messages = await self._prepare([message for _, message in work], bool(work[0][0].provider_thread))
+                await self._events.store(ref, *messages, is_reused=position.is_reused)
                 break
             except OverShare as error:
                 self._hold_back(opened, error.message)

@@ -27,7 +27,7 @@ from postroom.worker.imap.folders import INBOX
 from postroom.worker.memory import MailMemory
 from postroom.worker.reader import OpenFolder, Reader
 from postroom.worker.settings import WorkerSettings
-from postroom.worker.watching.announcer import Announcer
+from postroom.worker.watching.announcer import Announcer, Prepare
 from postroom.worker.watching.cursor import Cursor, Position, Superseded
 from postroom.worker.watching.fetcher import Fetcher
 from postroom.worker.watching.follower import Follower
@@ -56,6 +56,7 @@ class Watcher:
         account: Account,
         folder: str,
         on_state: Callable[[], None],
+        prepare: Prepare,
         *,
         service: Service,
         settings: WorkerSettings,
@@ -76,7 +77,7 @@ class Watcher:
         """Kept between connections, and with it the visibility index."""
         self.cursor = Cursor(cursors, account.ref, folder)
         self._fetcher = Fetcher()
-        self.announcer = Announcer(reader, events, self._fetcher, self.cursor)
+        self.announcer = Announcer(reader, events, self._fetcher, self.cursor, prepare)
         self._connection: Connection | None = None
         self._pause: asyncio.Event | None = None
         self._is_retry_asked = self._is_reconnecting = False

@@ -1,0 +1,49 @@
+"""What new mail needs before its event is stored: the id of its thread, and a note for the agents that take turns."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from postroom.contract.ids import MailboxRef
+from postroom.contract.intake import may_be_answered
+from postroom.contract.message import Message
+from postroom.contract.turns import TurnRef
+from postroom.worker.actions.context import ActionContext
+from postroom.worker.mailbox import OwnedMailbox
+from postroom.worker.threads.naming import PATIENCE, with_thread_ids
+from postroom.worker.visibility import is_unread
+
+
+async def prepare_arrivals(
+    new_context: Callable[..., ActionContext], mailbox: OwnedMailbox, messages: list[Message], is_gmail: bool
+) -> list[Message]:
+    """Raises Unavailable or OverShare if a note could not be stored. It can be repeated."""
+    context = new_context(mailbox, frozenset(), time.monotonic() + 2 * PATIENCE, has_memory=True)
+    try:
+        async with asyncio.timeout(2 * PATIENCE):
+            messages = await with_thread_ids(context, messages, is_gmail=is_gmail)
+    except TimeoutError:  # Policy passes a note on to the right thread once it can be read.
+        pass
+    finally:
+        await context.close()
+    await note_turns(context, messages)
+    return messages
+
+
+async def note_turns(context: ActionContext, messages: list[Message], only_for: str | None = None) -> None:
+    turns, ref = context.turns, context.account.ref
+    latest = {
+        _turn(ref, message, name): message.fingerprint
+        for name, agent in turns.agents_of(ref).items()
+        for message in messages
+        if only_for in (None, name) and message.folder in (agent.feed_folders or [message.folder])
+        if is_unread(message.flags) and may_be_answered(context.settings, message)
+    }
+    notes = [turns.note_mail(turn, fingerprint) for turn, fingerprint in latest.items()]
+    for outcome in await asyncio.gather(*notes, return_exceptions=True):
+        if outcome:
+            raise outcome
+
+
+def _turn(mailbox: MailboxRef, message: Message, agent: str) -> TurnRef:
+    return TurnRef(*mailbox, message.thread_id, agent)
