@@ -101,6 +101,11 @@ DRAFT = Action("draft", ask.Draft, get.Saved, (Scope.DRAFT,), "adds",
 UPLOAD = Action("upload", ask.Upload, get.Uploaded, (Scope.DRAFT, Scope.REPLY, Scope.SEND), "adds",
     "Upload a file in chunks, to attach it within the hour.", for_turns=True)
 
+HAND_OFF = Action("hand_off", ask.HandThread, get.Handed, (Scope.REPLY, Scope.ORGANIZE), "changes",
+    "Give a thread to a person. It raises no turn until they give it back.", needs_read=True, for_turns=True)
+HAND_BACK = Action("hand_back", ask.HandThread, get.Handed, _APPROVE, "changes",
+    "Give a thread that a person has back to the agents, which get a turn.")
+
 OUTBOX = Action("outbox", ask.GetOutgoing, Outgoing, (*_OVERSEE, Scope.SEND), "looks",
     "Give the state of an outgoing mail. With only the send scope, of the agent's own.", for_turns=True)
 LIST_OUTBOX = Action("list_outbox", ask.ListOutbox, get.Outbox, _OVERSEE, "looks",

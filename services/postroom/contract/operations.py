@@ -307,5 +307,5 @@ OPERATIONS = table(globals())
 OVERSIGHT = {
     action.name: action
     for action in actions.ACTIONS.values()
-    if action.name in ("mailboxes", "outbox", "list_outbox", "preview", "approve", "reject")
+    if action.name in ("mailboxes", "outbox", "list_outbox", "preview", "approve", "reject", "hand_back")
 }

@@ -10,6 +10,7 @@ from postroom.contract.errors import TooLarge
 from postroom.contract.fleet import Folder
 from postroom.contract.outgoing import State
 from postroom.contract.threads import Digest, WaitingOn
+from postroom.contract.turns import MAX_DETAIL
 from postroom.contract.wire import CHUNK_SIZE, Base64, Request, few_keys
 
 MAX_UIDS = 1000
@@ -165,6 +166,12 @@ class ListThreads(Compactable, InMailbox):
     """The most threads to return. A page may hold fewer and still not be the last."""
     before: str | None = Field(None, max_length=100)
     """The `next` of the page before."""
+
+
+class HandThread(InMailbox):
+    thread_id: Digest
+    note: str | None = Field(None, max_length=MAX_DETAIL)
+    """What the one who gets the thread should know."""
 
 
 class GetRaw(OneMail):

@@ -127,6 +127,11 @@ class Threads(Model):
     """Pass it as `before`. Only null ends a listing."""
 
 
+class Handed(Model):
+    thread_id: str
+    waiting_on: WaitingOn
+
+
 class Chunk(Model):
     data: Base64
     size: int

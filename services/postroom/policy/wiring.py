@@ -41,6 +41,7 @@ from postroom.policy.replicas import Replicas
 from postroom.policy.settings import PolicySettings
 from postroom.policy.storage import StorageWatch
 from postroom.policy.turns.feed import TurnFeed
+from postroom.policy.turns.hand_offs import HandOffs
 from postroom.policy.turns.keys import TurnKeys
 from postroom.policy.turns.offers import Offers
 from postroom.policy.turns.view import TurnView
@@ -122,7 +123,7 @@ class Wiring:
         return {
             **dict.fromkeys(ACTIONS, mailboxes.by_worker),
             **{name: repeats.submit for name, action in ACTIONS.items() if issubclass(action.request, Submission)},
-            **_named_after_actions(mailboxes, uploads, feed),
+            **_named_after_actions(mailboxes, uploads, feed, HandOffs(registry, self.workers, self.turns, self.audit)),
             "draft": Drafts(registry, proposer, self.records.bodies, self.workers).save,
             "outbox": outbox.get,
             "list_outbox": outbox.listing,

@@ -1,0 +1,61 @@
+"""`hand_off` and `hand_back`. The mailbox's worker keeps who has a thread, and each of the two can be repeated."""
+
+from datetime import UTC, datetime
+
+from postroom.contract import internal
+from postroom.contract import requests as ask
+from postroom.contract.errors import Invalid, NotFound
+from postroom.contract.ids import MailboxRef, digest
+from postroom.contract.results import Handed
+from postroom.contract.turns import Cause
+from postroom.policy.access import authorize
+from postroom.policy.call import Call
+from postroom.policy.workers import Workers
+from postroom.runtime.audit import Audit
+from postroom.runtime.registry import Registry
+from postroom.runtime.turns import TurnRecords
+
+
+class HandOffs:
+    def __init__(self, registry: Registry, workers: Workers, turns: TurnRecords, audit: Audit) -> None:
+        self._registry = registry
+        self._workers = workers
+        self._turns = turns
+        self._audit = audit
+
+    async def hand_off(self, call: Call, request: ask.HandThread) -> Handed:
+        grant = await authorize(self._registry, call, request)
+        asked = internal.GiveToPerson(thread_id=request.thread_id, by=call.caller.agent, note=request.note)
+        thread = await self._workers.call(grant, internal.GIVE_TO_PERSON, asked)
+        await self._audit.record(call.entry("approval", detail=f"thread {thread.thread_id}"))
+        return Handed(thread_id=thread.thread_id, waiting_on=thread.waiting_on)
+
+    async def hand_back(self, call: Call, request: ask.HandThread) -> Handed:
+        mailbox = await self._overseen(call, request)
+        given = await self._workers.call(
+            mailbox, internal.GIVE_TO_AGENTS, internal.ReadThread(thread_id=request.thread_id)
+        )
+        if (thread := given.thread).went_to_person:
+            colleagues = sum(mail.author == "colleague" for mail in thread.mails)
+            cause = Cause(
+                id=digest("handed_back", thread.went_to_person, colleagues),
+                reason="handed_back",
+                due=datetime.now(UTC),
+                correspondent=given.correspondent,
+                detail=request.note,
+            )
+            for agent in self._turns.agents_of(mailbox):
+                await self._turns.add_cause(mailbox, agent, thread.thread_id, cause)
+        await self._audit.record(call.entry("approval", detail=f"thread {thread.thread_id}"))
+        return Handed(thread_id=thread.thread_id, waiting_on=thread.waiting_on)
+
+    async def _overseen(self, call: Call, request: ask.InMailbox) -> MailboxRef:
+        if not call.caller.is_operator:
+            return (await authorize(self._registry, call, request)).ref
+        if not request.mailbox:
+            raise Invalid("mailbox: required of an operator, as <tenant>.<mailbox>.")
+        await self._registry.sync()
+        if not self._registry.mailbox(ref := MailboxRef.parse(request.mailbox)):
+            raise NotFound(f"The fleet has no mailbox {ref}.")
+        call.mailbox = ref
+        return ref
