@@ -1,5 +1,6 @@
 """Fixtures on real servers. Most tests take `tenant` and `agent`, which are fresh, on the one shared `stack`."""
 
+from collections import Counter
 from contextlib import ExitStack
 
 import pytest
@@ -40,6 +41,19 @@ def pytest_runtest_call(item):
                     item.add_report_section("call", str(process.log_file), tail)
         raise
     return result
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_terminal_summary(terminalreporter):
+    """End a run with what it left out, so that nobody takes it for a whole one."""
+    yield
+    skipped = Counter(
+        report.longrepr[2].removeprefix("Skipped: ") for report in terminalreporter.stats.get("skipped", ())
+    )
+    if skipped:
+        terminalreporter.section("WARNING: THIS RUN DID NOT TEST EVERYTHING", "!", red=True, bold=True)
+        for reason, count in skipped.items():
+            terminalreporter.line(f"NOT TESTED ({count} skipped): {reason}", red=True)
 
 
 @pytest.fixture(scope="session")

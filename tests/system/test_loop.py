@@ -42,7 +42,7 @@ async def test_mail_to_a_stranger_is_refused_and_nothing_goes_out(tenant, agent)
     assert (await agent.call("list_outbox")).outgoing == []
 
 
-@pytest.mark.skipif(not CORPUS.is_dir(), reason="no corpus: set POSTROOM_MAIL_CORPUS")
+@pytest.mark.skipif(not CORPUS.is_dir(), reason="real mail through the fleet. Set POSTROOM_MAIL_CORPUS to a corpus")
 async def test_every_mail_of_the_corpus_gives_exactly_one_event(tenant, agent):
     events = await agent.subscribe()
     files = sorted(CORPUS.rglob("*.eml"))
