@@ -93,10 +93,34 @@ async def test_it_describes_its_fleet_restarts_what_dies_and_resumes_on_the_same
     async with postroom_dev(folder, ends_with=signal.SIGINT) as second:
         assert (second["keys"], second["admin_key"]) == (first["keys"], first["admin_key"])
         assert secret_of(second) == secret
-        deliver(second, "After")
+        (saved := tmp_path / "saved.eml").write_text("From: ada@partner.test\nTo: b@c.test\nSubject: After\n\nHi.\n")
+        assert run(["dev-deliver", str(saved), "--dir", str(folder), "--to", "shop.nobody"]) != 0
+        assert run(["dev-deliver", str(saved), "--dir", str(folder)]) == 0
         agent = await Agent.connect(second["nats_url"], second["keys"]["shop.clerk"])
         assert [(await agent.next_message()).subject for _ in range(2)] == ["Before", "After"]
         await agent.close()
+
+
+async def test_it_trusts_the_users_authority_beside_its_own(stack, tmp_path, monkeypatch):
+    monkeypatch.setenv("POSTROOM_CA_FILE", os.path.relpath(stack.mail.ca_file))  # Another stack's mail server.
+    async with postroom_dev(tmp_path, ends_with=signal.SIGTERM) as dev:
+        secret = {"data": stack.mail.secret("support@acme.test")}
+        hvac.Client(dev["vault_addr"], dev["vault_token"]).write_data(
+            "postroom/data/mailboxes/acme.support", data=secret
+        )
+        operator = await Agent.connect(dev["nats_url"], dev["admin_key"])
+        for mailbox in ("acme.support", "partner.ada"):
+            findings = (await operator.call("doctor", mailbox=mailbox)).findings
+            assert {"imap", "smtp"} <= {each.check.lower().split()[0] for each in findings}
+            assert [each for each in findings if not each.ok] == []
+        await operator.close()
+
+
+def test_a_ca_file_that_is_none_is_refused_before_anything_starts(installed_servers, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setenv("POSTROOM_CA_FILE", __file__)
+    assert run(["dev", "--dir", str(tmp_path)]) != 0
+    assert f"{__file__} is not a readable PEM file" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("text", "cause"), [(None, "No such file"), (FLEET.replace("address", "adress"), "adress")])

@@ -1,3 +1,4 @@
+import os
 import socket
 import subprocess
 import sys
@@ -7,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from postroom.dev.errors import StackError
-from postroom.dev.foreground import inherited_settings
+from postroom.dev.foreground import inherited_options
 from postroom.dev.ports import LOOPBACK, Ports, accepts
 from postroom.dev.process import Command, Supervisor
 from tests.support.waiting import eventually
@@ -60,10 +61,11 @@ def test_a_process_inherits_none_of_the_users_credentials(tmp_path, monkeypatch)
     assert "VAULT_TOKEN" not in process.log()
 
 
-def test_tuning_is_passed_on_and_credentials_are_not():
+def test_tuning_is_passed_on_and_credentials_are_not(monkeypatch):
     private = ["API_KEY", "ADMIN_KEY_FILE", "NATS_PASSWORD", "VAULT_SECRET_ID", "VAULT_ADDR", "CALLOUT_SEED", "URL"]
     environment = {f"POSTROOM_{name}": "x" for name in [*private, "LEASE_TTL"]} | {"HOME": "/"}
-    assert inherited_settings(environment) == {"POSTROOM_LEASE_TTL": "x"}
+    monkeypatch.setattr(os, "environ", environment)
+    assert inherited_options().environment == {"POSTROOM_LEASE_TTL": "x"}
 
 
 def test_a_port_is_kept_from_run_to_run_unless_somebody_else_has_it(ports):

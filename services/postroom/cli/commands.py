@@ -89,6 +89,7 @@ _DEPLOYMENT = (
     ("serve", "serve:serve", "Run one service of the fleet."),
     ("dev", "dev:dev", "Run a whole fleet on this machine, with no Docker."),
     ("dev-mail", "dev:dev_mail", "Run only the local stack's mail server."),
+    ("dev-deliver", "dev:dev_deliver", "Deliver .eml files to a mailbox of the local stack."),
     ("selftest", "selftest:selftest", "Make a round trip through a deployment."),
     ("nats-config", "nats_config:nats_config", "Print the configuration that NATS needs."),
     ("setup", None, "The jobs that Compose and the Helm chart run."),

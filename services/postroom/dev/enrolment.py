@@ -67,7 +67,7 @@ def _store_secrets(stack: Stack, fleet: Fleet) -> None:
         for name, tenant in fleet.tenants.items()
         for mailbox, settings in tenant.mailboxes.items()
     }
-    new = dict(addresses.items() - stack.state.addresses.items())
+    new = {name: address for name, address in addresses.items() if stack.state.addresses.get(name) != address}
     with ThreadPoolExecutor(VAULT_CALLS_AT_ONCE) as pool:
         list(pool.map(stack.vault.write_secret, new, map(stack.mail.secret, new.values())))
     stack.state.addresses |= new

@@ -7,12 +7,13 @@ import os
 import re
 import signal
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from postroom.client.settings import ClientSettings
 from postroom.contract.fleet import Fleet
 from postroom.contract.yaml_file import parse_yaml
 from postroom.dev.dovecot_config import MailOptions, MailPorts
@@ -33,13 +34,15 @@ NOT_PASSED_ON = re.compile(
 Say = Callable[[str], None]
 
 
-def inherited_settings(environment: Mapping[str, str]) -> dict[str, str]:
-    """The user's settings that every service may have."""
-    return {
-        name: value
-        for name, value in environment.items()
-        if name.startswith("POSTROOM_") and not NOT_PASSED_ON.fullmatch(name)
-    }
+def inherited_options(workers: int = 1) -> StackOptions:
+    """With those of the user's settings that every service may have."""
+    settings = {name: value for name, value in os.environ.items() if name.startswith("POSTROOM_")}
+    ca_file = ClientSettings.load().get("CA_FILE")
+    return StackOptions(
+        dict.fromkeys(SERVICES, 1) | {"worker": workers},
+        environment={name: value for name, value in settings.items() if not NOT_PASSED_ON.fullmatch(name)},
+        ca_file=Path(ca_file) if ca_file else None,
+    )
 
 
 def read_fleet(file: Path) -> Fleet:
@@ -67,8 +70,7 @@ def until_signalled() -> Iterator[None]:
 @contextmanager
 def running_fleet(folder: Path, fleet: Fleet | None, workers: int, say: Say) -> Iterator[Stack]:
     """A stack with every mailbox watched. With no `fleet` it keeps the folder's, or else gets the demo's."""
-    options = StackOptions(dict.fromkeys(SERVICES, 1) | {"worker": workers}, environment=inherited_settings(os.environ))
-    stack = Stack(folder, options)
+    stack = Stack(folder, inherited_options(workers))
     description = stack.folder / "dev.json"
     description.unlink(missing_ok=True)
     say(f"Starting NATS, Vault, a mail server and the five services in {folder}")
@@ -106,6 +108,7 @@ def describe(stack: Stack) -> dict[str, Any]:
         "vault_token": stack.vault.root_token,
         "admin_key": stack.admin_key,
         "keys": stack.state.keys,
+        "mailboxes": stack.state.addresses,
         "mail": describe_mail(stack.mail),
         "pids": {kind: [pid for process in stack.processes(kind) if (pid := process.pid)] for kind in kinds},
         "metrics": {kind: [f"{stack.url(each.name)}/metrics" for each in stack.processes(kind)] for kind in SERVICES},

@@ -26,6 +26,7 @@ from postroom.dev.state import load_state, lock_folder, save_state
 from postroom.dev.vault_server import VaultServer
 from postroom.runtime.nats_config import Credentials
 from postroom.runtime.nkeys import public_key
+from postroom.runtime.tls import trusting
 
 SERVICES = ("policy", "leases", "worker", "sender", "gateway")
 # Each group stops before what it needs in order to drain.
@@ -42,6 +43,8 @@ class StackOptions:
     service_environment: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """Further variables by service, or by process."""
     mail: MailOptions = field(default_factory=MailOptions)
+    ca_file: Path | None = None
+    """Authorities of other mail servers, which the services trust beside the stack's own."""
 
 
 class Stack:
@@ -64,6 +67,7 @@ class Stack:
             self.mail = MailServer(
                 supervisor, self.folder / "mail", self.options.mail, mail_ports, self.state.mail_password
             )
+            self._ca_file = self._join_authorities(self.options.ca_file) if self.options.ca_file else self.mail.ca_file
             self._held = held.pop_all()
         self.add_process = supervisor.add
         self.nats_url = ",".join(self.nats.urls)
@@ -109,6 +113,12 @@ class Stack:
             for kinds in STOP_ORDER if drain else ():
                 list(pool.map(Process.stop, [each for each in self.processes() if each.kind in kinds]))
 
+    def _join_authorities(self, theirs: Path) -> Path:
+        trusting(theirs)  # Its error then names the user's file.
+        joined = self.folder / "authorities.pem"
+        joined.write_bytes(theirs.read_bytes() + b"\n" + self.mail.ca_file.read_bytes())
+        return joined
+
     def save(self) -> None:
         self.state.ports |= self.ports.chosen
         save_state(self.folder, self.state)
@@ -132,7 +142,7 @@ class Stack:
         if service in self.state.nats_passwords:
             settings["NATS_PASSWORD"] = self.state.nats_passwords[service]
         if service in ("worker", "sender", "leases"):
-            settings |= {"VAULT_ADDR": self.vault.address, "CA_FILE": str(self.mail.ca_file)}
+            settings |= {"VAULT_ADDR": self.vault.address, "CA_FILE": str(self._ca_file)}
         if service == "leases":
             settings["VAULT_ROLE_ID"], settings["VAULT_SECRET_ID"] = self.vault.approle_credentials()
         if service == "policy":

@@ -1,6 +1,7 @@
 """`postroom dev` and `postroom dev-mail`: a whole fleet, or only its mail server, on this machine."""
 
-import importlib.util
+import json
+import re
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,22 +11,21 @@ from typing import Annotated
 import typer
 
 from postroom.cli.output import note, show
-from postroom.cli.session import DEV_DIR
-from postroom.client.settings import ClientSettings
-from postroom.contract.errors import Invalid
-from postroom.dev.errors import StackError
-
-DEV_EXTRA = ("aiosmtpd", "trustme")
+from postroom.cli.session import DEV_DIR, dev_file
+from postroom.client.settings import ClientSettings, read_text
+from postroom.contract.errors import Invalid, Unavailable
+from postroom.dev import lmtp
+from postroom.dev.eml import read_eml
+from postroom.dev.errors import StackError, require_dev_extra
 
 KEPT = "Where mail, secrets, keys and logs are kept between runs."
 Install = Annotated[bool, typer.Option("--install", help="First get any server that is missing. Needs no root.")]
+Folder = Annotated[Path | None, typer.Option("--dir", help=f"{KEPT} By default POSTROOM_DEV_DIR, or else {DEV_DIR}.")]
 Port = Annotated[int, typer.Option(min=1, max=65535)]
 
 
 def dev(
-    folder: Annotated[
-        Path | None, typer.Option("--dir", help=f"{KEPT} By default POSTROOM_DEV_DIR, or else {DEV_DIR}.")
-    ] = None,
+    folder: Folder = None,
     fleet: Annotated[Path | None, typer.Option(help="The fleet file. By default, a small demo fleet.")] = None,
     workers: Annotated[int, typer.Option(min=1, max=64, help="How many workers to run.")] = 1,
     install: Install = False,
@@ -38,7 +38,7 @@ def dev(
       postroom dev --install
       postroom dev --dir /tmp/fleet --fleet fleet.yaml --workers 3
     """
-    folder = folder or Path(ClientSettings.load().get("DEV_DIR") or DEV_DIR)
+    folder = folder or dev_file(ClientSettings.load()).parent
     with _local_stack():
         from postroom.dev import foreground, servers
 
@@ -56,6 +56,37 @@ def dev(
                 f"Keys, passwords and ports are in {folder / 'dev.json'}",
             )
             foreground.keep_description_current(stack, note)
+
+
+def dev_deliver(
+    files: Annotated[list[Path], typer.Argument(help="Mail files, such as saved .eml files.", metavar="FILE...")],
+    to: Annotated[
+        str | None, typer.Option(help="An address, or <tenant>.<mailbox>. By default, the fleet's first mailbox.")
+    ] = None,
+    folder: Folder = None,
+) -> None:
+    """Deliver saved mail to a mailbox of the running local stack, whomever its header names.
+
+    Examples:
+      postroom dev-deliver complaint.eml --to support@acme.test
+    """
+    described = folder / "dev.json" if folder else dev_file(ClientSettings.load())
+    if not described.is_file():
+        raise Unavailable(f"No local stack runs in {described.parent}. Start `postroom dev`, or give its --dir.")
+    stack = json.loads(read_text(described, 2**26))
+    mailboxes: dict[str, str] = stack["mailboxes"]
+    address = mailboxes.get(to or next(iter(mailboxes), ""), to or "")
+    if not re.fullmatch(r"[^@\s]+@[\w-]{1,63}(\.[\w-]{1,63})*", address):
+        raise Invalid(f"--to: give an address, or one of the mailboxes {', '.join(list(mailboxes)[:20])}.")
+    for file in files:  # One bad file stops the command before anything is delivered.
+        read_eml(file)
+    for file in files:
+        saved = read_eml(file)
+        try:
+            lmtp.deliver(stack["mail"]["host"], stack["mail"]["lmtp_port"], saved.sender, [address], saved.raw)
+        except OSError as error:
+            raise Unavailable(f"The local stack's mail server did not take {file}: {error}.") from None
+        show({"file": str(file), "to": address}, f"Delivered {file} to {address}.")
 
 
 def dev_mail(
@@ -97,8 +128,7 @@ def dev_mail(
 def _local_stack() -> Iterator[None]:
     """The local stack is imported only inside this block, since other commands must work without its extra."""
     try:
-        if missing := [name for name in DEV_EXTRA if not importlib.util.find_spec(name)]:
-            raise StackError(f"The local stack needs Postroom's `dev` extra. Run `pip install {' '.join(missing)}`.")
+        require_dev_extra()
         from postroom.dev.foreground import until_signalled
 
         with until_signalled():
