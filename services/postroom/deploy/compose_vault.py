@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from postroom.contract.errors import Unavailable
+from postroom.dev.process import wait_for
 from postroom.dev.state import write_private
 from postroom.dev.unsealer import Unsealer, direct_client
 from postroom.leases.provision import DEFAULT_MOUNT, Layout, approle_credentials, provision
@@ -30,11 +31,9 @@ def keep_unsealed(address: str, keys: Path, say: Callable[[str], None]) -> NoRet
 
 def provision_vault(address: str, keys: Path, leases: Path, operator: Path, *, rotate: bool = False) -> None:
     """Also put a login into the folders `leases` and `operator`. With `rotate`, leases' earlier logins stop working."""
-    vault, deadline = Unsealer(address, keys / KEYS_FILE), time.monotonic() + WAIT_SECONDS
-    while not vault.is_serving():
-        if time.monotonic() > deadline:
-            raise Unavailable(f"Vault at {address} was not unsealed in {WAIT_SECONDS} s. See the log of `unseal`.")
-        time.sleep(0.1)
+    vault = Unsealer(address, keys / KEYS_FILE)
+    if not wait_for(vault.is_serving, WAIT_SECONDS):
+        raise Unavailable(f"Vault at {address} was not unsealed in {WAIT_SECONDS} s. See the log of `unseal`.")
     root, role = direct_client(address, vault.root_token), Layout(DEFAULT_MOUNT).issuer
     with vault_errors(address):
         provision(root)

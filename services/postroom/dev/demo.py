@@ -6,7 +6,6 @@ import json
 import sys
 import tempfile
 import textwrap
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -22,7 +21,7 @@ from postroom.contract.ids import MailboxRef
 from postroom.contract.wire import Empty
 from postroom.dev.errors import StackError
 from postroom.dev.foreground import keep_description_current, running_fleet, until_signalled
-from postroom.dev.process import POLL_INTERVAL, Command, Process
+from postroom.dev.process import Command, Process, wait_for
 from postroom.dev.stack import Stack
 
 T = TypeVar("T")
@@ -77,11 +76,8 @@ async def tour(stack: Stack, agent: Process) -> None:
 
 
 def _await(look: Callable[[], T], failure: str) -> T:
-    deadline = time.monotonic() + STEP_TIMEOUT
-    while not (found := look()):
-        if time.monotonic() > deadline:
-            raise StackError(failure)
-        time.sleep(POLL_INTERVAL)
+    if not (found := wait_for(look, STEP_TIMEOUT)):
+        raise StackError(failure)
     return found
 
 

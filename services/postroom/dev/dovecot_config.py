@@ -41,7 +41,7 @@ class MailPorts:
 
 
 @dataclass(frozen=True)
-class Site:
+class Installation:
     """Where and as whom Dovecot runs."""
 
     folder: Path
@@ -59,15 +59,15 @@ log_path = /dev/stderr
 listen = {options.listen}
 hostname = {options.host}
 protocols = imap lmtp
-default_internal_user = {site.user}
-default_internal_group = {site.group}
-default_login_user = {site.user}
+default_internal_user = {installation.user}
+default_internal_group = {installation.group}
+default_login_user = {installation.user}
 default_vsz_limit = 16G
 default_client_limit = 4000
 default_process_limit = 200
 first_valid_uid = 1
-mail_uid = {site.user}
-mail_gid = {site.group}
+mail_uid = {installation.user}
+mail_gid = {installation.group}
 mail_fsync = never
 mail_max_userip_connections = 0
 postmaster_address = postmaster@{options.host}
@@ -212,7 +212,7 @@ def encode_password(password: str) -> str:
 
 
 def render_files(
-    version: tuple[int, ...], site: Site, options: MailOptions, ports: MailPorts, password: str
+    version: tuple[int, ...], installation: Installation, options: MailOptions, ports: MailPorts, password: str
 ) -> dict[str, str]:
     """The files to put in the run folder, by name."""
     modern = version >= (2, 4)
@@ -220,13 +220,13 @@ def render_files(
     parts = [HEADER_2_4, SHARED, SYNTAX_2_4] if modern else [SHARED, SYNTAX_2_3]
     if oauth:
         parts.append(OAUTH_2_4 if modern else OAUTH_2_3)
-    if site.unpacked:
+    if installation.unpacked:
         parts.append(UNPACKED)
     if options.capability is not None:
         parts.append("imap_capability = {options.capability}\n")
     values = {
-        "folder": site.folder,
-        "site": site,
+        "folder": installation.folder,
+        "installation": installation,
         "options": options,
         "ports": ports,
         "password": encode_password(password),

@@ -8,6 +8,7 @@ from postroom.client.fleet import apply_fleet
 from postroom.contract import operations
 from postroom.contract.fleet import Fleet
 from postroom.contract.operations import CreateKey, GetHealth, MailboxHealth
+from postroom.dev.fleet_file import addresses_in, agents_in
 from postroom.dev.stack import Stack
 
 WATCHED = frozenset({"watching", "polling"})
@@ -24,7 +25,7 @@ async def enrol(stack: Stack, operator: Connection, fleet: Fleet, *, store_secre
     if store_secrets:
         await asyncio.to_thread(_store_secrets, stack, fleet)
     await apply_fleet(operator, fleet, allow_remove=True)
-    agents = [f"{name}.{agent}" for name, tenant in fleet.tenants.items() for agent in tenant.agents]
+    agents = agents_in(fleet)
     keys = stack.state.keys
     for gone in {agent for agent in keys if agent.partition(".")[0] in fleet.tenants}.difference(agents):
         del keys[gone]
@@ -62,12 +63,7 @@ async def wait_for_mailboxes(
 
 
 def _store_secrets(stack: Stack, fleet: Fleet) -> None:
-    addresses = {
-        f"{name}.{mailbox}": settings.address
-        for name, tenant in fleet.tenants.items()
-        for mailbox, settings in tenant.mailboxes.items()
-    }
-    new = {name: address for name, address in addresses.items() if stack.state.addresses.get(name) != address}
+    new = {name: address for name, address in addresses_in(fleet).items() if stack.state.addresses.get(name) != address}
     with ThreadPoolExecutor(VAULT_CALLS_AT_ONCE) as pool:
         list(pool.map(stack.vault.write_secret, new, map(stack.mail.secret, new.values())))
     stack.state.addresses |= new

@@ -15,16 +15,14 @@ from typing import Any
 
 from postroom.client.settings import ClientSettings
 from postroom.contract.fleet import Fleet
-from postroom.contract.yaml_file import parse_yaml
 from postroom.dev.dovecot_config import MailOptions, MailPorts
 from postroom.dev.enrolment import PARKED, WATCHED, connect_operator, enrol, update_secret_urls, wait_for_mailboxes
-from postroom.dev.errors import StackError
+from postroom.dev.fleet_file import DEMO_FLEET, read_fleet
 from postroom.dev.mail_server import MailServer
 from postroom.dev.process import SUPERVISE_INTERVAL, Supervisor
 from postroom.dev.stack import SERVICES, Stack, StackOptions
 from postroom.dev.state import load_state, lock_folder, save_state, write_private
 
-DEMO_FLEET = Path(__file__).with_name("demo_fleet.yaml")
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 # The stack sets these itself, and the user's may be those of a real fleet.
 NOT_PASSED_ON = re.compile(
@@ -43,13 +41,6 @@ def inherited_options(workers: int = 1) -> StackOptions:
         environment={name: value for name, value in settings.items() if not NOT_PASSED_ON.fullmatch(name)},
         ca_file=Path(ca_file) if ca_file else None,
     )
-
-
-def read_fleet(file: Path) -> Fleet:
-    try:
-        return parse_yaml(Fleet, file.read_bytes(), str(file))
-    except OSError as error:
-        raise StackError(f"Cannot read {file}: {error.strerror}.") from None
 
 
 @contextmanager

@@ -12,7 +12,6 @@ import resource
 import smtplib
 import ssl
 import sys
-import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -29,10 +28,11 @@ from imapclient.exceptions import LoginError
 
 from postroom.dev import lmtp, servers
 from postroom.dev.accounts import Passwords, login_name
-from postroom.dev.dovecot_config import MailOptions, MailPorts, Site, render_files
+from postroom.dev.dovecot_config import Installation, MailOptions, MailPorts, render_files
 from postroom.dev.errors import StackError
 from postroom.dev.ports import accepts
-from postroom.dev.process import POLL_INTERVAL, Command, Supervisor
+from postroom.dev.process import Command, Supervisor, wait_for
+from postroom.dev.state import write_private
 
 CORRESPONDENT = "ada@partner.test"
 PASSWORD_CHANGE_TIMEOUT = 20.0
@@ -153,13 +153,14 @@ class MailServer(ImapServer):
     def set_password(self, address: str, password: str) -> None:
         """Returns once IMAP and SMTP take this password and no other. Open sessions stay open."""
         self.passwords.set(address, password)
-        deadline = time.monotonic() + PASSWORD_CHANGE_TIMEOUT
-        while self.dovecot.pid is not None:  # Dovecot looks at the file at most once a second.
-            with suppress(LoginError), self.imap(address, None):
-                return
-            if time.monotonic() > deadline:
-                raise StackError(f"Dovecot does not take the new password of {address}.")
-            time.sleep(POLL_INTERVAL)
+        # Dovecot looks at the file at most once a second.
+        if not wait_for(lambda: self.dovecot.pid is None or self._logs_in(address), PASSWORD_CHANGE_TIMEOUT):
+            raise StackError(f"Dovecot does not take the new password of {address}.")
+
+    def _logs_in(self, address: str) -> bool:
+        with suppress(LoginError), self.imap(address, None):
+            return True
+        return False
 
     def _store(self, sender: str, to: str, raw: bytes) -> None:
         lmtp.deliver(self.options.reachable_at, self.ports.lmtp, sender, [to], raw)
@@ -171,19 +172,19 @@ class MailServer(ImapServer):
         else:
             authority = trustme.CA(organization_name="Postroom local stack")
             authority.cert_pem.write_to_path(self.ca_file)
-            key_file.touch(0o600)
-            authority.private_key_pem.write_to_path(key_file)
+            write_private(key_file, authority.private_key_pem.bytes().decode())
         certificate = authority.issue_cert(*dict.fromkeys([self.host, "localhost", "127.0.0.1"]))
-        self.certificate_file.touch(0o600)
-        certificate.private_key_and_cert_chain_pem.write_to_path(self.certificate_file)
+        write_private(self.certificate_file, certificate.private_key_and_cert_chain_pem.bytes().decode())
 
     def _dovecot_command(self, scratch: Path) -> Command:
         run = scratch / "run"  # Dovecot opens its folder to everybody, so the private one around it guards it.
         run.mkdir(0o755)
         program = servers.require(servers.DOVECOT)
         uid, gid = mail_owner()
-        site = Site(run, pwd.getpwuid(uid).pw_name, grp.getgrgid(gid).gr_name, unpacked=program.root is not None)
-        for name, text in render_files(program.version, site, self.options, self.ports, self.password).items():
+        installation = Installation(
+            run, pwd.getpwuid(uid).pw_name, grp.getgrgid(gid).gr_name, unpacked=program.root is not None
+        )
+        for name, text in render_files(program.version, installation, self.options, self.ports, self.password).items():
             (run / name).write_text(text)
         for name in ("mail", "passwords", "server.pem"):
             (run / name).symlink_to(self._folder / name)
@@ -205,8 +206,7 @@ class MailServer(ImapServer):
     def _submission_command(self) -> Command:
         settings = {"options": asdict(self.options), "ports": asdict(self.ports), "password": self.password}
         file = self._folder / "submission.json"
-        file.touch(0o600)
-        file.write_text(json.dumps({**settings, "folder": str(self._folder)}))
+        write_private(file, json.dumps({**settings, "folder": str(self._folder)}))
         return Command(
             [sys.executable, "-m", "postroom.dev.submission", file],
             lambda: accepts(self.options.reachable_at, self.ports.smtp),

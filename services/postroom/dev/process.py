@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import urlsplit
 
 from postroom.dev import cleanup
@@ -27,6 +28,7 @@ RESTART_INTERVAL = 1.0
 # What a process inherits. The rest of the environment may hold the user's own credentials.
 INHERITED = ("PATH", "HOME", "LANG", "LC_", "TZ", "TMPDIR", "PYTHON", "LD_LIBRARY_PATH", "COVERAGE_")
 
+T = TypeVar("T")
 Popen = Callable[..., subprocess.Popen[bytes]]
 
 
@@ -37,6 +39,14 @@ class Command:
     """Whether it serves. Called until it does, after every start."""
     environment: Mapping[str, str] = field(default_factory=dict)
     folder: Path | None = None
+
+
+def wait_for(look: Callable[[], T], seconds: float) -> T:
+    """Call `look` until it gives something true, or the time is over. Returns what it gave last."""
+    deadline = time.monotonic() + seconds
+    while not (found := look()) and time.monotonic() < deadline:
+        time.sleep(POLL_INTERVAL)
+    return found
 
 
 def answers(url: str) -> Callable[[], bool]:
@@ -95,12 +105,9 @@ class Process:
             self.wait_until_ready()
 
     def wait_until_ready(self) -> None:
-        deadline = time.monotonic() + START_TIMEOUT
-        while not self.command.ready():
-            if self.pid is None or time.monotonic() > deadline:
-                problem = "exited" if self.pid is None else f"was not ready in {START_TIMEOUT:.0f} s"
-                raise StackError(f"{self.name} {problem}. The end of {self.log_file}:\n{self.log()[-3000:]}")
-            time.sleep(POLL_INTERVAL)
+        if not wait_for(lambda: self.pid is None or self.command.ready(), START_TIMEOUT) or self.pid is None:
+            problem = "exited" if self.pid is None else f"was not ready in {START_TIMEOUT:.0f} s"
+            raise StackError(f"{self.name} {problem}. The end of {self.log_file}:\n{self.log()[-3000:]}")
         self._was_ready = True
 
     def kill(self) -> None:

@@ -9,7 +9,6 @@ import os
 import secrets
 import subprocess
 import threading
-import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -24,9 +23,9 @@ from postroom.contract.fleet import Fleet, Tenant
 from postroom.dev.eml import read_eml
 from postroom.dev.enrolment import connect_operator, enrol, wait_for_mailboxes
 from postroom.dev.errors import StackError
-from postroom.dev.foreground import DEMO_FLEET, read_fleet
+from postroom.dev.fleet_file import DEMO_FLEET, read_fleet
 from postroom.dev.mail_server import CORRESPONDENT
-from postroom.dev.process import POLL_INTERVAL
+from postroom.dev.process import wait_for
 from postroom.dev.stack import Stack
 
 Agent = Callable[[], Coroutine[Any, Any, object]] | Sequence[str | Path]
@@ -135,12 +134,15 @@ class Postroom:
     def wait_for_sent(self, count: int = 1, timeout: float = 30) -> list[Mail]:
         """All that was sent, once that is at least `count` mails."""
         __tracebackhide__ = True
-        deadline = time.monotonic() + timeout
-        while (found := len(self._submissions())) < count:
+
+        def are_sent() -> bool:
             self._check_agents()
-            if time.monotonic() > deadline:
-                raise AssertionError(f"{found} mails were sent in {timeout} s, and {count} were expected.")
-            time.sleep(POLL_INTERVAL)
+            return len(self._submissions()) >= count
+
+        if not wait_for(are_sent, timeout):
+            raise AssertionError(
+                f"{len(self._submissions())} mails were sent in {timeout} s, and {count} were expected."
+            )
         return self.sent()
 
     def imap(self, address: str | None = None, folder: str = "INBOX") -> Any:

@@ -17,6 +17,7 @@ from postroom.contract.errors import Invalid, Unavailable
 from postroom.dev import lmtp
 from postroom.dev.eml import read_eml
 from postroom.dev.errors import StackError, require_dev_extra
+from postroom.dev.fleet_file import read_fleet
 
 KEPT = "Where mail, secrets, keys and logs are kept between runs."
 Install = Annotated[bool, typer.Option("--install", help="First get any server that is missing. Needs no root.")]
@@ -42,7 +43,7 @@ def dev(
     with _local_stack():
         from postroom.dev import foreground, servers
 
-        wanted = foreground.read_fleet(fleet) if fleet else None
+        wanted = read_fleet(fleet) if fleet else None
         if install:
             servers.install_all()
         with foreground.running_fleet(folder, wanted, workers, note) as stack:
