@@ -1,7 +1,7 @@
 import json
 
 from postroom.cli.main import run
-from tests.support.letters import file_part, mail, multipart, part, read
+from tests.support.mail_parts import file_part, mail, multipart, part, read
 
 INVOICE = mail(
     "Subject: =?utf-8?q?Gr=C3=BC=C3=9Fe=1B[2J?=",

@@ -8,7 +8,7 @@ from postroom.contract.errors import Conflict
 from postroom.contract.lifecycle import STEPS, Step, advance
 from postroom.contract.outbox import MailRef, Work
 from postroom.contract.outgoing import Delivery, State
-from tests.support.backstage import queued_record
+from tests.support.without_policy import queued_record
 
 NOW = datetime.now(UTC)
 ORIGINAL = MailRef(folder="INBOX", uid=1, uidvalidity=1, message_id="<1@partner.test>", fingerprint="f")

@@ -1,11 +1,11 @@
 import pytest
 
 from postroom.dev.dovecot_config import MailOptions
-from tests.support.backstage import Backstage, policys_bus
 from tests.support.core import core_bus
 from tests.support.oauth import Provider
 from tests.support.stacks import running_stack
 from tests.support.vault_operator import VaultOperator
+from tests.support.without_policy import TenantWithoutPolicy, bus_as_policy
 
 
 @pytest.fixture(scope="package")
@@ -24,7 +24,7 @@ def stack(installed_servers, tmp_path_factory, provider):
 
 @pytest.fixture
 async def bus(stack):
-    async with policys_bus(stack) as bus:
+    async with bus_as_policy(stack) as bus:
         yield bus
 
 
@@ -36,7 +36,7 @@ async def worker(stack):
 
 @pytest.fixture
 async def tenant(stack, bus):
-    return await Backstage(stack, bus, {"support": {}, "sales": {}}).apply()
+    return await TenantWithoutPolicy(stack, bus, {"support": {}, "sales": {}}).apply()
 
 
 @pytest.fixture

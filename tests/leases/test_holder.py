@@ -11,8 +11,8 @@ from postroom.contract.wire import Empty
 from postroom.runtime.lease import LeaseKeeper
 from postroom.runtime.secret import NoSecret
 from postroom.runtime.settings import MailSettings
-from tests.support.backstage import Backstage
 from tests.support.waiting import eventually
+from tests.support.without_policy import TenantWithoutPolicy
 
 
 @pytest.fixture
@@ -44,7 +44,9 @@ async def test_a_revoked_lease_is_reported_to_its_holder_who_then_gets_another(k
 
 
 async def test_many_mailboxes_get_leases_at_once_and_a_missing_secret_is_only_its_own_trouble(stack, bus, keeper):
-    tenant = await Backstage(stack, bus, {f"m{number}": {} for number in range(20)}).apply(store_secrets=False)
+    tenant = await TenantWithoutPolicy(stack, bus, {f"m{number}": {} for number in range(20)}).apply(
+        store_secrets=False
+    )
     tenant.write_secret("m0")
     leases = [keeper.hold(tenant.mailbox_ref(name)) for name in tenant.mailboxes]
     found, *missing = await asyncio.gather(*(lease.secret() for lease in leases), return_exceptions=True)
@@ -53,7 +55,9 @@ async def test_many_mailboxes_get_leases_at_once_and_a_missing_secret_is_only_it
 
 
 async def test_no_lease_is_asked_for_a_mailbox_that_was_released_while_it_waited_its_turn(stack, bus, keeper):
-    tenant = await Backstage(stack, bus, {f"m{number}": {} for number in range(40)}).apply(store_secrets=False)
+    tenant = await TenantWithoutPolicy(stack, bus, {f"m{number}": {} for number in range(40)}).apply(
+        store_secrets=False
+    )
     tenant.write_secret("m39")
     *released, kept = leases = [keeper.hold(tenant.mailbox_ref(name)) for name in tenant.mailboxes]
     asking = [asyncio.create_task(lease.secret()) for lease in leases]

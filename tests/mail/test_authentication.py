@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.letters import mail, read
+from tests.support.mail_parts import mail, read
 
 PASS = (
     "mx.test; spf=pass smtp.mailfrom=partner.test; dkim=pass header.d=partner.test; dmarc=pass header.from=partner.test"

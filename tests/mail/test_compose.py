@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from postroom.mail.compose import File, Letter, compose, finish_draft, next_thread_index, threading_of
-from tests.support.letters import mail, part, read
+from tests.support.mail_parts import mail, part, read
 
 NOW = datetime(2025, 7, 1, tzinfo=UTC)
 USUAL = {"from_address": "support@acme.test", "to": [("", "ada@a.test")], "message_id": "<1@acme.test>", "date": NOW}

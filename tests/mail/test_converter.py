@@ -8,7 +8,7 @@ import pytest
 from postroom.mail.converter import ConversionError, Converter
 from postroom.mail.reading import ReadOptions, read_headers
 from postroom.mail.scheduler import Scheduler
-from tests.support.letters import file_part, mail, multipart, part, pdf, read
+from tests.support.mail_parts import file_part, mail, multipart, part, pdf, read
 from tests.support.waiting import eventually
 
 BOTH = mail(content=multipart("alternative", part("text/plain", "plain"), part("text/html", "<b>rich</b>")))

@@ -2,7 +2,7 @@ import pytest
 
 from postroom.mail import limits
 from postroom.mail.parts import attachment_markdown, extract_attachment
-from tests.support.letters import docx, file_part, mail, pdf
+from tests.support.mail_parts import docx, file_part, mail, pdf
 
 
 def markdown(name, data, content_type="application/octet-stream"):

@@ -4,7 +4,7 @@ from postroom.mail import limits
 from postroom.mail.characters import INVISIBLE_REMOVED
 from postroom.mail.reading import read_headers
 from postroom.mail.subjects import bare_subject, forward_subject, reply_subject
-from tests.support.letters import file_part, mail, multipart, part, read
+from tests.support.mail_parts import file_part, mail, multipart, part, read
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
 from postroom.contract.message import FailedRecipient
-from tests.support.letters import mail, multipart, part, read
+from tests.support.mail_parts import mail, multipart, part, read
 
 BY_RULE = "X-MS-Exchange-Generated-Message-Source: Mailbox Rules Agent"
 ORIGINAL = mail("To: gone@partner.test", "Message-ID: <sent@acme.test>", sender="support@acme.test")

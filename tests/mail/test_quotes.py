@@ -1,7 +1,7 @@
 import pytest
 
 from postroom.mail.quotes import new_text
-from tests.support.letters import mail, part, read
+from tests.support.mail_parts import mail, part, read
 
 WROTE = "On Tue, 1 Jul 2025 at 10:52, Ada <ada@a.test> wrote:"
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from postroom.mail import limits
 from postroom.mail.parts import extract_attachment
 from postroom.mail.reading import read_headers
-from tests.support.letters import file_part, mail, multipart, part, read
+from tests.support.mail_parts import file_part, mail, multipart, part, read
 
 PLAIN, HTML = part("text/plain", "plain"), part("text/html", "<b>rich</b>")
 BASE64, QUOTED = "Content-Transfer-Encoding: base64", "Content-Transfer-Encoding: Quoted-Printable"

@@ -4,7 +4,7 @@ from postroom.contract.fleet import Mailbox
 from postroom.contract.intake import is_own
 from postroom.contract.message import Message
 from postroom.mail.relays import suggested_relay
-from tests.support.letters import mail, read
+from tests.support.mail_parts import mail, read
 
 OWN, BO, FORM, GROUP = "support@acme.test", "bo@client.test", "no-reply@forms.test", "help@acme.test"
 PLAIN = Mailbox(address=OWN)

@@ -16,7 +16,7 @@ from postroom.contract.message import Attachment
 from postroom.mailroom import journal
 from postroom.mailroom.archive import Archive, read_archived
 from postroom.mailroom.journal import Journal, State
-from tests.support.letters import file_part, mail, multipart, part, read
+from tests.support.mail_parts import file_part, mail, multipart, part, read
 
 FORMAT_1 = Path(__file__).parent / "format-1"
 LONG_AGO = datetime(2020, 1, 1, tzinfo=UTC)

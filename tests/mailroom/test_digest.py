@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 
 from postroom.cli.main import run
 from postroom.mailroom.archive import Archive
-from tests.support.letters import mail, part, read
+from tests.support.mail_parts import mail, part, read
 
 HOSTILE = "](https://evil.test) ![x](https://evil.test/p) <img src=x>"
 

@@ -5,7 +5,7 @@ from postroom.cli.main import run
 from postroom.client import Invalid
 from postroom.mailroom.matching import first_match
 from postroom.mailroom.rules import load_rules, shipped_text
-from tests.support.letters import file_part, mail, multipart, part, read
+from tests.support.mail_parts import file_part, mail, multipart, part, read
 
 INVOICE = read(
     mail(

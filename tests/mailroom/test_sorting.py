@@ -15,7 +15,7 @@ import httpx
 import pytest
 
 from postroom.cli import main
-from tests.support.letters import file_part, mail, multipart, part, pdf
+from tests.support.mail_parts import file_part, mail, multipart, part, pdf
 from tests.support.scripted_model import tool_call
 from tests.support.waiting import eventually
 

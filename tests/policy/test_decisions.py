@@ -21,7 +21,7 @@ from postroom.policy.outbox import limiter
 from postroom.policy.outbox.room import check_room
 from postroom.policy.outbox.verdict import Proposal, Taken, judge, meters
 from postroom.policy.spending import Exhausted, Meter, Spending, Window
-from tests.support.backstage import queued_record
+from tests.support.without_policy import queued_record
 
 ADA, EVE = "ada@partner.test", "eve@evil.test"
 START = datetime(2030, 1, 1, tzinfo=UTC)

@@ -1,8 +1,8 @@
 import pytest
 
 from postroom.dev.dovecot_config import MailOptions
-from tests.support.backstage import Backstage, policys_bus
 from tests.support.stacks import running_stack
+from tests.support.without_policy import TenantWithoutPolicy, bus_as_policy
 
 SENDER = {
     "POSTROOM_FIRST_RETRY_SECONDS": "0.1",
@@ -22,10 +22,10 @@ def stack(installed_servers, tmp_path_factory):
 
 @pytest.fixture
 async def bus(stack):
-    async with policys_bus(stack) as bus:
+    async with bus_as_policy(stack) as bus:
         yield bus
 
 
 @pytest.fixture
 async def outbox(stack, bus):
-    return await Backstage(stack, bus).apply()
+    return await TenantWithoutPolicy(stack, bus).apply()

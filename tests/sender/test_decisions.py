@@ -10,7 +10,7 @@ from postroom.contract.outgoing import Delivery
 from postroom.sender.content import DataEncoder
 from postroom.sender.outcome import Result, Retries, conclude, for_all, pending, start_data
 from postroom.sender.providers import provider_of
-from tests.support.backstage import queued_record
+from tests.support.without_policy import queued_record
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 DAY = Retries(2, 86400)

@@ -5,9 +5,9 @@ import pytest
 
 from postroom.contract import subjects
 from postroom.contract.lifecycle import Step
-from tests.support.backstage import Backstage
 from tests.support.scripted_smtp import ScriptedSmtp
 from tests.support.waiting import eventually
+from tests.support.without_policy import TenantWithoutPolicy
 
 
 def states(outgoing):
@@ -117,7 +117,7 @@ async def test_bytes_that_are_not_those_accepted_are_never_sent(outbox):
 
 
 async def test_wake_ups_that_name_nothing_or_another_mailboxs_mail_are_dropped(stack, bus):
-    outbox = await Backstage(stack, bus, {"support": {}, "sales": {}}).apply()
+    outbox = await TenantWithoutPolicy(stack, bus, {"support": {}, "sales": {}}).apply()
     record = await outbox.queue(wake_ups=0)
     for payload in (b"", b"\xff >", b"0" * 32, record.outgoing.id.encode()):
         await bus.store(subjects.wake_up(outbox.mailbox_ref("sales")), payload)
@@ -135,7 +135,7 @@ async def test_a_kept_connection_that_has_gone_stale_costs_the_mail_no_attempt(o
 
 
 async def test_the_pace_of_a_mailbox_is_shared_by_the_replicas(stack, bus):
-    outbox = await Backstage(stack, bus, {"support": {"sends_per_minute": 240}}).apply()
+    outbox = await TenantWithoutPolicy(stack, bus, {"support": {"sends_per_minute": 240}}).apply()
     began = time.monotonic()
     for record in [await outbox.queue() for _ in range(6)]:
         await outbox.reaches(record, "sent")
@@ -143,7 +143,7 @@ async def test_the_pace_of_a_mailbox_is_shared_by_the_replicas(stack, bus):
 
 
 async def test_a_stalled_server_with_a_backlog_holds_up_no_other_mailbox(stack, bus):
-    outbox = await Backstage(stack, bus, {"support": {}, "sales": {}}).apply()
+    outbox = await TenantWithoutPolicy(stack, bus, {"support": {}, "sales": {}}).apply()
     async with ScriptedSmtp(stalls=["MAIL"]) as server:
         outbox.write_secret(email_url=server.url())
         for _ in range(60):  # More than both replicas' queues hold.

@@ -11,8 +11,8 @@ from postroom.runtime.bus import NobodyThere
 from postroom.runtime.membership import Members, owner_of
 from postroom.runtime.streams import get_stored
 from tests.support.agents import parse
-from tests.support.backstage import Backstage
 from tests.support.waiting import eventually
+from tests.support.without_policy import TenantWithoutPolicy
 
 EVERY_SCOPE = ("read", "write", "delete")
 LINKS = 20_000
@@ -25,7 +25,7 @@ def letter(subject="Hello", sender="ada@partner.test", body="Hello there.", **he
     return "\r\n".join([*lines, "", body, ""]).encode()
 
 
-class Rig(Backstage):
+class Rig(TenantWithoutPolicy):
     def __init__(self, stack, bus, mailboxes=None):
         super().__init__(stack, bus, mailboxes)
         self.revision = 0

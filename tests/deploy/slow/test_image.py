@@ -12,7 +12,7 @@ from tests.deploy.compose import ENTRYPOINT, Project
 from tests.deploy.demo import assert_the_agent_answers, call, read
 from tests.deploy.host import HTTP, watched
 from tests.deploy.slow.image import ImageHost, Images
-from tests.support.letters import pdf
+from tests.support.mail_parts import pdf
 from tests.support.mails import with_attachments
 
 pytestmark = [

@@ -1,7 +1,7 @@
 import pytest
 
 from postroom.mail.html.sight import SIGHTS
-from tests.support.letters import read_html
+from tests.support.mail_parts import read_html
 
 HIDING_STYLES = [
     *("display:none", "DISPLAY : NONE !important", "display:/**/none", r"d\69splay:n\6f ne"),

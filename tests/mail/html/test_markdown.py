@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from postroom.mail import limits
-from tests.support.letters import read_html
+from tests.support.mail_parts import read_html
 
 CASES = {
     "<h2>Title</h2><p>One\n two</p><p>Three<br>four": "## Title\n\nOne two\n\nThree\nfour",

@@ -49,7 +49,7 @@ def queued_record(recipients, *, tenant="acme", mailbox="support", **kept):
 
 
 @asynccontextmanager
-async def policys_bus(stack):
+async def bus_as_policy(stack):
     """With the consumer that policy would create. A wake-up comes again sooner than in production."""
     config = {"durable_name": stores.SENDER_CONSUMER, "ack_policy": "explicit", "max_ack_pending": -1}
     config["ack_wait"] = stores.nanoseconds(5)
@@ -63,7 +63,7 @@ async def policys_bus(stack):
         yield bus
 
 
-class Backstage(Tenant):
+class TenantWithoutPolicy(Tenant):
     """A tenant that is applied, and whose mail is accepted, with policy's NATS user."""
 
     def __init__(self, stack, bus, mailboxes=None):
