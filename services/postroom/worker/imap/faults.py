@@ -4,7 +4,9 @@ import re
 
 from postroom.runtime.refusals import classify
 
-_CODE = re.compile(r"\[([A-Z-]+)[ \]]")
+_CODE = re.compile(r"\[(?!ALERT)([A-Z-]+)[ \]]")
+_CODES_BY_WORDS = {"OVERQUOTA": r"over ?quota|exceeded.{0,30}quota", "NOPERM": r"(permission|access) denied|read.only"}
+"""For servers older than RFC 5530, such as Courier."""
 
 
 class ServerFault(Exception):
@@ -33,7 +35,8 @@ class Refused(ServerFault):
 
     def __init__(self, doing: str, answer: str) -> None:
         super().__init__(f"The mail server refused {doing}: {answer}")
-        self.code = found[1] if (found := _CODE.search(answer)) else ""
+        implied = (code for code, words in _CODES_BY_WORDS.items() if re.search(words, answer, re.IGNORECASE))
+        self.code = found[1] if (found := _CODE.search(answer)) else next(implied, "")
         self.may_pass = classify(answer).kind == "passing"
 
 

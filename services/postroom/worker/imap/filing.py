@@ -59,7 +59,8 @@ async def set_labels(session: Session, uids: Sequence[int], add: Sequence[str], 
     for sign, labels in ((b"+", add), (b"-", remove)):
         listed = b"(%b)" % b" ".join(string(imap_utf7.encode(label)) for label in labels)
         for some in _batches(session, uids) if labels else ():
-            (await session.run((b"UID STORE", uid_set(some), sign + b"X-GM-LABELS", listed))).checked()
+            with _changing():
+                (await session.run((b"UID STORE", uid_set(some), sign + b"X-GM-LABELS", listed))).checked()
 
 
 async def append(session: Session, folder: Folder, raw: bytes, flags: Sequence[str]) -> tuple[int, int] | None:
@@ -67,7 +68,8 @@ async def append(session: Session, folder: Folder, raw: bytes, flags: Sequence[s
         client.append(folder.on_wire, raw, flags)
         return client.code("APPENDUID")
 
-    told = re.fullmatch(r"(\d+) (\d+)", await session.call("to save the mail", work))
+    with _changing():
+        told = re.fullmatch(r"(\d+) (\d+)", await session.call("to save the mail", work))
     return (int(told[1]), int(told[2])) if told else None
 
 
@@ -148,13 +150,24 @@ async def _in_batches(
     session: Session, doing: str, uids: Sequence[int], work: Callable[[bytes, Client], object]
 ) -> None:
     for place, some in enumerate(_batches(session, uids)):
-        with _after_a_change() if place else contextlib.nullcontext():
+        with _after_a_change() if place else _changing():
             await session.call(doing, partial(work, uid_set(some)))
 
 
 def _batches(session: Session, uids: Sequence[int]) -> list[Sequence[int]]:
     size = min(session.message_limit or _UIDS_AT_ONCE, _UIDS_AT_ONCE)
     return [uids[start : start + size] for start in range(0, len(uids), size)]
+
+
+@contextlib.contextmanager
+def _changing() -> Iterator[None]:
+    """A change that is refused with no reason that may pass will be refused again, so it counts as CANNOT."""
+    try:
+        yield
+    except Refused as refused:
+        if not refused.may_pass and refused.code in ("", "CLIENTBUG", "PARSE"):
+            refused.code = "CANNOT"
+        raise
 
 
 @contextlib.contextmanager

@@ -156,10 +156,7 @@ class Session:
         """The matching UIDs, ascending. The caller keeps the answer small by naming a window."""
         is_ascii = all(word.isascii() for word in criteria)  # Exchange refuses CHARSET, even where it is not needed.
         command = (b"UID SEARCH" if is_ascii else b"UID SEARCH CHARSET UTF-8", *criteria)
-        answer = await self.run(command)
-        if answer.refusals and not is_ascii:
-            answer = await self.run(command := (b"UID SEARCH", *criteria))
-        answer.checked()
+        answer = (await self.run(command)).checked()
         found, below = set(answer.found), 2**32
         while answer.stopped_at is not None and (below := _below(answer.stopped_at, below)) > 1:
             answer = (await self.run((*command, b"UID 1:%d" % (below - 1)))).checked()
@@ -272,7 +269,7 @@ class Session:
         return tag
 
     async def _send(self, unsent: bytes, place: int, command: Command, answer: Answer) -> bytes:
-        """Add a command to what is unsent. A literal has to wait for the server's leave (RFC 9051 §4.3)."""
+        """Add a command to what is unsent. A literal has to wait for the server's `+` (RFC 9051 §4.3)."""
         tag = self._tag(place, command[0])
         unsent += tag
         for word in command:
