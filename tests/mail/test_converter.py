@@ -88,15 +88,15 @@ async def test_a_parser_s_bug_is_counted_and_logged_without_the_mail_s_words(cap
     assert failures == ["bug"] and "KeyError" in caplog.text and "private" not in caplog.text
 
 
-async def run(scheduler, started, lane, ends):
-    async with scheduler.place(lane):
-        started.append(lane)
+async def run(scheduler, started, tenant, ends):
+    async with scheduler.place(tenant):
+        started.append(tenant)
         await ends.wait()
 
 
-async def test_a_flood_in_one_lane_does_not_keep_another_waiting():
+async def test_a_flood_by_one_tenant_does_not_keep_another_waiting():
     scheduler, started, ends = Scheduler(1, slow_seconds=60), [], asyncio.Event()
-    jobs = [asyncio.create_task(run(scheduler, started, lane, ends)) for lane in ["flood"] * 100 + ["quiet"]]
+    jobs = [asyncio.create_task(run(scheduler, started, tenant, ends)) for tenant in ["flood"] * 100 + ["quiet"]]
     await asyncio.sleep(0)
     assert started == ["flood"]
     ends.set()
@@ -104,7 +104,7 @@ async def test_a_flood_in_one_lane_does_not_keep_another_waiting():
     assert started[:2] == ["flood", "quiet"]
 
 
-async def test_a_slow_job_gives_up_its_place_but_one_lane_takes_only_one_spare():
+async def test_a_slow_job_gives_up_its_place_but_one_tenant_takes_only_one_spare():
     scheduler, started, ends = Scheduler(1, slow_seconds=0), [], asyncio.Event()
     jobs = [asyncio.create_task(run(scheduler, started, "slow", ends)) for _ in range(5)]
     await eventually(lambda: len(started) == 2)

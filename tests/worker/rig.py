@@ -48,9 +48,12 @@ class Rig(TenantWithoutPolicy):
         return await Members(self.bus, "worker").live()
 
     async def call(self, action, /, *, mailbox="support", scopes=EVERY_SCOPE, timeout=30, **request):
+        """With `correspondent`, and perhaps `turn_thread`, it is a turn key's call."""
         ref = self.mailbox_ref(mailbox)
+        turn = {name: request.pop(name, None) for name in ("correspondent", "turn_thread")}
         call = MailboxCall(
             **ref._asdict(),
+            **turn,
             action=action,
             request=request,
             scopes=scopes,

@@ -36,6 +36,7 @@ def joined(found):
 def test_every_task_and_every_action_on_stored_mail_has_a_handler():
     policy_s_own = {"mailboxes", "send", "reply", "forward", "send_draft", "draft", "upload", "outbox", "list_outbox"}
     policy_s_own |= {"preview", "approve", "reject", "next", "ack", "extend", "release"}
+    policy_s_own |= {"hand_off", "hand_back", "list_threads"}
     assert HANDLERS.keys() == (ACTIONS.keys() | WORKER_TASKS.keys()) - policy_s_own
 
 

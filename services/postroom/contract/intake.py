@@ -2,7 +2,7 @@
 
 import re
 
-from postroom.contract.addresses import matching_entry, untagged
+from postroom.contract.addresses import comparable, matching_entry, untagged
 from postroom.contract.fleet import Mailbox
 from postroom.contract.message import Message
 
@@ -41,3 +41,13 @@ def passes_intake(mailbox: Mailbox, mail: Message) -> bool:
     if "*" in (entries := frozenset(mailbox.intake)):
         return True
     return len(mail.from_) <= _MOST_SENDERS and all(matching_entry(entries, each) for each in mail.from_ or [""])
+
+
+def concerns(mailbox: Mailbox, mail: Message, correspondent: str, *, is_in_sent: bool) -> bool:
+    """Whether a turn key may see a mail that passes `intake`: this person wrote it, or the mailbox sent it to them.
+
+    Only in Sent does To or Cc count, because anybody can send a mail that has the mailbox's address in From.
+    """
+    recipients = [*mail.to, *mail.cc] if is_in_sent else []
+    people = recipients if is_own(mailbox, mail) else [mail.correspondent or ""]
+    return (person := comparable(correspondent)) is not None and person in map(comparable, people)

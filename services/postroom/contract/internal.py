@@ -13,7 +13,8 @@ from postroom.contract.ids import Id, MailboxRef
 from postroom.contract.message import Message
 from postroom.contract.operations import Findings, FleetHealth, HealthState, Leases, RevokeLeases, Selection
 from postroom.contract.outbox import MailRef
-from postroom.contract.results import Counted, Role, Saved
+from postroom.contract.requests import ListThreads
+from postroom.contract.results import Counted, Role, Saved, Threads
 from postroom.contract.scopes import Scope
 from postroom.contract.threads import Digest, ThreadMail, ThreadState
 from postroom.contract.wire import BlobRef, Empty, Model
@@ -47,6 +48,8 @@ class MailboxCall(ForMailbox):
     """The caller's. Only the worker knows which folder is Trash, and so whether a move needs delete or organize."""
     correspondent: str | None = None
     """Set for a turn key: no mail exists for this call but what this person wrote to the mailbox or was sent by it."""
+    turn_thread: Digest | None = None
+    """For a turn key, the thread of its turn."""
     timeout: float
     """Seconds until policy stops waiting. Work that has not begun by then must not begin."""
     registry_revision: int = 0
@@ -114,6 +117,11 @@ class ReadThread(Model):
     thread_id: Digest
 
 
+class SummarizeThreads(ListThreads):
+    held: frozenset[str] = frozenset()
+    """The threads in which an answer waits for an approver."""
+
+
 class GiveToPerson(ReadThread):
     by: Id
     note: str | None = None
@@ -147,15 +155,19 @@ class Announced(Counted):
 
 
 # fmt: off
-DESCRIBE = Action("describe", Describe, Described, (), "looks", "Give the header of a mail that agents can see.")
+DESCRIBE = Action("describe", Describe, Described, (), "looks", "Give the header of a mail that agents can see.",
+    for_turns=True)
 FIND_MAIL = Action("find_mail", FindMail, Described, (), "looks",
-    "Describe the visible mail with this Message-ID, in any folder but Drafts, or answer `not_found`.")
+    "Describe the visible mail with this Message-ID, in any folder but Drafts, or answer `not_found`.", for_turns=True)
 FIND_SENT = Action("find_sent", FindSent, FoundSent, (), "looks", "Say what the mailbox shows of an outgoing mail.")
 READ_THREAD = Action("read_thread", ReadThread, ThreadState, (), "looks",
-    "Say what the mailbox holds of a thread at this moment, in any folder but Drafts.")
-READ_MAILS = Action("read_mails", ReadMails, Mails, (), "looks", "Read the mails of a turn, within one answer.")
+    "Say what the mailbox holds of a thread at this moment, in any folder but Drafts.", for_turns=True)
+SUMMARIZE_THREADS = Action("summarize_threads", SummarizeThreads, Threads, (), "looks",
+    "Give one page of `list_threads`.", for_turns=True)
+READ_MAILS = Action("read_mails", ReadMails, Mails, (), "looks", "Read the mails of a turn, within one answer.",
+    for_turns=True)
 GIVE_TO_PERSON = Action("give_to_person", GiveToPerson, ThreadState, (), "changes",
-    "Flag a thread's newest mail, make it unread, and store that a person has the thread.")
+    "Flag a thread's newest mail, make it unread, and store that a person has the thread.", for_turns=True)
 GIVE_TO_AGENTS = Action("give_to_agents", ReadThread, GivenBack, (), "changes",
     "Store that no person has the thread any more, and take the flag off.")
 SAVE_MAIL = Action("save_mail", SaveMail, Saved, (), "changes",

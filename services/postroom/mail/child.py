@@ -18,10 +18,12 @@ import traceback
 from typing import Any
 
 from pydantic import TypeAdapter
+from pydantic_core import to_json
 
-from postroom.contract.message import Attachment
+from postroom.contract.message import Attachment, Message
 from postroom.mail.limits import MIB
 from postroom.mail.parts import attachment_markdown, extract_attachment
+from postroom.mail.quotes import new_text
 from postroom.mail.reading import ReadOptions, read_headers, read_message
 
 LENGTHS = struct.Struct("!II")
@@ -78,6 +80,9 @@ def _answer(job: dict[str, Any], data: bytes) -> tuple[dict[str, Any], bytes]:
             options, blocks = OPTIONS.validate_python(job["options"]), io.BytesIO(data)
             messages = (read_headers(blocks.read(length), options) for length in job["lengths"])
             return {}, "\n".join(message.model_dump_json() for message in messages).encode()
+        if job["do"] == "quotes":
+            thread = map(Message.model_validate_json, data.splitlines())
+            return {}, to_json([new_text(mail.markdown or "") for mail in thread])
         if job["do"] == "extract":
             attachment, content = extract_attachment(data, **job["which"])
             return {"attachment": attachment.model_dump()}, content if len(content) <= job["limit"] else b""

@@ -72,25 +72,34 @@ class Converter:
     def pids(self) -> list[int]:
         return [child.pid for child in self._children if child.returncode is None]
 
-    async def read(self, raw: Data, options: ReadOptions = _DEFAULT, *, lane: str = "") -> Message:
+    async def read(self, raw: Data, options: ReadOptions = _DEFAULT, *, tenant: str = "") -> Message:
         """Whatever the mail holds, this gives a Message: if need be without its HTML, or with only its header."""
         job = {"do": "read", "options": OPTIONS.dump_python(options, mode="json")}
         failure = None
         for _ in range(2):
             try:
-                return Message.model_validate_json((await self._run(job | {"html_failure": failure}, raw, lane))[1])
+                return Message.model_validate_json((await self._run(job | {"html_failure": failure}, raw, tenant))[1])
             except ValueError as error:
                 failure = str(error) if isinstance(error, ConversionError) else "Conversion failed."
         return await asyncio.to_thread(unread_message, cast(bytes, raw), options, str(failure))
 
-    async def headers(self, blocks: Sequence[bytes], options: ReadOptions, *, lane: str = "") -> list[Message]:
-        """Messages without bodies. These jobs are short, so they do not queue behind their lane's conversions."""
+    async def headers(self, blocks: Sequence[bytes], options: ReadOptions, *, tenant: str = "") -> list[Message]:
+        """Messages without bodies. These jobs are short, so they do not queue behind their tenant's conversions."""
         job = {"do": "headers", "options": OPTIONS.dump_python(options, mode="json"), "lengths": [*map(len, blocks)]}
         try:
-            _, lines = await self._run(job, b"".join(blocks), f"{lane} headers")
+            _, lines = await self._run(job, b"".join(blocks), f"{tenant} headers")
         except ConversionError:  # Mail is judged by its header, so a lost child must not make it look empty.
             return [await asyncio.to_thread(read_headers, block, options) for block in blocks]
         return [Message.model_validate_json(line) for line in lines.splitlines()]
+
+    async def without_quotes(self, thread: Sequence[Message], *, tenant: str = "") -> list[Message]:
+        """Some mails of one thread, oldest first, each with its `new_text`. If that fails, the quotes stay."""
+        lines = b"\n".join(mail.model_dump_json(exclude={"headers", "to", "cc"}).encode() for mail in thread)
+        try:
+            texts = json.loads((await self._run({"do": "quotes"}, lines, tenant))[1])
+        except ConversionError:
+            texts = [mail.markdown for mail in thread]
+        return [mail.model_copy(update={"new_text": text}) for mail, text in zip(thread, texts, strict=True)]
 
     async def attachment(
         self,
@@ -100,27 +109,27 @@ class Converter:
         filename: str | None = None,
         content_id: str | None = None,
         limit: int = limits.MAIL_BYTES,
-        lane: str = "",
+        tenant: str = "",
     ) -> tuple[Attachment, Data]:
         """One larger than `limit` comes without its bytes. Raises LookupError if there is none, or ConversionError."""
         which = {"index": index, "filename": filename, "content_id": content_id}
-        head, data = await self._run({"do": "extract", "which": which, "limit": limit}, raw, lane)
+        head, data = await self._run({"do": "extract", "which": which, "limit": limit}, raw, tenant)
         return Attachment(**head["attachment"]), data
 
-    async def attachment_markdown(self, attachment: Attachment, data: Data, *, lane: str = "") -> str:
+    async def attachment_markdown(self, attachment: Attachment, data: Data, *, tenant: str = "") -> str:
         """Raises ConversionError for a file of another kind, a damaged one, or one that takes too long."""
-        return (await self._run({"do": "markdown", "attachment": attachment.model_dump()}, data, lane))[1].decode()
+        return (await self._run({"do": "markdown", "attachment": attachment.model_dump()}, data, tenant))[1].decode()
 
-    async def _run(self, job: dict[str, Any], data: Data, lane: str) -> tuple[dict[str, Any], Data]:
+    async def _run(self, job: dict[str, Any], data: Data, tenant: str) -> tuple[dict[str, Any], Data]:
         try:
             if len(data) <= _USUAL_BYTES:
                 # Libraries report a lack of memory in many ways, so any failure but a timeout gets a second try.
                 with contextlib.suppress(EOFError):
-                    head, answer = await self._ask(job, data, lane, USUAL_MEMORY)
+                    head, answer = await self._ask(job, data, tenant, USUAL_MEMORY)
                     if not (head["faults"] or "refused" in head):
                         return _checked(head), answer
-            async with self._large_jobs.place(lane):
-                head, answer = await self._ask(job, data, lane, USUAL_MEMORY + self._large_memory)
+            async with self._large_jobs.place(tenant):
+                head, answer = await self._ask(job, data, tenant, USUAL_MEMORY + self._large_memory)
         except TimeoutError:
             self._on_failure("timeout")
             raise ConversionError(f"Conversion took longer than {self._timeout:g} seconds.") from None
@@ -132,11 +141,11 @@ class Converter:
             _log.warning("a parser raised %s:\n%s", name, frames)
         return _checked(head), answer
 
-    async def _ask(self, job: dict[str, Any], data: Data, lane: str, memory: int) -> tuple[dict[str, Any], Data]:
+    async def _ask(self, job: dict[str, Any], data: Data, tenant: str, memory: int) -> tuple[dict[str, Any], Data]:
         """Raises TimeoutError, or EOFError if the child dies."""
         request = json.dumps(job | {"seconds": math.ceil(self._timeout) + 1, "memory": memory}).encode()
         try:
-            async with self._jobs.place(lane), self._child() as child, asyncio.timeout(self._timeout):
+            async with self._jobs.place(tenant), self._child() as child, asyncio.timeout(self._timeout):
                 assert child.stdin
                 child.stdin.write(LENGTHS.pack(len(request), len(data)) + request + data[: limits.MIB])
                 for start in range(limits.MIB, len(data), limits.MIB):  # The pipe's buffer would be a second copy.

@@ -17,6 +17,7 @@ from postroom.mail.machine import LIST_HEADERS
 
 _ORIGINAL_SENDER_HEADERS = ("x-original-from", "x-original-sender", "x-mailfrom")
 """Where Google Groups, Sympa and Mailman name the author when they put their own address in From."""
+PERSON_HEADERS = (*_ORIGINAL_SENDER_HEADERS, "reply-to")
 RELAY_HEADERS = (*_ORIGINAL_SENDER_HEADERS, "x-google-group-id")
 
 _LIST_ID = re.compile(r"(?:[^<>]*<)?([^<>@\s]+)>?")  # RFC 2919 §3

@@ -10,9 +10,9 @@ SPARE = 2
 
 
 class Scheduler:
-    """The lane with the fewest jobs running goes first, and equal lanes alternate.
+    """The tenant with the fewest jobs running goes first, and equal tenants alternate.
 
-    A slow job gives up its place, so the jobs behind it go on in a spare process. One lane can take only one spare.
+    A slow job gives up its place, so the jobs behind it go on in a spare process. One tenant can take only one spare.
     """
 
     def __init__(self, places: int, spare: int = SPARE, slow_seconds: float = 0.5) -> None:
@@ -22,10 +22,10 @@ class Scheduler:
         self._slow: set[asyncio.Future[None]] = set()
 
     @contextlib.asynccontextmanager
-    async def place(self, lane: str) -> AsyncIterator[None]:
+    async def place(self, tenant: str) -> AsyncIterator[None]:
         loop = asyncio.get_running_loop()
         started: asyncio.Future[None] = loop.create_future()
-        self._waiting.setdefault(lane, deque()).append(started)
+        self._waiting.setdefault(tenant, deque()).append(started)
         self._start_jobs()
         timer = None
         try:
@@ -37,9 +37,9 @@ class Scheduler:
                 timer.cancel()
             if not started.cancelled():
                 self._slow.discard(started)
-                self._running -= Counter([lane])
-                if lane in self._waiting:  # It has just been served, so lanes that joined meanwhile go before it.
-                    self._waiting[lane] = self._waiting.pop(lane)
+                self._running -= Counter([tenant])
+                if tenant in self._waiting:  # It has just been served, so tenants that joined meanwhile go before it.
+                    self._waiting[tenant] = self._waiting.pop(tenant)
                 self._start_jobs()
 
     def _on_slow(self, job: asyncio.Future[None]) -> None:
@@ -48,13 +48,13 @@ class Scheduler:
 
     def _start_jobs(self) -> None:
         while self._waiting and self._running.total() < self._places + min(len(self._slow), self._spare):
-            lane = min(self._waiting, key=self._running.__getitem__)
-            if self._running[lane] > self._places:
+            tenant = min(self._waiting, key=self._running.__getitem__)
+            if self._running[tenant] > self._places:
                 return
-            jobs = self._waiting.pop(lane)
+            jobs = self._waiting.pop(tenant)
             started = jobs.popleft()
             if jobs:
-                self._waiting[lane] = jobs
+                self._waiting[tenant] = jobs
             if not started.cancelled():
-                self._running[lane] += 1
+                self._running[tenant] += 1
                 started.set_result(None)

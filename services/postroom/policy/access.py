@@ -1,8 +1,8 @@
 """Look up, in today's registry, what a call may touch."""
 
-from postroom.contract.errors import Forbidden, Unauthenticated
+from postroom.contract.errors import Forbidden, Invalid, NotFound, Unauthenticated
 from postroom.contract.fleet import Agent, Tenant
-from postroom.contract.ids import Caller
+from postroom.contract.ids import Caller, MailboxRef
 from postroom.contract.requests import InMailbox
 from postroom.policy.call import Call
 from postroom.policy.grants import Grant, grant_on
@@ -33,3 +33,16 @@ async def authorize(registry: Registry, call: Call, request: InMailbox) -> Grant
     except Forbidden:
         await registry.sync()  # It may have been granted through another replica a moment ago.
         return check()
+
+
+async def overseen(registry: Registry, call: Call, request: InMailbox) -> Grant | MailboxRef:
+    """As `authorize`, for an action that an operator may also call, on any mailbox."""
+    if not call.caller.is_operator:
+        return await authorize(registry, call, request)
+    if not request.mailbox:
+        raise Invalid("mailbox: required of an operator, as <tenant>.<mailbox>.")
+    await registry.sync()
+    if not registry.mailbox(ref := MailboxRef.parse(request.mailbox)):
+        raise NotFound(f"The fleet has no mailbox {ref}.")
+    call.mailbox = ref
+    return ref

@@ -40,6 +40,7 @@ from postroom.policy.outbox.uploads import Uploads
 from postroom.policy.replicas import Replicas
 from postroom.policy.settings import PolicySettings
 from postroom.policy.storage import StorageWatch
+from postroom.policy.threads import ThreadActions
 from postroom.policy.turns.feed import TurnFeed
 from postroom.policy.turns.hand_offs import HandOffs
 from postroom.policy.turns.keys import TurnKeys
@@ -124,6 +125,7 @@ class Wiring:
             **dict.fromkeys(ACTIONS, mailboxes.by_worker),
             **{name: repeats.submit for name, action in ACTIONS.items() if issubclass(action.request, Submission)},
             **_named_after_actions(mailboxes, uploads, feed, HandOffs(registry, self.workers, self.turns, self.audit)),
+            **_named_after_actions(ThreadActions(registry, self.workers)),
             "draft": Drafts(registry, proposer, self.records.bodies, self.workers).save,
             "outbox": outbox.get,
             "list_outbox": outbox.listing,

@@ -5,7 +5,7 @@ A call is made again only if it cannot have been done, or if doing it twice is h
 
 import asyncio
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from postroom.contract.actions import Action, Q, R
 from postroom.contract.answers import result_of
@@ -26,23 +26,33 @@ _LEAVING_SECONDS = 3
 """A worker that leaves in good order still finishes what it has in hand."""
 
 
+class Confined(NamedTuple):
+    """A mailbox as the key of one turn sees it."""
+
+    ref: MailboxRef
+    correspondent: str
+    thread_id: str
+
+
+Target = Grant | Confined | MailboxRef
+
+
 class Workers:
     def __init__(self, bus: Bus, registry: Registry) -> None:
         self._bus = bus
         self._registry = registry
         self.replicas = Replicas(bus, "worker")
 
-    async def call(self, on: Grant | MailboxRef, action: Action[Q, R], request: Q, *, timeout: float = TIMEOUT) -> R:
+    async def call(self, on: Target, action: Action[Q, R], request: Q, *, timeout: float = TIMEOUT) -> R:
         """With a caller's grant, the worker sees what that caller may. A bare mailbox is for policy's own work."""
         return action.result.model_validate_json(await self.raw(on, action, request, timeout=timeout))
 
-    async def raw(
-        self, on: Grant | MailboxRef, action: Action[Q, Any], request: Q, *, timeout: float = TIMEOUT
-    ) -> bytes:
+    async def raw(self, on: Target, action: Action[Q, Any], request: Q, *, timeout: float = TIMEOUT) -> bytes:
         """As `call`, with the result as JSON."""
-        mailbox, scopes, correspondent = (
-            (on.ref, on.scopes, on.correspondent) if isinstance(on, Grant) else (on, frozenset({Scope.READ}), None)
-        )
+        scopes = on.scopes if isinstance(on, Grant) else frozenset({Scope.READ})
+        if isinstance(on, Grant):
+            on = Confined(on.ref, on.turn.correspondent, on.turn.ref.thread_id) if on.turn else on.ref
+        mailbox, correspondent, turn_thread = on if isinstance(on, Confined) else (on, None, None)
         started = time.monotonic()
         repeatable = action.effect in ("looks", "changes")
         arguments = request.model_dump(mode="json", exclude_unset=True)
@@ -55,6 +65,7 @@ class Workers:
                     request=arguments,
                     scopes=scopes,
                     correspondent=correspondent,
+                    turn_thread=turn_thread,
                     timeout=max(started + timeout - time.monotonic(), 0.1),
                     registry_revision=self._registry.revision,
                 )

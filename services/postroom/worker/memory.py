@@ -12,6 +12,7 @@ from postroom.runtime.logs import log
 from postroom.worker.cache import Cache
 from postroom.worker.fair_semaphore import FairSemaphore, ShareKey
 from postroom.worker.settings import WorkerSettings
+from postroom.worker.threads.indexes import MEMORY as INDEX_MEMORY
 
 _MAIL_IN_BATCH = 512 * KIB
 """The start of a mail, and its Message."""
@@ -22,15 +23,16 @@ _LEAST_WORKING = 32 * MIB
 
 class MailMemory:
     def __init__(self, settings: WorkerSettings) -> None:
-        cache, usual = settings.chunk_cache_mb * MIB, usual_memory(settings.converters)
-        rest = settings.memory_mb * MIB - cache - usual
+        cache = settings.chunk_cache_mb * MIB
+        fixed = cache + usual_memory(settings.converters) + INDEX_MEMORY
+        rest = settings.memory_mb * MIB - fixed
         working = max(rest // 4, _LEAST_WORKING)
         whole = max(rest // 4, 2 * settings.mail_bytes)  # One tenant's slow download leaves room for any other mail.
         self.large_conversion = max(rest - working - whole, 4 * settings.mail_bytes)
         self.cache = Cache(cache)
         self._working = FairSemaphore(working, per_server=working // 2)
         self._whole = FairSemaphore(whole, share=0.5)
-        if (needed := (cache + usual + working + whole + self.large_conversion) // MIB) > settings.memory_mb:
+        if (needed := (fixed + working + whole + self.large_conversion) // MIB) > settings.memory_mb:
             log.warning("the other settings need more memory than POSTROOM_MEMORY_MB allows", needed_mb=needed)
 
     def for_batch(self, share_key: ShareKey, mails: int) -> AbstractAsyncContextManager[None]:

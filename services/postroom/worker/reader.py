@@ -14,7 +14,6 @@ from weakref import WeakValueDictionary
 
 from postroom.contract.errors import TooLarge, Unavailable
 from postroom.contract.ids import MailboxRef
-from postroom.contract.intake import passes_intake
 from postroom.contract.message import Message
 from postroom.contract.outbox import OutboxRecord, outgoing_id_in
 from postroom.contract.outgoing import Outgoing
@@ -26,6 +25,7 @@ from postroom.runtime import stores
 from postroom.runtime.bus import Bus
 from postroom.runtime.table import Table
 from postroom.worker.account import Account
+from postroom.worker.confinement import shown_mail
 from postroom.worker.imap.connection import HEADER_BYTES, Connection
 from postroom.worker.imap.faults import Refused
 from postroom.worker.imap.fetched import FetchedMail
@@ -51,6 +51,15 @@ class OpenFolder:
     uidvalidity: int
     role: Role | None
     index: VisibilityIndex
+    correspondent: str | None = None
+    """For a turn key. The index is then the call's own."""
+
+    @property
+    def shows_all(self) -> bool:
+        return self.correspondent is None and admits_all(self.account.settings)
+
+    def confined_to(self, correspondent: str) -> "OpenFolder":
+        return replace(self, index=VisibilityIndex(), correspondent=correspondent)
 
     def visibility(self, uid: int) -> int:
         self.index.follow(self.account.settings)
@@ -73,6 +82,8 @@ class Mail:
     visibility: int
     is_visible: bool
     arrived: datetime | None
+    size: int | None
+    """As the server tells it."""
     cut: str | None = None
     """The reason, if only its start was read."""
     provider_thread: int | None = None
@@ -110,7 +121,7 @@ class Reader:
             for count, (fetched, header) in enumerate(zip(group, await self._headers(opened, group), strict=True), 1):
                 message = await self._link_bounce(opened, _with_warning(header, fetched))
                 mail = self._judged(opened, fetched, message)
-                if not mail.is_visible and _may_be_bounce(message):
+                if not mail.is_visible and _may_be_bounce(opened, message):
                     with contextlib.suppress(_NotGiven):
                         start = await fetch_piece(connection, fetched.uid, 0, START_BYTES)
                         whole = (await self.read(opened, fetched, raw=start)).message
@@ -122,13 +133,12 @@ class Reader:
 
     async def without_hidden(self, opened: OpenFolder, mails: Sequence[FetchedMail]) -> list[FetchedMail]:
         """Leave out the mails that their header alone hides from agents, so that no more work is spent on them."""
-        if admits_all(settings := opened.account.settings):
+        if opened.shows_all:
             return list(mails)
         kept = []
         for group in _groups(mails):
             for fetched, header in zip(group, await self._headers(opened, group), strict=True):
-                may_pass = passes_intake(settings, header) or _may_be_bounce(header)
-                if may_pass or self._judged(opened, fetched, header).is_visible:
+                if _may_be_bounce(opened, header) or self._judged(opened, fetched, header).is_visible:
                     kept.append(fetched)
         return kept
 
@@ -138,7 +148,7 @@ class Reader:
         """The mail with its body, from `raw` if that is given, and else from what was fetched."""
         room = options.budget - len(ascii([opened.name, shown_flags(fetched.flags)]))
         options = opened.read_options(replace(options, budget=room))
-        message = await self._converter.read(raw or fetched.data or b"", options, lane=opened.account.ref.tenant)
+        message = await self._converter.read(raw or fetched.data or b"", options, tenant=opened.account.ref.tenant)
         return self._judged(opened, fetched, await self._link_bounce(opened, message))
 
     async def read_large(
@@ -152,7 +162,8 @@ class Reader:
             cut = error.message
         mail = await self.read(opened, fetched, options)
         warnings = [*mail.message.warnings, f"{cut} Only its start was read, and its attachments are not listed."]
-        changes = {"warnings": warnings, "truncated": True, "attachments": [], "size": fetched.size}
+        size = mail.message.size and fetched.size
+        changes = {"warnings": warnings, "truncated": True, "attachments": [], "size": size}
         return replace(mail, message=mail.message.model_copy(update=changes), cut=cut)
 
     @contextlib.asynccontextmanager
@@ -194,28 +205,28 @@ class Reader:
 
     async def _headers(self, opened: OpenFolder, mails: list[FetchedMail]) -> list[Message]:
         blocks = [fetched.data or b"" for fetched in mails]
-        return await self._converter.headers(blocks, opened.read_options(), lane=opened.account.ref.tenant)
+        return await self._converter.headers(blocks, opened.read_options(), tenant=opened.account.ref.tenant)
 
     async def _link_bounce(self, opened: OpenFolder, message: Message) -> Message:
         """With the Outgoing that it bounces."""
-        bounce = message.bounce
+        bounce = message.bounce if opened.correspondent is None else None
         if not (bounce and (outgoing := await self.outgoing(opened.account.ref, bounce.original_message_id or ""))):
             return message
         return message.model_copy(update={"bounce": bounce.model_copy(update={"outgoing_id": outgoing.id})})
 
     def _judged(self, opened: OpenFolder, fetched: FetchedMail, message: Message) -> Mail:
-        visibility = judge(opened.account.settings, message, fetched.arrived)
-        if (
-            fetched.data is not None or visibility & PASSES
-        ):  # A header that could not be had must not hide a mail for good.
+        visibility = judge(opened.account.settings, message, fetched.arrived, opened.role, opened.correspondent)
+        # A header that could not be had must not hide a mail for good.
+        if fetched.data is not None or visibility & PASSES:
             opened.index[fetched.uid] = opened.visibility(fetched.uid) & UNREAD | visibility
         place: dict[str, Any] = {"folder": opened.name, "uidvalidity": opened.uidvalidity, "uid": fetched.uid}
         message = message.model_copy(
             update=place | {"flags": shown_flags(fetched.flags), "size": message.size or fetched.size}
         )
-        return Mail(
-            fetched.uid, message, visibility, opened.shows(visibility), fetched.arrived, None, fetched.provider_thread
-        )
+        if opened.correspondent is not None:
+            message = shown_mail(message, opened.role)
+        is_visible, thread = opened.shows(visibility), fetched.provider_thread
+        return Mail(fetched.uid, message, visibility, is_visible, fetched.arrived, fetched.size, provider_thread=thread)
 
 
 async def fetch_piece(connection: Connection, uid: int, offset: int, length: int) -> bytes:
@@ -255,6 +266,9 @@ def shown_flags(flags: list[str]) -> list[str]:
     return [flag[:100] for flag in sorted(flags, key=lambda flag: not flag.startswith("\\"))[:_MOST_FLAGS]]
 
 
-def _may_be_bounce(header: Message) -> bool:
+def _may_be_bounce(opened: OpenFolder, header: Message) -> bool:
+    """Whether its body may show it to be a bounce, which passes `intake`. That opens nothing to a turn key."""
+    if opened.correspondent is not None:
+        return False
     has_no_return = header.headers.get("return-path", "").strip("<> ") == ""
     return header.machine in ("bounce", "auto_reply") or (header.machine == "automated" and has_no_return)

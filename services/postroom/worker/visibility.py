@@ -1,10 +1,10 @@
-"""Where a mail stands with `intake`, `since` and the Echo lock, kept in one byte, so that it is judged only once."""
+"""Where a mail stands with `intake`, a turn key, `since` and the Echo lock, in one byte, so that it is judged once."""
 
 from collections.abc import Iterator
 from datetime import datetime
 
 from postroom.contract.fleet import Mailbox
-from postroom.contract.intake import is_own, passes_intake
+from postroom.contract.intake import concerns, is_own, passes_intake
 from postroom.contract.message import Message
 
 JUDGED, PASSES, OWN, EARLY, UNREAD = 1, 2, 4, 8, 16
@@ -13,7 +13,14 @@ JUDGED, PASSES, OWN, EARLY, UNREAD = 1, 2, 4, 8, 16
 _PAGE = 128
 
 
-def judge(settings: Mailbox, mail: Message, arrived: datetime | None) -> int:
+def judge(
+    settings: Mailbox, mail: Message, arrived: datetime | None, role: str | None, correspondent: str | None
+) -> int:
+    """For a turn key, mail that does not concern its `correspondent` is as hidden as mail that fails `intake`."""
+    if correspondent is not None and (
+        role == "drafts" or not concerns(settings, mail, correspondent, is_in_sent=role == "sent")
+    ):
+        return JUDGED
     is_early = bool(settings.since and arrived and arrived < settings.since)
     return JUDGED | PASSES * passes_intake(settings, mail) | OWN * is_own(settings, mail) | EARLY * is_early
 

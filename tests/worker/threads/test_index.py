@@ -104,7 +104,7 @@ def test_a_chain_of_any_length_is_one_thread_in_whichever_order_it_is_read():
     mails = Indexed()
     for number in range(3000):
         mails.add(f"m{number}", "", f"m{number + 1}")
-    assert len(set(mails.read().index.last_arrivals())) == 1
+    assert len(set(mails.read().index.overview())) == 1
 
 
 @pytest.mark.parametrize(

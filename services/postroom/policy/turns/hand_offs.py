@@ -4,11 +4,10 @@ from datetime import UTC, datetime
 
 from postroom.contract import internal
 from postroom.contract import requests as ask
-from postroom.contract.errors import Invalid, NotFound
 from postroom.contract.ids import MailboxRef, digest
 from postroom.contract.results import Handed
 from postroom.contract.turns import Cause
-from postroom.policy.access import authorize
+from postroom.policy.access import authorize, overseen
 from postroom.policy.call import Call
 from postroom.policy.workers import Workers
 from postroom.runtime.audit import Audit
@@ -31,7 +30,8 @@ class HandOffs:
         return Handed(thread_id=thread.thread_id, waiting_on=thread.waiting_on)
 
     async def hand_back(self, call: Call, request: ask.HandThread) -> Handed:
-        mailbox = await self._overseen(call, request)
+        on = await overseen(self._registry, call, request)
+        mailbox = on if isinstance(on, MailboxRef) else on.ref
         given = await self._workers.call(
             mailbox, internal.GIVE_TO_AGENTS, internal.ReadThread(thread_id=request.thread_id)
         )
@@ -48,14 +48,3 @@ class HandOffs:
                 await self._turns.add_cause(mailbox, agent, thread.thread_id, cause)
         await self._audit.record(call.entry("approval", detail=f"thread {thread.thread_id}"))
         return Handed(thread_id=thread.thread_id, waiting_on=thread.waiting_on)
-
-    async def _overseen(self, call: Call, request: ask.InMailbox) -> MailboxRef:
-        if not call.caller.is_operator:
-            return (await authorize(self._registry, call, request)).ref
-        if not request.mailbox:
-            raise Invalid("mailbox: required of an operator, as <tenant>.<mailbox>.")
-        await self._registry.sync()
-        if not self._registry.mailbox(ref := MailboxRef.parse(request.mailbox)):
-            raise NotFound(f"The fleet has no mailbox {ref}.")
-        call.mailbox = ref
-        return ref

@@ -22,7 +22,7 @@ from postroom.contract.turns import Claim, Turn, TurnContent, TurnRecord, TurnRe
 from postroom.policy.feed.dead_letters import TRIES, DeadLetters
 from postroom.policy.turns.choice import MAX_TURN_MAILS, Choice, choose
 from postroom.policy.turns.view import TurnView
-from postroom.policy.workers import Workers
+from postroom.policy.workers import Confined, Workers
 from postroom.runtime.turns import TurnRecords
 
 _READ_SECONDS = 10
@@ -132,7 +132,9 @@ class Offers:
         messages, cause, is_cut = [], content.cause, len(choice.mails) > MAX_TURN_MAILS
         if choice.mails:
             asked = internal.ReadMails(mails=choice.mails[-MAX_TURN_MAILS:])
-            read = await self._workers.call(ref.mailbox_ref, internal.READ_MAILS, asked, timeout=_READ_SECONDS)
+            confined = Confined(ref.mailbox_ref, content.correspondent or "", ref.thread_id)
+            on = confined if agent.confine else ref.mailbox_ref
+            read = await self._workers.call(on, internal.READ_MAILS, asked, timeout=_READ_SECONDS)
             messages = [message.model_copy(update={"thread_id": ref.thread_id}) for message in read.messages]
             is_cut |= read.truncated
         # The thread's own subject may be that of someone else's mail.

@@ -1,4 +1,4 @@
-"""One call's use of a mailbox. Mail reaches an action only through here, and only mail that agents can see."""
+"""One call's use of a mailbox. Mail reaches an action only through here, and only mail that the caller can see."""
 
 import asyncio
 import contextlib
@@ -15,6 +15,7 @@ from postroom.mail.converter import Converter
 from postroom.runtime.blobs import Blobs
 from postroom.runtime.events import Events
 from postroom.runtime.turns import TurnRecords
+from postroom.worker.confinement import Confinement, is_opaque, shown_names
 from postroom.worker.imap.connection import HEADERS_AT_ONCE, Connection, Selected
 from postroom.worker.imap.faults import Broken, Refused, Silent
 from postroom.worker.imap.fetched import FetchedMail
@@ -48,13 +49,16 @@ class ActionContext:
         hand_offs: HandOffRecords,
         turns: TurnRecords,
         settings: WorkerSettings,
+        confinement: Confinement | None = None,
         has_memory: bool = False,
     ) -> None:
         """With `has_memory`, the caller has reserved enough already, and must not wait for more."""
         self.threads, self.hand_offs, self.turns, self._has_memory = threads, hand_offs, turns, has_memory
         self.mailbox, self.scopes, self.worker_settings = mailbox, scopes, settings
         self.reader, self.converter, self.memory, self.bodies, self.events = reader, converter, memory, bodies, events
-        self.account = mailbox.account
+        self.account, self.confinement = mailbox.account, confinement
+        self._shown: tuple[FolderList, dict[str, str], FolderList] | None = None
+        """The mailbox's folders, what a turn key calls each, and the list under those names."""
         self.has_changed = False
         """Set just before a command that must not be repeated."""
         self._began = time.monotonic()
@@ -73,7 +77,7 @@ class ActionContext:
         return time.monotonic() > self._enough
 
     def detached(self) -> "ActionContext":
-        """For the worker's own work on this mailbox, which goes on after the call has ended."""
+        """For the worker's own work on this mailbox, which is not confined, and may outlast the call."""
         return ActionContext(
             self.mailbox,
             frozenset(),
@@ -130,12 +134,20 @@ class ActionContext:
         return await work()
 
     async def folders(self, *, fresh: bool = False) -> FolderList:
-        return await self.mailbox.action_connection.folders(await self.connection(), self._began if fresh else 0)
+        return (await self._shown_folders(fresh))[2] if self.confinement else await self._listed(fresh)
+
+    async def shown_names(self) -> dict[str, str]:
+        """For each folder that a turn key can open, what it calls it."""
+        return (await self._shown_folders(fresh=False))[1]
 
     async def folder(self, name: str) -> Folder:
         if name == "INBOX":
             return INBOX
         found = (await self.folders()).folders.get(name) or (await self.folders(fresh=True)).find(name)
+        if not found and is_opaque(name):  # Policy's follow-up work names a mail as the turn key did.
+            found = (await self._shown_folders(fresh=False))[2].folders.get(name)
+            listed = (await self.folders()).folders.values()
+            found = found and next((each for each in listed if each.on_wire == found.on_wire), None)
         if not (found and found.is_selectable):
             raise no_folder(name)
         return found
@@ -195,6 +207,18 @@ class ActionContext:
             async for mail in self.reader.read_headers(connection, opened, fetched):
                 yield mail
 
+    async def _listed(self, fresh: bool) -> FolderList:
+        return await self.mailbox.action_connection.folders(await self.connection(), self._began if fresh else 0)
+
+    async def _shown_folders(self, fresh: bool) -> tuple[FolderList, dict[str, str], FolderList]:
+        listed = await self._listed(fresh)
+        if not self._shown or self._shown[0] is not listed:
+            # Every worker must give the same names, and this is the one secret that they share.
+            key = f"{self.worker_settings.nats_password.get_secret_value()} {self.account.ref}".encode()
+            names = shown_names(listed, self.settings, key)
+            self._shown = listed, names, listed.renamed(names)
+        return self._shown
+
     @contextlib.asynccontextmanager
     async def _opening(self, folder: Folder) -> AsyncIterator[Connection]:
         """A refusal in this block is NotFound if the folder has been deleted."""
@@ -215,6 +239,8 @@ class ActionContext:
         if folder.name != "INBOX":
             role = (await self.folders()).roles(self.settings.folders).get(folder.name)
         opened = self.reader.open_folder(self.account, folder.name, selected.uidvalidity, role)
+        if self.confinement:
+            return opened.confined_to(self.confinement.correspondent)
         self.mailbox.action_connection.keep(opened)
         return opened
 

@@ -17,8 +17,9 @@ from postroom.contract.scopes import expand
 from postroom.contract.wire import Model
 from postroom.runtime.registry import Registry
 from postroom.runtime.secret import NoSecret
-from postroom.worker.actions import doctor, filing, listing, looking, reading, tasks, threads, turns
+from postroom.worker.actions import doctor, filing, listing, looking, reading, tasks, thread_listing, threads, turns
 from postroom.worker.actions.context import ActionContext
+from postroom.worker.confinement import Confinement
 from postroom.worker.imap.faults import LoginRefused, Refused, ServerFault, Throttled
 from postroom.worker.ownership import Ownership
 from postroom.worker.threads.naming import with_thread_ids
@@ -28,7 +29,8 @@ Handler = Callable[[ActionContext, Any], Awaitable[Model]]
 _HANDLERS: tuple[Handler, ...] = (
     *(looking.folders, looking.status, looking.quota, looking.has_unread),
     *(listing.list_unread, listing.list_messages, listing.search),
-    *(reading.get_message, threads.get_thread, reading.get_raw, reading.get_attachment),
+    *(reading.get_message, reading.get_raw, reading.get_attachment),
+    *(threads.get_thread, thread_listing.summarize_threads),
     *(filing.mark_seen, filing.mark_unseen, filing.flag, filing.move, filing.copy),
     *(filing.archive, filing.junk, filing.trash, filing.expunge, filing.create_folder),
     *(tasks.describe, tasks.find_mail, tasks.save_mail, tasks.mark_mail, tasks.remove_draft, tasks.announce),
@@ -36,7 +38,7 @@ _HANDLERS: tuple[Handler, ...] = (
     *(turns.read_thread, turns.read_mails, turns.give_to_person, turns.give_to_agents),
 )
 HANDLERS = {handler.__name__: handler for handler in _HANDLERS}
-_REQUESTS = {name: (ACTIONS | WORKER_TASKS)[name].request for name in HANDLERS}
+_ROWS = ACTIONS | WORKER_TASKS
 _MARGIN = 0.25
 """Seconds by which the worker gives up before policy does, so that the caller learns the cause."""
 _UNSURE = "The change may or may not have been made: look before you repeat it."
@@ -62,16 +64,20 @@ class Dispatcher:
         deadline = time.monotonic() + max(call.timeout - _MARGIN, call.timeout / 2)
         if call.action not in HANDLERS:
             raise Invalid(f"action: a worker does not carry out {call.action[:50]!r}.")
-        request = parse_request(_REQUESTS[call.action], call.request)
+        confinement = None if call.correspondent is None else Confinement(call.correspondent, call.turn_thread)
+        if confinement and not _ROWS[call.action].for_turns:
+            raise Forbidden(f"A turn key cannot call `{call.action}`.")
+        request = parse_request(_ROWS[call.action].request, call.request)
         await self._registry.fresh(call.registry_revision)
-        context = self._new_context(await self._ownership.mailbox(call.ref), expand(call.scopes), deadline)
+        mailbox = await self._ownership.mailbox(call.ref)
+        context = self._new_context(mailbox, expand(call.scopes), deadline, confinement=confinement)
         try:
             async with asyncio.timeout(deadline - time.monotonic()):
                 result = await context.once_more_if_broken(partial(HANDLERS[call.action], context, request))
                 return await _with_thread_ids(context, result)
         except (ServerFault, NoSecret, TimeoutError) as fault:
             context.account.note(fault)
-            raise _explained(fault, context.has_changed) from None
+            raise _explained(fault, context.has_changed, is_confined=bool(confinement)) from None
         except Unavailable as error:
             if context.has_changed:
                 raise Unavailable(f"{error.message} {_UNSURE}", retryable=False) from None
@@ -92,8 +98,10 @@ async def _with_thread_ids(context: ActionContext, result: Model) -> Model:
     return result
 
 
-def _explained(fault: Exception, has_changed: bool) -> PostroomError:
+def _explained(fault: Exception, has_changed: bool, *, is_confined: bool) -> PostroomError:
     cause = str(fault) or "The mail server did not answer in time."
+    if is_confined and str(fault):  # A server's words may name folders and other mail.
+        cause = "The mail server did not carry this out."
     if isinstance(fault, NoSecret | LoginRefused):
         return Unavailable(f"The mailbox cannot log in, and an operator must mend its secret. {cause}")
     if isinstance(fault, Refused) and not fault.may_pass and fault.code in _REFUSALS:

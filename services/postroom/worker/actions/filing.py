@@ -7,6 +7,7 @@ from postroom.contract.results import Role
 from postroom.contract.scopes import Scope
 from postroom.worker.actions.context import ActionContext, no_folder
 from postroom.worker.actions.listing import normal_flag
+from postroom.worker.confinement import is_opaque
 from postroom.worker.imap.faults import Refused
 from postroom.worker.imap.fetched import FLAGGED, SEEN
 from postroom.worker.imap.folders import Folder
@@ -101,6 +102,9 @@ async def _refile(
 
 async def _check_scope(context: ActionContext, target: Folder) -> None:
     """Even a copy needs `delete`: on Gmail, a copy in Trash takes the mail out of every other folder."""
+    role = (await context.folders()).roles(context.settings.folders).get(target.name)
+    if context.confinement and (role == "sent" or is_opaque(target.name)):  # Other turn keys would see mail in Sent.
+        raise Forbidden(f"A turn key cannot file mail in {target.name}. `folders` lists the others.")
     if (await context.folders()).is_trash(target, context.settings.folders):
         if Scope.DELETE not in context.scopes:
             raise Forbidden(f"{target.name} is the mailbox's Trash, and filing mail there needs the delete scope.")

@@ -9,6 +9,7 @@ from postroom.contract.wire import MAX_PAYLOAD
 from postroom.runtime.secret import NoSecret
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.actions.scan import Scan
+from postroom.worker.confinement import is_opaque
 from postroom.worker.imap.faults import ServerFault
 from postroom.worker.imap.query import EVERYTHING, unread_query
 from postroom.worker.visibility import admits_all, is_work
@@ -20,6 +21,8 @@ async def folders(context: ActionContext, _: ask.InMailbox) -> get.Folders:
     listed, room = list[get.FolderInfo](), MAX_PAYLOAD - 1024
     for name in sorted(found.folders, key=lambda name: (name != "INBOX", name not in roles, name)):
         folder = found.folders[name]
+        if context.confinement and name not in roles and is_opaque(name):
+            continue
         info = get.FolderInfo(
             name=name, role=roles.get(name), delimiter=folder.delimiter, selectable=folder.is_selectable
         )
@@ -49,14 +52,15 @@ async def status(context: ActionContext, request: ask.InFolder) -> get.FolderSta
     state, reason = context.mailbox.state, context.mailbox.reason
     if state == "starting":
         state, reason = "unreachable", "The mailbox's watcher is still connecting."
-    return get.FolderStatus(mailbox=context.account.ref.mailbox, state=state, reason=reason or cause, **counts)
+    reason = None if context.confinement else reason or cause  # It may name a folder, or quote the server.
+    return get.FolderStatus(mailbox=context.account.ref.mailbox, state=state, reason=reason, **counts)
 
 
 async def _counts(context: ActionContext, folder: str) -> dict[str, Any]:
     opened = await context.open(await context.folder(folder))
     selected = (await context.connection()).selected
     scans = {"unread": Scan(context, opened, unread_query(context.settings.since), is_work)}
-    if not admits_all(context.settings):
+    if not opened.shows_all:
         scans["messages"] = Scan(context, opened, EVERYTHING, opened.shows)
     counts = {"folder": opened.name, "uidvalidity": opened.uidvalidity, "messages": selected and selected.exists}
     for name, scan in scans.items():

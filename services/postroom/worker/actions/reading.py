@@ -18,6 +18,7 @@ from postroom.mail.converter import ConversionError, Data
 from postroom.mail.limits import KIB, MAIL_BYTES, MIB
 from postroom.mail.reading import ReadOptions
 from postroom.worker.actions.context import ActionContext, no_mail
+from postroom.worker.confinement import shown_header
 from postroom.worker.imap.connection import Connection
 from postroom.worker.imap.fetched import FetchedMail
 from postroom.worker.imap.folders import Folder
@@ -72,23 +73,33 @@ async def get_raw(context: ActionContext, request: ask.GetRaw) -> get.Chunk:
         raise TooLarge(f"The mail is larger than {MAIL_BYTES // MIB} MiB.")
     if fetched.size and fetched.size < min(PIECE_BYTES, context.worker_settings.mail_bytes // 2):
         async with _whole(context, opened, fetched) as raw:
-            return get.Chunk(data=bytes(raw[_span(request, len(raw))]), **_place(request, len(raw)))
+            header, span, size = _shown_span(context, request, bytes(raw[:START_BYTES]), len(raw))
+            return get.Chunk(data=header + raw[span], **_place(request, size))
     cache, tenant, connection = context.memory.cache, context.account.ref.tenant, await context.connection()
     if not (known := cache.get(tenant, (_key(opened, fetched), "start"))):
         known = await fetch_piece(connection, fetched.uid, 0, START_BYTES), await _exact_size(connection, fetched)
         cache.put(tenant, (_key(opened, fetched), "start"), known, START_BYTES)
-    start, size = known
+    start, stored = known
     await _check_visible(context, opened, fetched, start)
-    span, data = _span(request, size), b""
-    for offset in range(span.start - span.start % PIECE_BYTES, min(span.stop, size), PIECE_BYTES):
+    data, span, size = _shown_span(context, request, start, stored)
+    for offset in range(span.start - span.start % PIECE_BYTES, min(span.stop, stored), PIECE_BYTES):
         if not (piece := cache.get(tenant, (_key(opened, fetched), offset))):
             async with context.memory.for_whole_mail(connection.share_key, PIECE_BYTES):
                 piece = await fetch_piece(connection, fetched.uid, offset, PIECE_BYTES)
-            if len(piece) != min(PIECE_BYTES, size - offset):
+            if len(piece) != min(PIECE_BYTES, stored - offset):
                 raise Unavailable("The mail server did not give the whole mail. Try again later.")
             cache.put(tenant, (_key(opened, fetched), offset), piece, len(piece))
         data += piece[max(span.start - offset, 0) : span.stop - offset]
     return get.Chunk(data=data, **_place(request, size))
+
+
+def _shown_span(context: ActionContext, request: ask.GetRaw, start: bytes, stored: int) -> tuple[bytes, slice, int]:
+    """A turn key gets another header in place of the stored one. This gives the chunk's part of that header, the
+    chunk's part of the stored mail, and the size of the whole."""
+    header, replaced = shown_header(start, stored) if context.confinement else (b"", 0)
+    span = _span(request, size := stored - replaced + len(header))
+    first, last = (max(end - len(header), 0) + replaced for end in (span.start, span.stop))
+    return header[span], slice(first, last), size
 
 
 async def get_attachment(context: ActionContext, request: ask.GetAttachment) -> get.AttachmentChunk:
@@ -102,7 +113,7 @@ async def get_attachment(context: ActionContext, request: ask.GetAttachment) -> 
             async with _whole(context, opened, fetched) as raw:
                 context.release()
                 found = await converter.attachment(
-                    raw, **which, limit=context.worker_settings.attachment_bytes, lane=tenant
+                    raw, **which, limit=context.worker_settings.attachment_bytes, tenant=tenant
                 )
             del raw
             _check_size(context, found[0])
@@ -116,7 +127,7 @@ async def get_attachment(context: ActionContext, request: ask.GetAttachment) -> 
             )
         if (markdown := cache.get(tenant, (key, "markdown"))) is None:
             async with context.memory.for_whole_mail(share_key, attachment.size):
-                markdown = await converter.attachment_markdown(attachment, data, lane=tenant)
+                markdown = await converter.attachment_markdown(attachment, data, tenant=tenant)
             cache.put(tenant, (key, "markdown"), markdown, sys.getsizeof(markdown))
     except LookupError as error:
         raise NotFound(str(error)) from None
@@ -129,7 +140,7 @@ async def get_attachment(context: ActionContext, request: ask.GetAttachment) -> 
 
 async def _named(context: ActionContext, request: ask.OneMail) -> tuple[OpenFolder, FetchedMail]:
     opened, mail = await context.mail(await context.folder(request.folder), request.uidvalidity, request.uid)
-    return opened, FetchedMail(mail.uid, size=mail.message.size, arrived=mail.arrived)
+    return opened, FetchedMail(mail.uid, size=mail.size, arrived=mail.arrived)
 
 
 def _key(opened: OpenFolder, fetched: FetchedMail) -> tuple[object, ...]:

@@ -1,10 +1,12 @@
 """Walk the open folder from its newest mail down, in windows, so that no answer grows with the folder."""
 
 from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
 
 from postroom.worker.actions.context import ActionContext
-from postroom.worker.imap.connection import HEADERS_AT_ONCE
-from postroom.worker.imap.query import Query
+from postroom.worker.confinement import allowed_search, candidates
+from postroom.worker.imap.connection import HEADERS_AT_ONCE, Matches
+from postroom.worker.imap.query import EVERYTHING, Query
 from postroom.worker.reader import Mail, OpenFolder
 from postroom.worker.visibility import JUDGED
 
@@ -25,7 +27,7 @@ class Scan:
     async def mails(self, expected: int, before_uid: int | None = None) -> AsyncIterator[Mail]:
         """`expected` is how many the caller is likely to take, and so how many headers are fetched first."""
         read = 0
-        async for found, rest in (await self._context.connection()).search(self._query, before_uid):
+        async for found, rest in self._matches(before_uid):
             uids = [uid for uid in found if not self._is_known(uid) or self._is_wanted(self._opened.visibility(uid))]
             while uids:
                 size = min(max(expected, read), HEADERS_AT_ONCE)  # It grows while the mail is hidden.
@@ -47,7 +49,7 @@ class Scan:
     async def count(self) -> int:
         """Only mail that has not been judged before has its header read."""
         count = 0
-        async for found, rest in (await self._context.connection()).search(self._query):
+        async for found, rest in self._matches(None):
             async for mail in self._context.headers(self._opened, [uid for uid in found if not self._is_known(uid)]):
                 if self._context.is_late:
                     self.stopped_at = mail.uid
@@ -57,6 +59,25 @@ class Scan:
                 self.stopped_at = self.stopped_at or rest
                 break
         return count
+
+    async def _matches(self, before_uid: int | None) -> AsyncIterator[Matches]:
+        """A turn key's search runs on its own mail alone, or the time and the cursor would tell of other matches."""
+        context, opened, connection = self._context, self._opened, await self._context.connection()
+        if opened.correspondent is None:
+            async for matches in connection.search(self._query, before_uid):
+                yield matches
+            return
+        query = allowed_search(self._query)
+        proposed = candidates(opened.correspondent, context.settings, opened.role)
+        async for found, rest in connection.search(proposed, before_uid):
+            while some := found[:HEADERS_AT_ONCE]:
+                del found[:HEADERS_AT_ONCE]
+                seen = [mail.uid async for mail in context.headers(opened, some) if mail.is_visible]
+                if seen and self._query != EVERYTHING:
+                    answers = connection.search(replace(query, uids=seen), seen[0] + 1, after_uid=seen[-1] - 1)
+                    seen = [uid async for matches in answers for uid in matches.uids]
+                yield Matches(seen, some[-1] if found else rest)
+            yield Matches([], rest)
 
     def _is_known(self, uid: int) -> bool:
         return bool(self._opened.index[uid] & JUDGED)

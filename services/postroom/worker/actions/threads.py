@@ -1,111 +1,105 @@
-"""Gather a conversation from the folders where its mail and the mailbox's own answers lie.
+"""Give one thread, as its mails or as a transcript. The work grows with what fits the answer, not with the thread."""
 
-The server's search only proposes: a mail belongs to the thread if its header shares an id with one that does.
-"""
+from collections.abc import Sequence
+from dataclasses import replace
 
-import contextlib
-from datetime import UTC, datetime
+from pydantic_core import to_json
 
 from postroom.contract import requests as ask
 from postroom.contract import results as get
-from postroom.contract.errors import NotFound, StaleUid
 from postroom.contract.message import Message
-from postroom.mail.fields import message_ids
+from postroom.contract.threads import no_thread
 from postroom.mail.limits import KIB, MESSAGE_BYTES
 from postroom.mail.reading import ReadOptions
+from postroom.mail.subjects import bare_subject
+from postroom.mail.transcript import Transcript, mail_entry, transcript
+from postroom.worker.actions.bodies import BATCH, with_bodies, with_headers
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.actions.listing import ANSWER_BYTES, size_of
-from postroom.worker.actions.reading import read
-from postroom.worker.actions.scan import Scan
-from postroom.worker.imap.folders import Folder
-from postroom.worker.imap.query import Query
-from postroom.worker.reader import Mail
+from postroom.worker.threads.members import read_thread, thread_of
+from postroom.worker.threads.order import Member
 
-_ROUNDS = 8
-"""Each round follows the ids that the one before found, for programs that send In-Reply-To and no References."""
-_IDS_AT_ONCE = 12
-_MOST_MAILS = 400
+_ROOM = ANSWER_BYTES - 128 * KIB
+"""Policy adds the thread's unsent mail."""
 _LEAST_BODY = 4 * KIB
-_NEVER = datetime.min.replace(tzinfo=UTC)
-
-
-def parents_of(message: Message) -> list[str]:
-    found = [*message_ids(message.headers.get("references", "")), *message_ids(message.headers.get("in-reply-to", ""))]
-    return list(dict.fromkeys(found))
-
-
-def ids_of(message: Message) -> list[str]:
-    return [*parents_of(message), *filter(None, [message.message_id])]
-
-
-def oldest_first(mails: list[Mail]) -> list[Mail]:
-    """By arrival, because Date is the sender's word. Within one second, an answer follows what it answers."""
-    by_id = {mail.message.message_id: mail for mail in mails}
-    parents = {id(mail): [by_id[each] for each in parents_of(mail.message) if each in by_id][-1:] for mail in mails}
-
-    def depth(mail: Mail) -> int:
-        steps = 0
-        while steps < len(mails) and parents[id(mail)]:
-            (mail,), steps = parents[id(mail)], steps + 1
-        return steps
-
-    return sorted(mails, key=lambda mail: (mail.arrived or _NEVER, depth(mail), mail.message.date or _NEVER, mail.uid))
+_QUOTED = 4
+"""A quote is looked for in the thread's first mail, and in at least this many before the one that has it."""
+_FOR_TRANSCRIPT = ReadOptions(budget=128 * KIB)
 
 
 async def get_thread(context: ActionContext, request: ask.GetThread) -> get.Thread:
-    home = await context.folder(request.folder)
-    _, start = await context.mail(home, request.uidvalidity, request.uid or 0)
-    folders = await _places(context, home)
-    found, is_whole = await _gather(context, folders, start)
-    messages: list[Message] = []
-    room = ANSWER_BYTES
-    for mail in reversed(oldest_first(found)[-request.limit :]):
-        if room < size_of(mail.message):
+    if request.uid:
+        opened, mail = await context.mail(await context.folder(request.folder), request.uidvalidity, request.uid)
+        thread = await thread_of(context, opened, mail)
+    elif not (thread := await read_thread(context, request.thread_id or "")).members:
+        raise no_thread()
+    messages, text = list[Message](), None
+    if request.format == "transcript":
+        text, is_cut = await _transcript(context, thread.members, min(request.max_chars, _ROOM))
+    else:
+        messages, is_cut = await _messages(context, [member.message for member in thread.members], request)
+    state = thread.state
+    return get.Thread(
+        thread_id=thread.thread_id,
+        messages=messages,
+        transcript=text,
+        truncated=is_cut or thread.truncated,
+        latest=state.latest,
+        waiting_on=state.waiting_on,
+    )
+
+
+async def _messages(context: ActionContext, mails: list[Message], request: ask.GetThread) -> tuple[list[Message], bool]:
+    """The newest that fit, and whether any is missing or lacks its body. The newest get their bodies first."""
+    newest, room = list[Message](), _ROOM
+    async for message in with_headers(context, mails[::-1][: request.limit]):
+        if size_of(message) > room:
             break
-        room -= size_of(mail.message)
-        messages.append(mail.message)
-    is_whole &= len(messages) == len(found)
-    for place, heading in enumerate(messages if request.bodies else ()):  # The newest get their bodies first.
-        if room < _LEAST_BODY or (place and context.is_late):
-            is_whole = False
+        room -= size_of(message)
+        newest.append(message)
+    options, place = ReadOptions(include=frozenset(request.include)), 0
+    async for message in with_bodies(context, newest[:] if request.bodies else (), options):
+        if room < _LEAST_BODY:
             break
-        room += size_of(heading)
-        options = ReadOptions(budget=min(room - KIB, MESSAGE_BYTES))
-        with contextlib.suppress(NotFound, StaleUid):  # It has just been moved.
-            _, mail = await read(context, folders[str(heading.folder)], heading.uidvalidity, heading.uid or 0, options)
-            messages[place] = mail.message if size_of(mail.message) <= room else heading
-        room -= size_of(messages[place])
-    return get.Thread(thread_id=start.message.thread_id, messages=messages[::-1], truncated=not is_whole)
+        room += size_of(newest[place])
+        if size_of(message) > room:
+            shorter = replace(options, budget=min(room - KIB, MESSAGE_BYTES))
+            (message,) = [each async for each in with_bodies(context, [newest[place]], shorter)]
+        newest[place] = message if size_of(message) <= room else newest[place]
+        room -= size_of(newest[place])
+        place += 1
+    return newest[::-1], len(newest) < len(mails) or (request.bodies and any(each.markdown is None for each in newest))
 
 
-async def _places(context: ActionContext, home: Folder) -> dict[str, Folder]:
-    listed, settings = await context.folders(), context.settings
-    special = [await context.special("sent"), listed.special("archive", settings.folders)]
-    places = [home, *map(listed.find, ("INBOX", *settings.watch)), *special]
-    return {folder.name: folder for folder in places if folder and folder.is_selectable}
+async def _transcript(context: ActionContext, members: list[Member], max_chars: int) -> Transcript:
+    """The first mail is read, and then the others from the newest back, until there is more text than fits."""
+    first, *others = members
+    unwritten, read, newest, length = others[::-1], list[Message](), list[str](), 0
+    bodies = with_bodies(context, [member.message for member in (first, *unwritten)], _FOR_TRANSCRIPT)
+    opening = await anext(bodies)
+    while True:
+        async for message in bodies:
+            read.append(message)
+            if len(read) == BATCH + _QUOTED:
+                break
+        count = BATCH if len(read) == BATCH + _QUOTED else len(read)
+        opening, *stripped = await context.converter.without_quotes(
+            [opening, *reversed(read)], tenant=context.account.ref.tenant
+        )
+        entries = _entries(unwritten[:count], stripped[::-1], opening)
+        newest, length = newest + entries, length + sum(map(len, entries))
+        del unwritten[:count], read[:count]
+        if not read or length > max_chars:
+            break
+    entries = [mail_entry(first.mail.author, opening, first.mail.arrived, with_subject=True), *reversed(newest)]
+    while (size := len(to_json((written := transcript(entries, max_chars, len(unwritten))).text))) > _ROOM:
+        max_chars = len(written.text) * _ROOM // size - KIB
+    return written
 
 
-async def _gather(context: ActionContext, folders: dict[str, Folder], start: Mail) -> tuple[list[Mail], bool]:
-    """The thread's mails, each once however many folders hold it, and whether the search was finished."""
-    found = {start.message.fingerprint: start}
-    known = dict.fromkeys(ids_of(start.message))
-    searched: set[str] = set()
-    room = ANSWER_BYTES
-    for _ in range(_ROUNDS):
-        unsearched = [each for each in known if each not in searched]
-        if not (ids := list(dict.fromkeys([*unsearched[:1], *unsearched[1 - _IDS_AT_ONCE :]]))):
-            return list(found.values()), True
-        searched.update(ids)
-        for folder in folders.values():
-            opened = await context.open(folder)
-            scan = Scan(context, opened, Query(related=ids), opened.shows)
-            async for mail in scan.mails(_MOST_MAILS):
-                if not known.keys().isdisjoint(own_ids := ids_of(mail.message)):
-                    room -= 0 if mail.message.fingerprint in found else size_of(mail.message)
-                    found.setdefault(mail.message.fingerprint, mail)
-                    known |= dict.fromkeys(own_ids)
-                if len(found) >= _MOST_MAILS or room < 0:
-                    return list(found.values()), False
-            if scan.stopped_at or context.is_late:
-                return list(found.values()), False
-    return list(found.values()), searched >= known.keys()
+def _entries(members: Sequence[Member], messages: Sequence[Message], opening: Message) -> list[str]:
+    subject = bare_subject(opening.subject[:200])
+    return [
+        mail_entry(mail.author, message, mail.arrived, with_subject=bare_subject(message.subject[:200]) != subject)
+        for (mail, _), message in zip(members, messages, strict=False)
+    ]

@@ -260,10 +260,12 @@ class Connection:
         except Refused as refused:
             if refused.code == "BADCHARSET" and not (query.text or "").isascii():
                 raise Refused("the search", "it finds only ASCII text in bodies; search by subject instead.") from None
-            if not query.header_terms or (refused.may_pass and refused.code != "SERVERBUG"):
+            if not (query.header_terms or query.any_of) or (refused.may_pass and refused.code != "SERVERBUG"):
                 raise
         uids = (await self.uids(start, last, query.without_header_terms()))[::-1]
-        fields = [name for name, _ in query.header_terms]
+        if not (fields := [name for name, _ in query.header_terms]):
+            yield Matches(uids, rest)
+            return
 
         def matching(mails: list[FetchedMail]) -> list[int]:
             return [mail.uid for mail in mails if query.matches_header(mail.data or b"")]

@@ -4,9 +4,10 @@ A name that is not in the list never reaches the server, so no spelling can lead
 """
 
 import contextlib
+import copy
 import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from imapclient import imap_utf7
 
@@ -75,6 +76,13 @@ class FolderList:
         spellings = {_loosely(prefix + name) for prefix in ("", *self._personal)}
         alike = [folder for folder in self.folders.values() if _loosely(folder.name) in spellings]
         return alike[0] if len(alike) == 1 else None
+
+    def renamed(self, names: Mapping[str, str]) -> "FolderList":
+        """Only the folders in `names`, each under its new name."""
+        other = copy.copy(self)
+        other.folders = {new: replace(self.folders[name], name=new) for name, new in names.items()}
+        other._roles = None
+        return other
 
     def why_missing(self, name: str) -> str:
         """For an operator who named a folder that `find` does not give."""

@@ -9,7 +9,10 @@ from imapclient import imap_utf7
 from postroom.mail.characters import Warnings
 from postroom.mail.mime import parse_header
 from postroom.worker.imap.fetched import DELETED, SEEN, SYSTEM_FLAGS
-from postroom.worker.imap.syntax import day, flag, string
+from postroom.worker.imap.syntax import day, flag, string, uid_set
+
+_KEYS = ("From", "To", "Cc", "Subject")
+"""The header fields that have a search key of their own."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +24,8 @@ class Query:
     subject: str | None = None
     text: str | None = None
     """In the header or the body."""
+    visible_text: str | None = None
+    """In the body, or in From, To, Cc or Subject."""
     headers: Mapping[str, str] = field(default_factory=dict)
     since: date | None = None
     """Like `before`, the day of arrival, in the server's own zone."""
@@ -30,8 +35,10 @@ class Query:
     flags: Sequence[str] = ()
     without_flags: Sequence[str] = ()
     labels: Sequence[str] = ()
-    related: Sequence[str] = ()
-    """Message-IDs, of which the mail must have or refer to one."""
+    any_of: Sequence[tuple[str, str]] = ()
+    """Header names and texts, of which one must match. It only saves work, so a server that refuses it goes without."""
+    uids: Sequence[int] = ()
+    """If there are any, only these mails."""
 
     @property
     def header_terms(self) -> list[tuple[str, str]]:
@@ -40,10 +47,10 @@ class Query:
 
     def criteria(self) -> list[bytes]:
         """As search keys (RFC 9051 §6.4.4)."""
-        words: list[bytes] = []
-        for name, text in self.header_terms:
-            is_key = name in ("From", "To", "Subject")
-            words += [name.upper().encode(), string(text)] if is_key else [b"HEADER", string(name), string(text)]
+        words = [b"UID", uid_set(self.uids)] if self.uids else []
+        words += [word for term in self.header_terms for word in _key(*term)]
+        if text := (self.visible_text or "").strip():
+            words += _either([[b"BODY", string(text)], *(_key(name, text) for name in _KEYS)])
         if self.text and self.text.strip():
             words += [b"TEXT", string(self.text.strip())]
         for key, when in ((b"SINCE", self.since), (b"BEFORE", self.before), (b"SENTBEFORE", self.dated_before)):
@@ -53,14 +60,10 @@ class Query:
                 words.append(prefix + (name[1:].upper().encode() if name in SYSTEM_FLAGS else b"KEYWORD " + flag(name)))
         for label in self.labels:
             words += [b"X-GM-LABELS", string(imap_utf7.encode(label))]
-        fields = (b"HEADER Message-ID", b"HEADER References", b"HEADER In-Reply-To")
-        terms = [(name, string(each[:200])) for each in self.related for name in fields]
-        for place, term in enumerate(terms, 1):
-            words += term if place == len(terms) else (b"OR", *term)
-        return words
+        return words + _either([_key(*term) for term in self.any_of])
 
     def without_header_terms(self) -> "Query":
-        return replace(self, from_=None, to=None, subject=None, headers={})
+        return replace(self, from_=None, to=None, subject=None, headers={}, any_of=())
 
     def matches_header(self, block: bytes) -> bool:
         header = parse_header(block, Warnings())
@@ -71,6 +74,14 @@ class Query:
 
 
 EVERYTHING = Query()
+
+
+def _key(name: str, text: str) -> list[bytes]:
+    return [name.upper().encode(), string(text)] if name in _KEYS else [b"HEADER", string(name), string(text)]
+
+
+def _either(keys: list[list[bytes]]) -> list[bytes]:
+    return [word for place, key in enumerate(keys, 1) for word in ([b"OR", *key] if place < len(keys) else key)]
 
 
 def unread_query(since: datetime | None) -> Query:

@@ -7,7 +7,7 @@ reading the same mailbox again gives the same ids.
 
 import struct
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -126,13 +126,26 @@ class ThreadIndex:
                 return thread.hex(), found
         return thread_id, []
 
-    def last_arrivals(self) -> dict[str, int]:
-        """For each thread, when its newest mail came."""
-        newest: dict[bytes, int] = {}
-        for folder in list(self.folders.values()):
-            for _, arrived, *_, thread in _ENTRY.iter_unpack(bytes(folder.entries)):
-                newest[thread] = max(arrived, newest.get(thread, 0))
-        return {thread.hex(): arrived for thread, arrived in newest.items()}
+    def only(self, thread_id: str, names: Mapping[str, str]) -> "ThreadIndex":
+        """One thread, in the folders that `names` has, and under those names."""
+        index = ThreadIndex()
+        for (name, uidvalidity), entry in self.members(thread_id)[1]:
+            if name in names:
+                folder = index.folders.setdefault(FolderId(names[name], uidvalidity), FolderIndex())
+                folder.entries += _ENTRY.pack(*entry)
+        return index
+
+    def overview(self, among: Mapping[FolderId, Container[int]] | None = None) -> dict[str, tuple[int, int]]:
+        """For each thread, or each that has one of these UIDs: when its newest mail came, and how many it has."""
+        found: dict[bytes, tuple[int, int]] = {}
+        wanted: set[bytes] = set()
+        for place, folder in list(self.folders.items()):
+            for uid, arrived, *_, thread in _ENTRY.iter_unpack(bytes(folder.entries)):
+                newest, count = found.get(thread, (0, 0))
+                found[thread] = max(arrived, newest), count + 1
+                if among is None or uid in among.get(place, ()):
+                    wanted.add(thread)
+        return {thread.hex(): found[thread] for thread in wanted}
 
     def place(self, mails: list[NewMail], elsewhere: Mapping[bytes, str]) -> dict[FolderId, bytes]:
         """The packed entries of new mails, by folder. `elsewhere` has the threads of mail that is in no folder.

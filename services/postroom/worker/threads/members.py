@@ -1,21 +1,28 @@
 """Read a thread from the mailbox. The index only says where to look, so what is returned is there now."""
 
+import asyncio
 import contextlib
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from postroom.contract.errors import NotFound, StaleUid
 from postroom.contract.intake import is_own, may_be_answered
+from postroom.contract.message import Message
 from postroom.contract.threads import MAX_THREAD_MAILS, Author, HandOff, ThreadMail, ThreadState, person_in
 from postroom.mail.links import LINK_HEADERS, is_by_postroom, links_in
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.reader import Mail, OpenFolder
 from postroom.worker.threads.catch_up import current_index, forget_folder
-from postroom.worker.threads.index import Entry, FolderId, ThreadIndex
+from postroom.worker.threads.confined import correspondent_index, turn_index
+from postroom.worker.threads.index import FolderId, ThreadIndex
+from postroom.worker.threads.naming import likeliest_thread
 from postroom.worker.threads.order import Member, each_once, oldest_first
 from postroom.worker.visibility import is_unread, is_work
 
 _STATE_BYTES = 800_000
+_MOST_ADDRESSES, _ADDRESS_CHARACTERS = 10, 254
+_FEW_MEMBERS = 50
 
 
 class ThreadReading(NamedTuple):
@@ -51,18 +58,45 @@ class _Renumbered(Exception):
         self.place = place
 
 
-async def read_thread(context: ActionContext, thread_id: str, index: ThreadIndex | None = None) -> ThreadReading:
-    """An unknown thread has no members. A caller that reads many threads passes the `current_index`."""
-    index = index or await current_index(context)
+async def index_for(context: ActionContext, thread_id: str | None = None) -> ThreadIndex:
+    """The index in which the caller may look for this thread, or for any."""
+    if not context.confinement:
+        return await current_index(context)
+    is_own_turn = thread_id and thread_id == context.confinement.thread_id
+    return await (turn_index(context) if is_own_turn else correspondent_index(context))
+
+
+async def read_thread(context: ActionContext, thread_id: str) -> ThreadReading:
+    """An unknown thread has no members."""
+    return (await read_threads(context, [thread_id], await index_for(context, thread_id)))[0]
+
+
+async def thread_of(context: ActionContext, opened: OpenFolder, mail: Mail) -> ThreadReading:
+    """It holds this mail even if the index does not, as with a draft."""
+    index = await index_for(context, context.confinement.thread_id if context.confinement else None)
+    place, links = FolderId(opened.name, opened.uidvalidity), links_in(mail.message)
+    if context.confinement and context.confinement.thread_id and not index.thread_at(place, mail.uid, links.own):
+        index = await index_for(context)
+    (thread,) = await read_threads(context, [likeliest_thread(index, mail.message, links)], index)
+    if any(member.mail.fingerprint == mail.message.fingerprint for member in thread.members):
+        return thread
+    members = [*thread.members, member_of(opened, mail, thread.thread_id)]
+    return thread._replace(members=await _in_order(members))
+
+
+async def read_threads(context: ActionContext, thread_ids: Sequence[str], index: ThreadIndex) -> list[ThreadReading]:
+    """Each folder is opened once, however many of the threads it holds."""
     while True:
         try:
-            own_id, members, truncated = await _members(context, index, thread_id)
+            found = await _members(context, index, thread_ids)
             break
-        except _Renumbered as found:
-            await forget_folder(context, index, found.place)
+        except _Renumbered as renumbered:
+            await forget_folder(context, index, renumbered.place)
             index = await current_index(context)
-    hand_off = await context.hand_offs.get(context.account.ref, own_id) if members else None
-    return ThreadReading(own_id, oldest_first(each_once(members)), hand_off, truncated)
+    return [
+        thread._replace(members=await _in_order(thread.members), hand_off=await _hand_off(context, thread))
+        for thread in found
+    ]
 
 
 def member_of(opened: OpenFolder, mail: Mail, thread_id: str) -> Member:
@@ -83,8 +117,17 @@ def member_of(opened: OpenFolder, mail: Mail, thread_id: str) -> Member:
         is_work=is_watched and is_work(mail.visibility) and is_unread(message.flags),
         arrived=mail.arrived,
     )
+    return Member(described, _outline(message, thread_id))
+
+
+def _outline(message: Message, thread_id: str) -> Message:
+    """A thousand mails are held at once, and a stranger can put 100 KB into the header of each."""
     headers = {name: message.headers[name] for name in LINK_HEADERS if name in message.headers}
-    return Member(described, message.model_copy(update={"headers": headers, "thread_id": thread_id}))
+    addresses = {
+        name: [address[:_ADDRESS_CHARACTERS] for address in getattr(message, name)[:_MOST_ADDRESSES]]
+        for name in ("from_", "to", "cc", "reply_to")
+    }
+    return message.model_copy(update={"headers": headers, "thread_id": thread_id, **addresses})
 
 
 def _author(opened: OpenFolder, mail: Mail) -> Author:
@@ -99,19 +142,41 @@ def _author(opened: OpenFolder, mail: Mail) -> Author:
     return "agent" if is_by_postroom(message) or message.machine else "colleague"
 
 
-async def _members(context: ActionContext, index: ThreadIndex, thread_id: str) -> tuple[str, list[Member], bool]:
-    own_id, found = index.members(thread_id)
-    entries: dict[FolderId, list[Entry]] = defaultdict(list)
-    for place, entry in found:
-        entries[place].append(entry)
-    members = []
-    for place, there in entries.items():
-        uids = [entry.uid for entry in (there[0], *there[1:][1 - MAX_THREAD_MAILS :])]
+async def _members(context: ActionContext, index: ThreadIndex, thread_ids: Sequence[str]) -> list[ThreadReading]:
+    """In no order yet, and with every copy."""
+    threads: list[ThreadReading] = []
+    wanted: dict[FolderId, dict[int, ThreadReading]] = defaultdict(dict)
+    for thread_id in thread_ids:
+        own_id, found = index.members(thread_id)
+        uids: dict[FolderId, list[int]] = defaultdict(list)
+        for place, entry in found:
+            uids[place].append(entry.uid)
+        threads.append(ThreadReading(own_id, [], None, any(len(there) > MAX_THREAD_MAILS for there in uids.values())))
+        for place, there in uids.items():
+            wanted[place] |= dict.fromkeys((there[0], *there[1:][1 - MAX_THREAD_MAILS :]), threads[-1])
+        await asyncio.sleep(0)
+    for place, by_uid in wanted.items():
         with contextlib.suppress(NotFound, StaleUid):  # The folder has just gone.
             opened = await context.open(await context.folder(place.name), place.uidvalidity)
-            async for mail in context.headers(opened, uids):
-                if index.contradicts(place, mail.uid, links_in(mail.message).own):
+            async for mail in context.headers(opened, list(by_uid)):
+                # A turn key has a copy of the index, so it leaves the mending to the next unconfined call.
+                if not context.confinement and index.contradicts(place, mail.uid, links_in(mail.message).own):
                     raise _Renumbered(place)
                 if mail.is_visible:
-                    members.append(member_of(opened, mail, own_id))
-    return own_id, members, any(len(there) > MAX_THREAD_MAILS for there in entries.values())
+                    by_uid[mail.uid].members.append(member_of(opened, mail, by_uid[mail.uid].thread_id))
+    return threads
+
+
+async def _in_order(members: list[Member]) -> list[Member]:
+    def ordered() -> list[Member]:
+        return oldest_first(each_once(members))
+
+    return await asyncio.to_thread(ordered) if len(members) > _FEW_MEMBERS else ordered()
+
+
+async def _hand_off(context: ActionContext, thread: ThreadReading) -> HandOff | None:
+    """A stranger's mail can have the id of anybody's thread. Outside its turn, a key learns only of its own mail's."""
+    hand_off = await context.hand_offs.get(context.account.ref, thread.thread_id) if thread.members else None
+    if hand_off and context.confinement and thread.thread_id != context.confinement.thread_id:
+        return hand_off if any(member.mail.fingerprint == hand_off.flagged for member in thread.members) else None
+    return hand_off
