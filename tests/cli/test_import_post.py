@@ -62,8 +62,8 @@ def test_what_cannot_be_carried_over_is_named():
         named="ada@example.test",
     )
     assert (list(found.mailboxes), found.mailboxes["named"]["watch"]) == (["named", "relay"], ["Projects/Active"])
-    assert found.secrets["relay"][0] == "imaps://imap.example.test:993"
-    for words in ("keychain is LEFT OUT", "named has its password in the Keychain", "another login", "`idle` is off"):
+    assert found.secrets["relay"][3] == "ada@example.test:other"
+    for words in ("keychain is LEFT OUT", "named has its password in the Keychain", "`idle` is off"):
         assert words in " ".join(found.warnings)
 
 

@@ -71,5 +71,5 @@ def test_every_known_provider_is_reached_over_tls():
     assert parse_urls(provider_of("agent@gmail.com").email_url)[0].host == "imap.gmail.com"
     assert provider_of("agent@notgmail.com") is None
     for provider in PROVIDERS.values():
-        imap, smtp, _ = parse_urls(provider.email_url)
+        imap, smtp, *_ = parse_urls(provider.email_url)
         assert imap.security == "tls" and smtp.security != "none"

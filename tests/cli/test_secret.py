@@ -56,6 +56,19 @@ async def test_the_smtp_login_is_tried_too(stack, secret_set):
     assert code == exits.BY_ERROR["unavailable"] and "SMTP server" in result["error"]["message"]
 
 
+async def test_a_separate_smtp_login_outlasts_a_new_password_and_follows_to_no_other_server(stack, secret_set):
+    tenant, password = Tenant(stack), stack.mail.password
+    stack.mail.passwords.set(relay := f"relay@{tenant.domain}", "relay password")
+    options = tenant.ref(), "--url", stack.mail.url, "--login", tenant.address(), "--send-login", relay
+    assert "535" in (await secret_set(password, *options))[1]["error"]["message"]
+    assert (await secret_set(f"{password}\r\nrelay password\r\n", *options))[0] == 0
+    assert (await secret_set(password, tenant.ref()))[0] == 0
+    assert stack.vault.read_secret(tenant.ref())["email_smtp_token"] == f"{relay}:relay password"
+    elsewhere = f"{stack.mail.url.split()[0]} smtps://localhost:{stack.mail.ports.smtps}"
+    assert (await secret_set(password, tenant.ref(), "--url", elsewhere))[0] == 0
+    assert "email_smtp_token" not in stack.vault.read_secret(tenant.ref())
+
+
 async def test_in_bulk_each_password_that_works_is_stored_and_the_others_are_named(stack, secret_set):
     tenant = Tenant(stack)
     passwords = {"a": stack.mail.password, "b": "hunter2", "c": stack.mail.password}

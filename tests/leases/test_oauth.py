@@ -1,4 +1,5 @@
 import asyncio
+import json
 
 import httpx
 import pytest
@@ -8,6 +9,7 @@ from postroom.cli.operator.logins import try_logins
 from postroom.contract.errors import Invalid
 from postroom.leases.oauth_grant import OAuthGrant
 from postroom.runtime.secret import NoSecret, parse_secret
+from tests.support.graph import Graph
 from tests.support.waiting import eventually
 
 
@@ -24,6 +26,26 @@ async def use_oauth(tenant, name, fields, mailboxes=("support",), auth="xoauth2"
         tenant.write_secret(mailbox, email_token=tenant.address(mailbox), email_auth=auth)
     store_grant(tenant.stack, name, fields)
     await tenant.announce()
+
+
+async def sign_in(provider, capsys, said):
+    """Follow the link that a running command prints, and return it."""
+
+    def link():
+        said.extend(capsys.readouterr().err.split())
+        return next((word for word in said if word.startswith(provider.url)), None)
+
+    async with httpx.AsyncClient(trust_env=False, verify=False) as browser:
+        back = (await browser.get(url := await eventually(link))).headers["Location"]
+        assert (await browser.get(back.replace("state=", "state=x"))).status_code == 404
+        assert (await browser.get(back)).status_code == 200
+    return httpx.URL(url)
+
+
+@pytest.fixture
+def graph(stack, provider):
+    with Graph(stack.mail, lambda token, user: provider.graph_tokens.get(token, [None])[0] == user) as server:
+        yield server
 
 
 async def secret_of(tenant, mailbox="support", unlike=None):
@@ -131,20 +153,65 @@ async def test_secret_oauth_gets_the_first_token_and_leases_takes_over(stack, pr
     arguments += ["--url", stack.mail.url, "--token-url", f"{provider.url}/token", "--authorize-url", provider.url]
     command = asyncio.create_task(asyncio.to_thread(run, arguments))
     if not flow:
-
-        def link():
-            said.extend(capsys.readouterr().err.split())
-            return next((word for word in said if word.startswith(provider.url)), None)
-
-        async with httpx.AsyncClient(trust_env=False, verify=False) as browser:
-            back = (await browser.get(await eventually(link))).headers["Location"]
-            assert (await browser.get(back.replace("state=", "state=x"))).status_code == 404
-            assert (await browser.get(back)).status_code == 200
+        await sign_in(provider, capsys, said)
     assert await command == 0
     await tenant.announce()
     await secret_of(tenant, unlike=application.issued[0])
     assert application.refusals == 0
     assert application.secret not in "".join([*said, *capsys.readouterr()])
+
+
+@pytest.mark.parametrize(
+    "flow", [["--send-login", "ada@acme.test"], ["--client-credentials"]], ids=["delegated", "app"]
+)
+async def test_a_grant_for_graph_gives_two_tokens_and_sends_mail(
+    stack, provider, tenant, graph, flow, operator, capsys
+):
+    application = provider.register(tenant.address())
+    operator.types(application.secret)
+    arguments = ["secret", "set", tenant.ref(), "--graph", application.id, "--url", graph.email_url, *flow]
+    command = asyncio.create_task(asyncio.to_thread(run, [*arguments, "--token-url", f"{provider.url}/token"]))
+    if "--send-login" in flow:
+        asked = (await sign_in(provider, capsys, [])).params
+        assert asked["login_hint"] == "ada@acme.test" and "SMTP" not in asked["scope"]
+        assert all(right in asked["scope"] for right in ("IMAP.Access", "Mail.Send.Shared", "Mail.ReadWrite.Shared"))
+    assert await command == 0
+    await tenant.announce()
+    renewed = await secret_of(tenant, unlike=application.issued[0])
+    assert [renewed.password, renewed.transport_login.password] == application.issued[2:]
+    await tenant.reaches(await tenant.queue(), "sent")
+    assert (len(graph.sent), len(application.issued), application.refusals) == (1, 4, 0)
+    assert not any(token in stack.logs() for token in application.issued)
+
+
+@pytest.mark.parametrize(
+    ("scope", "cause"), [("", "no graph_scope"), ("https://graph.microsoft.com/Mail.Send", "invalid_scope")]
+)
+async def test_a_grant_that_gives_no_token_for_graph_still_reads(stack, provider, tenant, graph, scope, cause):
+    application = provider.register(tenant.address(), may_use_graph=False)
+    tenant.write_secret(email_url=graph.email_url, email_token=tenant.address(), email_auth="xoauth2")
+    await use_oauth(tenant, tenant.ref(), provider.grant(application, graph_scope=scope), mailboxes=())
+    assert (await secret_of(tenant)).password in provider.tokens
+    await tenant.reaches(record := await tenant.queue(), "queued", cause)
+    application.may_use_graph = True
+    grant = provider.grant(application, graph_scope="https://graph.microsoft.com/Mail.Send")
+    await use_oauth(tenant, tenant.ref(), grant, mailboxes=())
+    await tenant.reaches(record, "sent")
+
+
+async def test_a_service_account_gives_each_mailbox_a_token_of_its_own(stack, provider, tenant, operator, tmp_path):
+    _, key = provider.service_account()
+    (file := tmp_path / "key.json").write_text(json.dumps(key, indent=2), "utf-8-sig", newline="\r\n")
+    arguments = ["secret", "oauth", tenant.ref(), "--login", tenant.address(), "--url", stack.mail.url, "--shared"]
+    assert await asyncio.to_thread(run, [*arguments, "--service-account", str(file)]) == 0
+    tenant.mailboxes["legal"] = {}
+    await tenant.apply(store_secrets=False)
+    await use_oauth(tenant, tenant.id, stored_grant(stack, tenant.id), mailboxes=("legal", "sales"))
+    for mailbox in ("support", "sales"):
+        assert provider.tokens[(await secret_of(tenant, mailbox)).password][0] == tenant.address(mailbox)
+        await tenant.reaches(await tenant.queue(mailbox=mailbox), "sent")
+    await eventually(lambda: "No such user" in stack.vault.read_secret(tenant.ref("legal")).get("email_error", ""))
+    assert "PRIVATE KEY" not in f"{stack.logs()}{stack.vault.read_secret(tenant.ref())}"
 
 
 def test_the_presets_ask_as_the_providers_document():
@@ -167,6 +234,7 @@ def test_the_presets_ask_as_the_providers_document():
         ({"provider": "google"}, "no client-credentials"),
         ({"provider": "microsoft"}, "needs the directory"),
         ({"provider": "microsoft", "directory": "../hunter2"}, "id or domain"),
+        ({"provider": "google", "private_key": "hunter2"}, "not an RSA key"),
         ({"provider": "google", "refresh_token": 5}, "must be text"),
     ],
 )

@@ -24,6 +24,13 @@ def test_urls_may_be_separated_in_any_usual_way(between):
     assert secret.envelope_from == "a+b@acme.test"
 
 
+def test_a_relay_is_given_no_credential():
+    secret = parse_secret(GOOD | {"email_url": "imaps://a.test smtp://relay.test:25?from=r&d@acme.test&AUTH=None"})
+    login = secret.transport_login
+    assert (login.server, login.user, login.password) == (Server("relay.test", 25, "starttls"), "", "")
+    assert secret.envelope_from == "r&d@acme.test"
+
+
 def test_what_an_editor_leaves_around_a_field_changes_nothing():
     messy = {"\ufeffEMAIL_URL ": " Mail.Acme.test\r\n", "Email_Token": "\ufeff ada@acme.test:hunter2\r\n"}
     assert parse_secret(messy) == parse_secret(GOOD)
@@ -43,6 +50,12 @@ def test_what_an_editor_leaves_around_a_field_changes_nothing():
         ({"email_url": "imaps://a.test imaps://b.test"}, "two IMAP servers"),
         ({"email_url": "imaps://a.test:99999"}, "malformed"),
         ({"email_url": "https://mail.test"}, "URLs that start with"),
+        ({"email_url": "imaps://a.test graph://b.test"}, "takes no password"),
+        ({"email_url": "imaps://a.test smtp://a.test graph://b.test"}, "both an SMTP server and Graph"),
+        ({"email_url": "imaps://a.test?auth=none"}, "only options"),
+        ({"email_url": "imaps://a.test smtp://a.test?auth=hunter2"}, "only options"),
+        ({"email_smtp_token": ":hunter2"}, "or a login alone"),
+        ({"email_smtp_token": "ada:hunter2\r\nQUIT"}, "line break"),
         ({"email_auth": "hunter2"}, "email_auth must be"),
         ({"email_auth": "xoauth2", "email_expires": "2001-01-01T00:00:00Z"}, "no live OAuth2 access token"),
     ],

@@ -7,6 +7,7 @@ from postroom.contract.lifecycle import Step
 from postroom.contract.operations import RevokeLeases
 from tests.support.scripted_smtp import ScriptedSmtp
 from tests.support.waiting import eventually
+from tests.support.without_policy import TenantWithoutPolicy
 
 
 async def narrow(outbox, _record):
@@ -116,11 +117,59 @@ async def test_a_revoked_lease_closes_the_mailboxs_connection(outbox):
 
 async def test_the_check_tests_the_login_and_names_the_fix(outbox):
     async def check():
-        [finding] = (await outbox.bus.call(CHECK_SMTP, ForMailbox(tenant=outbox.id, mailbox="support"))).findings
-        return finding
+        return (await outbox.bus.call(CHECK_SMTP, ForMailbox(tenant=outbox.id, mailbox="support"))).findings[-1]
 
     assert (await check()).ok
     outbox.write_secret(email_token=f"{outbox.address()}:wrong")
     refused = await check()
     assert not refused.ok and "535" in refused.detail and "postroom secret set" in refused.fix
     assert outbox.submissions() == []
+    for step in ("MAIL", "RCPT"):
+        async with ScriptedSmtp(answers={step: "553 5.7.1 Sender address rejected"}) as server:
+            outbox.write_secret(email_url=server.url())
+            refused = await check()
+            assert (refused.check, refused.ok) == ("smtp sending", False) and "553 5.7.1" in refused.detail
+            assert "DATA" not in server.steps
+
+
+@pytest.mark.parametrize(
+    ("step", "answer"),
+    [
+        ("RCPT", "550 5.4.5 Daily user sending limit exceeded."),
+        ("dot", "554 5.2.0 STOREDRV.Submission.Exception:SubmissionQuotaExceededException"),
+    ],
+)
+async def test_a_daily_quota_pauses_its_mailbox_alone_and_loses_nothing(stack, bus, step, answer):
+    outbox = await TenantWithoutPolicy(stack, bus, {"support": {}, "sales": {}}).apply()
+    async with ScriptedSmtp(answers={step: answer}) as server:
+        outbox.write_secret(email_url=server.url())
+        records = [await outbox.queue() for _ in range(10)]
+        for record in records:
+            await outbox.reaches(record, "queued", f"until the provider takes mail again. {answer}")
+            assert (await outbox.records.get(record.key)).retry_seconds == 0
+        await outbox.reaches(await outbox.queue(mailbox="sales"), "sent")
+        assert server.steps.count(step) <= 4  # Once for each connection of the two replicas.
+        del server.answers[step]
+        server.mails.clear()
+        await outbox.announce()
+        await outbox.settles()
+        assert len(server.mails) == len(set(server.mails)) == 10
+
+
+async def test_a_refusal_that_repeats_a_strangers_address_pauses_nothing(outbox):
+    async with ScriptedSmtp(answers={"RCPT": '550 5.1.1 <"5.4.5 Daily throttled 99999 ms"@x.test> unknown'}) as server:
+        outbox.write_secret(email_url=server.url())
+        await outbox.reaches(await outbox.queue(), "failed")
+
+
+async def test_smtp_may_have_a_login_of_its_own(stack, outbox):
+    delegate, relay = f"delegate@{outbox.domain}", f"relay@{outbox.domain}"
+    stack.mail.passwords.set(relay, "another:password")
+    for token in (delegate, f"{relay}:another:password"):
+        outbox.write_secret(email_smtp_token=token)
+        await outbox.announce()
+        await outbox.reaches(await outbox.queue(), "sent")
+    assert [(each["login"], each["sender"]) for each in outbox.submissions()] == [
+        (delegate, outbox.address()),
+        (relay, outbox.address()),
+    ]

@@ -76,6 +76,7 @@ class Findings(TypedDict, total=False):
     retry_seconds: float
     deferred: list[str]
     provider_files_sent: bool
+    provider_draft: str | None
 
 
 def commit(record: OutboxRecord, state: State, reason: str | None) -> OutboxRecord:

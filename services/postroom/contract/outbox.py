@@ -77,6 +77,8 @@ class OutboxRecord(Model):
     """How much of the day of retries is used."""
     provider_files_sent: bool = False
     """Whether the SMTP server puts its own copy in Sent."""
+    provider_draft: str | None = None
+    """Microsoft Graph's id for the draft that the latest attempt sent. It is also that of the copy in Sent."""
     deferred: list[str] = Field(default_factory=list)
     """The recipients whom the server put off at RCPT, and whom the latest DATA therefore cannot have reached."""
     retried: datetime | None = None

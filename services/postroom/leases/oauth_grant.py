@@ -3,17 +3,27 @@
 No error repeats a field's value.
 """
 
+import base64
+import contextlib
+import json
 import re
+import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Self
 from urllib.parse import urlsplit
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from postroom.contract.errors import Invalid
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _DIRECTORY = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]{0,252}")
 _MAX_FIELD = 16_384
+_ASSERTION_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,8 @@ class Preset:
 
 
 _ENTRA = "https://login.microsoftonline.com/{directory}/oauth2/v2.0"
+_GRAPH = "https://graph.microsoft.com"
+_IMAP_SCOPE = "offline_access https://outlook.office.com/IMAP.AccessAsUser.All"
 PRESETS = {
     "google": Preset(
         authorize_url="https://accounts.google.com/o/oauth2/v2/auth",
@@ -44,7 +56,7 @@ PRESETS = {
     "microsoft": Preset(
         authorize_url=f"{_ENTRA}/authorize",
         token_url=f"{_ENTRA}/token",
-        scope="offline_access https://outlook.office.com/IMAP.AccessAsUser.All https://outlook.office.com/SMTP.Send",
+        scope=f"{_IMAP_SCOPE} https://outlook.office.com/SMTP.Send",
         application_scope="https://outlook.office365.com/.default",
         email_url="imaps://outlook.office365.com smtp://smtp.office365.com",
         redirect_host="localhost",  # Entra's portal takes no other host with http.
@@ -77,12 +89,16 @@ class OAuthGrant:
     client_id: str = ""
     client_secret: str = field(default="", repr=False)
     refresh_token: str = field(default="", repr=False)
-    """Without one, the grant is of client credentials."""
+    """Without one or a private key, the grant is of client credentials."""
+    private_key: str = field(default="", repr=False)
+    """A Google service account's, whose address is then the `client_id`."""
     provider: str = ""
     directory: str = ""
     """Microsoft's tenant id or domain."""
     token_url: str = ""
     scope: str = ""
+    graph_scope: str = ""
+    """For a second token, which sends through Microsoft Graph. Without it, no secret can get one from this grant."""
     client_auth: str = ""
     """`post`, the default, gives the client's secret in the form, and `basic` in a header."""
 
@@ -123,10 +139,12 @@ class OAuthGrant:
         return url.format(directory=self.directory or "common")
 
     def stored(self) -> dict[str, str]:
-        return {name: value for name, value in vars(self).items() if value}
+        return {name: value for name in (each.name for each in fields(self)) if (value := getattr(self, name))}
 
-    def token_request(self) -> dict[str, str]:
-        """The form that asks for an access token."""
+    def token_request(self, login: str = "") -> dict[str, str]:
+        """The form that asks for an access token. A service account's token is for one `login`."""
+        if self.private_key:
+            return {"grant_type": "urn:ietf:params:oauth:grant-type:jwt-bearer", "assertion": self._assertion(login)}
         if self.refresh_token:  # RFC 6749 §6: with no scope, it is that of the consent.
             form = {"grant_type": "refresh_token", "refresh_token": self.refresh_token}
             scope = self.scope or (self.preset.scope if self.provider == "microsoft" else "")
@@ -139,3 +157,34 @@ class OAuthGrant:
         else:
             form, scope = {"grant_type": "client_credentials"}, self.scope or self.preset.application_scope
         return form | ({"scope": scope} if scope else {})
+
+    def for_graph(self, *, delegated: bool, shared_mailbox: bool) -> Self:
+        """With the scopes to read by IMAP and send through Graph, where none are given."""
+        rights = (f"{_GRAPH}/{right}{'.Shared' * shared_mailbox}" for right in ("Mail.ReadWrite", "Mail.Send"))
+        graph_scope = self.graph_scope or (" ".join(rights) if delegated else f"{_GRAPH}/.default")
+        return replace(self, scope=self.scope or (_IMAP_SCOPE if delegated else ""), graph_scope=graph_scope)
+
+    def graph_token_request(self) -> dict[str, str]:
+        if not self.graph_scope:
+            raise Invalid("The grant has no graph_scope. Store it again with `postroom secret oauth --graph`.")
+        return self.token_request() | {"scope": self.graph_scope}
+
+    def _assertion(self, login: str) -> str:
+        """RFC 7523 §3."""
+        now = int(time.time())
+        claims = {"iss": self.client_id, "sub": login, "aud": self.endpoint, "scope": self.scope or self.preset.scope}
+        parts = ({"alg": "RS256", "typ": "JWT"}, {**claims, "iat": now, "exp": now + _ASSERTION_SECONDS})
+        signed = ".".join(_base64url(json.dumps(part).encode()) for part in parts)
+        return f"{signed}.{_base64url(self._key.sign(signed.encode(), padding.PKCS1v15(), hashes.SHA256()))}"
+
+    @cached_property
+    def _key(self) -> rsa.RSAPrivateKey:
+        pem = self.private_key.replace("\\n", "\n")  # As it is when copied out of the JSON file.
+        with contextlib.suppress(ValueError, TypeError, UnsupportedAlgorithm):
+            if isinstance(key := serialization.load_pem_private_key(pem.encode(), None), rsa.RSAPrivateKey):
+                return key
+        raise Invalid("The grant's private_key is not an RSA key in PEM, without a passphrase.")
+
+
+def _base64url(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).decode().rstrip("=")

@@ -52,7 +52,7 @@ async def request_tokens(grant: OAuthGrant, form: Mapping[str, str], tls: ssl.SS
         access, refresh = (_token(answer.get(name)) for name in ("access_token", "refresh_token"))
         return Tokens(access, refresh, asked, asked + timedelta(seconds=_life(answer.get("expires_in"))))
     said = " ".join(str(answer[name]) for name in ("error", "error_description") if name in answer)
-    for secret in filter(None, (grant.client_secret, grant.refresh_token, form.get("code"))):
+    for secret in filter(None, (grant.client_secret, grant.refresh_token, form.get("code"), form.get("assertion"))):
         said = said.replace(secret, "[hidden]")
     # Microsoft's further lines are a trace id and a time, which would make every failure look new.
     line = re.split(r"[\r\n]| Trace ID:", said)[0]
@@ -66,7 +66,7 @@ async def _post(grant: OAuthGrant, form: Mapping[str, str], tls: ssl.SSLContext)
     auth = None
     if grant.client_auth == "basic":  # RFC 6749 §2.3.1
         auth = httpx.BasicAuth(quote_plus(grant.client_id), quote_plus(grant.client_secret))
-    else:
+    elif not grant.private_key:  # An assertion names its client itself.
         form = {**form, "client_id": grant.client_id}
         if grant.client_secret:
             form["client_secret"] = grant.client_secret

@@ -7,12 +7,13 @@ because the provider may already have forgotten the old one.
 import contextlib
 import secrets
 import ssl
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
 from postroom.contract.backoff import backoff_seconds
-from postroom.contract.errors import Invalid, Unavailable
+from postroom.contract.errors import Invalid, PostroomError, Unavailable
 from postroom.contract.ids import MailboxRef
 from postroom.contract.internal import SECRET_CHANGED, Notice
 from postroom.contract.wire import Model
@@ -25,7 +26,7 @@ from postroom.runtime import stores
 from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus
 from postroom.runtime.logs import log
-from postroom.runtime.secret import NoSecret, parse_auth, secret_path, text_fields
+from postroom.runtime.secret import NoSecret, parse_auth, parse_urls, secret_path, text_fields
 from postroom.runtime.service import retry_until_available
 from postroom.runtime.table import Table
 
@@ -56,6 +57,7 @@ class OAuthSecret:
     mailbox: MailboxRef
     fields: dict[str, str] = field(repr=False)
     version: int
+    uses_graph: bool
 
     @property
     def login(self) -> str:
@@ -64,6 +66,10 @@ class OAuthSecret:
     @property
     def token(self) -> str:
         return self.fields.get("email_token", "").partition(":")[2]
+
+    @property
+    def graph_token(self) -> str | None:
+        return self.fields.get("email_graph_token") if self.uses_graph else None
 
     def time(self, name: str) -> datetime:
         try:
@@ -76,9 +82,27 @@ class OAuthSecret:
         issued = self.time("email_issued")
         if not self.token or self.fields.get("email_grant") != grant.created:
             return _NEVER
+        if self.uses_graph and not self.graph_token:
+            return _NEVER
         if retry_asked and issued < retry_asked - _JUST_FETCHED:
             return _NEVER
         return issued + max(self.time("email_expires") - issued, timedelta()) * _REFRESH_AFTER
+
+
+@dataclass
+class _HeldGrant:
+    """A grant whose lock this replica holds. It changes when its refresh token is rotated."""
+
+    name: str
+    grant: OAuthGrant
+    version: Version
+    lock: RefreshLock
+    is_renewal: bool
+    """Whether tokens are only replaced as they age, which the audit trail leaves out."""
+
+
+class _GrantReplaced(Exception):
+    """An operator has stored another grant meanwhile, and theirs is the one to use."""
 
 
 class TokenExchange:
@@ -125,41 +149,68 @@ class TokenExchange:
         now = datetime.now(UTC)
         if grant is None or not (stale := [secret for secret in stored if secret.due(grant, retry_asked) <= now]):
             return RefreshLock()
-        if sibling := next((secret for secret in stored if secret.due(grant, retry_asked) > now), None):
-            stamps = {key: sibling.fields.get(key) for key in ("email_issued", "email_expires", "email_grant")}
-            await self._write(stale, sibling.token, stamps)
-            return RefreshLock()
-        await self._extend(name, lock)
-        tenant, _, mailbox = name.partition(".")
-        is_renewal = not lock.failures and all(secret.due(grant, retry_asked) != _NEVER for secret in stale)
         try:
             parsed = OAuthGrant.parse(grant.fields)
-            given = await token_endpoint.request_tokens(parsed, parsed.token_request(), self._tls)
-            if parsed.refresh_token and given.refresh and given.refresh != parsed.refresh_token:
-                if (rotated := await self._store_rotated(name, grant, given.refresh, lock)) is None:
-                    return RefreshLock()  # An operator has replaced the grant, and theirs is the one to use.
-                grant = rotated
-            token = given.usable()
+        except Invalid as error:
+            return _after([await self._fail(name, stale, error)], lock, grant)
+        is_renewal = not lock.failures and all(secret.due(grant, retry_asked) != _NEVER for secret in stale)
+        held = _HeldGrant(name, parsed, grant, lock, is_renewal)
+        by_token: dict[str, list[OAuthSecret]] = defaultdict(list)
+        for secret in stale:  # A service account's token is for one login. Any other serves them all.
+            by_token[secret.login if parsed.private_key else ""].append(secret)
+        live = [secret for secret in stored if secret.due(grant, retry_asked) > now and not parsed.private_key]
+        try:
+            errors = await in_batches(lambda group: self._renew(held, group, live), list(by_token.values()))
+        except _GrantReplaced:
+            return RefreshLock()
+        return _after([error for error in errors if error], lock, held.version)
+
+    async def _renew(self, held: _HeldGrant, stale: list[OAuthSecret], live: list[OAuthSecret]) -> PostroomError | None:
+        """Give these secrets one token: that of a `live` secret if it will do, or else a new one."""
+        needs_graph = any(secret.uses_graph for secret in stale)
+        if sibling := next((secret for secret in live if secret.graph_token or not needs_graph), None):
+            stamps = {key: sibling.fields.get(key) for key in ("email_issued", "email_expires", "email_grant")}
+            await self._write(stale, sibling.token, stamps, sibling.graph_token)
+            return None
+        await self._extend(held.name, held.lock)
+        try:
+            given = await self._request(held, held.grant.token_request(stale[0].login))
         except (Invalid, Unavailable) as error:
-            metrics.REFRESHES.labels(tenant, "refused" if isinstance(error, Invalid) else "unavailable").inc()
-            log.warning("no access token", grant=name, cause=error.message)
-            await self._write(stale, None, {"email_error": error.message})
-            wait = (
-                _AFTER_REFUSAL
-                if isinstance(error, Invalid)
-                else timedelta(seconds=backoff_seconds(lock.failures, 2, 64))
-            )
-            now = datetime.now(UTC)
-            return RefreshLock(
-                failures=lock.failures + 1, failed_at=now, failed_grant=grant.created, retry_at=now + wait
-            )
-        times = {"email_issued": given.issued.isoformat(), "email_expires": given.expires.isoformat()}
-        await self._write(stale, token, {**times, "email_grant": grant.created})
+            return await self._fail(held.name, stale, error)
+        expires, graph_token, graph_error = given.expires, None, None
+        if needs_graph:  # A token for IMAP is none for Graph. If only this one fails, the mailbox is still read.
+            try:
+                await self._extend(held.name, held.lock)
+                second = await self._request(held, held.grant.graph_token_request())
+                expires, graph_token = min(expires, second.expires), second.usable()
+            except (Invalid, Unavailable) as error:
+                graph_error = await self._fail(held.name, [], error)
+        stamps = {"email_issued": given.issued.isoformat(), "email_expires": expires.isoformat()}
+        stamps["email_grant"] = held.version.created
+        await self._write(stale, given.usable(), stamps, graph_token, graph_error.message if graph_error else None)
+        tenant, _, mailbox = held.name.partition(".")
         metrics.REFRESHES.labels(tenant, "ok").inc()
-        if not is_renewal:
-            detail = f"an access token until {times['email_expires']}"
+        if not held.is_renewal:
+            detail = f"an access token until {expires.isoformat()}"
             self._audit.note(audit_entry("refresh", tenant, mailbox or None, detail))
-        return RefreshLock()
+        return graph_error
+
+    async def _request(self, held: _HeldGrant, form: dict[str, str]) -> token_endpoint.Tokens:
+        given = await token_endpoint.request_tokens(held.grant, form, self._tls)
+        if held.grant.refresh_token and given.refresh and given.refresh != held.grant.refresh_token:
+            if (rotated := await self._store_rotated(held.name, held.version, given.refresh, held.lock)) is None:
+                raise _GrantReplaced
+            held.grant, held.version = replace(held.grant, refresh_token=given.refresh), rotated
+        given.usable()
+        return given
+
+    async def _fail(self, name: str, stale: list[OAuthSecret], error: PostroomError) -> PostroomError:
+        metrics.REFRESHES.labels(
+            name.partition(".")[0], "refused" if isinstance(error, Invalid) else "unavailable"
+        ).inc()
+        log.warning("no access token", grant=name, cause=error.message)
+        await in_batches(lambda secret: self._patch(secret, {"email_error": error.message}), stale)
+        return error
 
     async def _extend(self, name: str, lock: RefreshLock) -> None:
         def extended(held: RefreshLock | None) -> RefreshLock:
@@ -186,25 +237,49 @@ class TokenExchange:
         async def read(mailbox: MailboxRef) -> OAuthSecret | None:
             with contextlib.suppress(NoSecret):  # The mailbox's worker reports that.
                 if found := await self._vault.read(secret_path(mailbox)):
-                    secret = OAuthSecret(mailbox, text_fields(found.fields), found.number)
+                    fields = text_fields(found.fields)
+                    secret = OAuthSecret(
+                        mailbox, fields, found.number, bool(parse_urls(fields.get("email_url", "")).graph)
+                    )
                     return secret if secret.login and parse_auth(secret.fields) != "password" else None
             return None
 
         stored = list(filter(None, await in_batches(read, mailboxes)))
         return await self._vault.read(grant_path(name)), stored
 
-    async def _write(self, stored: Sequence[OAuthSecret], token: str | None, fields: dict[str, str | None]) -> None:
+    async def _write(
+        self,
+        stale: Sequence[OAuthSecret],
+        token: str,
+        stamps: Mapping[str, str | None],
+        graph_token: str | None,
+        graph_error: str | None = None,
+    ) -> None:
         async def write(secret: OAuthSecret) -> None:
-            changes = fields | ({"email_token": f"{secret.login}:{token}", "email_error": None} if token else {})
-            if all(secret.fields.get(key) == value for key, value in changes.items()):
-                return
-            # By compare-and-set: a token must not land in a secret that has since been pointed at another host.
-            written = await self._vault.patch(secret_path(secret.mailbox), changes, secret.version)
-            if written and token and secret.time("email_expires") < datetime.now(UTC):
+            changes = {**stamps, "email_token": f"{secret.login}:{token}", "email_error": None}
+            if secret.uses_graph:
+                changes |= {"email_graph_token": graph_token, "email_error": graph_error}
+            gains_graph = secret.uses_graph and graph_token and not secret.graph_token
+            if await self._patch(secret, changes) and (gains_graph or secret.time("email_expires") < datetime.now(UTC)):
                 notice = Notice(tenant=secret.mailbox.tenant, mailbox=secret.mailbox.mailbox)
                 await self._bus.publish(SECRET_CHANGED, notice.model_dump_json().encode())
 
-        await in_batches(write, stored)
+        await in_batches(write, stale)
+
+    async def _patch(self, secret: OAuthSecret, changes: Mapping[str, str | None]) -> Version | None:
+        if all(secret.fields.get(key) == value for key, value in changes.items()):
+            return None
+        # By compare-and-set: a token must not land in a secret that has since been pointed at another host.
+        return await self._vault.patch(secret_path(secret.mailbox), changes, secret.version)
+
+
+def _after(errors: Sequence[PostroomError], lock: RefreshLock, grant: Version) -> RefreshLock:
+    """The free lock, which after a failure says when to try again."""
+    if not errors:
+        return RefreshLock()
+    now, is_refused = datetime.now(UTC), all(isinstance(error, Invalid) for error in errors)
+    wait = _AFTER_REFUSAL if is_refused else timedelta(seconds=backoff_seconds(lock.failures, 2, 64))
+    return RefreshLock(failures=lock.failures + 1, failed_at=now, failed_grant=grant.created, retry_at=now + wait)
 
 
 def _lock_key(name: str) -> str:

@@ -38,6 +38,7 @@ PERMISSIONS: dict[str, Permissions] = {
         [
             *_owns(stores.CURSORS, stores.MEMBERS, stores.SHARES, stores.TURNS, stores.THREADS, stores.HAND_OFFS),
             *_reads(stores.RECORDS, stores.BODIES, stores.EVENTS),
+            f"$JS.API.STREAM.MSG.GET.{stores.ONCE.stream.name}",
             *_STORED_EVENTS,
             "leases.issue",
         ],
@@ -50,6 +51,7 @@ PERMISSIONS: dict[str, Permissions] = {
             f"{stores.RECORDS.prefix}>",
             f"$JS.API.STREAM.MSG.GET.{stores.BUDGETS.stream.name}",
             f"{stores.BUDGETS.prefix}*.*.pace",
+            f"{stores.ONCE.prefix}*.*.replaced.*",
             f"$JS.API.CONSUMER.*.OUTBOX.{stores.SENDER_CONSUMER}",
             f"$JS.API.CONSUMER.MSG.NEXT.OUTBOX.{stores.SENDER_CONSUMER}",
             "$JS.ACK.OUTBOX.>",

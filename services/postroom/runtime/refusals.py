@@ -1,4 +1,4 @@
-"""Classify a mail server's refusal, IMAP or SMTP, for the watcher, the actions and the sender alike. No I/O."""
+"""Classify a mail server's refusal (IMAP, SMTP or Graph) for the watcher, the actions and the sender. No I/O."""
 
 import re
 from typing import Literal, NamedTuple
@@ -29,14 +29,33 @@ _RULES = (
 """The first pattern that occurs in the server's words decides."""
 
 
+_SENDING_QUOTA = re.compile(r"5\.4\.5 Daily |5\.2\.0 STOREDRV\.Submission\.Exception:SubmissionQuotaExceeded")
+"""Gmail's and Exchange's. It must start the answer, whose rest may repeat an address that a stranger chose."""
+_OUT_OF_QUOTA = Refusal("throttled", 900)
+
+
 def classify(text: str, *, login: bool = False, smtp_code: int | None = None) -> Refusal:
     """`login` says that the refused command was the login."""
+    if smtp_code:
+        if _SENDING_QUOTA.match(text):
+            return _OUT_OF_QUOTA
+        # RFC 5321 §4.2.1: the code says whether a failure passes, whatever the words beside it.
+        return Refusal("passing" if smtp_code < 500 else "bad_login" if login else "final")
     if named := _NAMED_WAIT.search(text):
         return Refusal("throttled", min(int(named[1]) / 1000, LONGEST_WAIT))
     ruled = next((refusal for pattern, refusal in _RULES if re.search(pattern, text, re.IGNORECASE)), None)
-    if ruled and ruled.kind == "throttled":
+    if ruled and ruled.kind in ("throttled", "passing"):
         return ruled
-    # RFC 5321 §4.2.1: an SMTP code says whether a failure passes, whatever the words beside it.
-    if (smtp_code < 500) if smtp_code else (ruled and ruled.kind == "passing"):
-        return Refusal("passing")
     return Refusal("bad_login" if login else "final")
+
+
+def classify_graph(status: int, code: str, retry_after: str = "") -> Refusal:
+    """By the HTTP status of Microsoft Graph's answer, its error's code, and its Retry-After."""
+    if code == "ErrorExceededMessageLimit":
+        return _OUT_OF_QUOTA
+    if status == 429:
+        seconds = int(retry_after) if re.fullmatch("[0-9]{1,9}", retry_after) else 30
+        return Refusal("throttled", min(max(seconds, 1), LONGEST_WAIT))
+    if status == 401 or (status == 403 and code in ("ErrorAccessDenied", "Authorization_RequestDenied")):
+        return Refusal("bad_login")
+    return Refusal("final" if status in (400, 403, 413) else "passing")

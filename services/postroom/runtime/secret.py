@@ -10,7 +10,7 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from postroom.contract.addresses import normal_address, normal_domain
@@ -27,6 +27,7 @@ SCHEMES: dict[str, tuple[int, Security]] = {
     "smtps": (465, "tls"),
     "smtp": (587, "starttls"),
     "smtp+insecure": (25, "none"),
+    "graph": (443, "tls"),
 }
 _AUTHS: dict[str, Auth] = {"": "password", "password": "password", "xoauth2": "xoauth2", "oauthbearer": "oauthbearer"}
 _SALT = secrets.token_bytes(16)
@@ -53,18 +54,30 @@ class Login:
     server: Server
     user: str
     password: str = field(repr=False)
-    auth: Auth
+    auth: Auth | Literal["none", "graph"]
+    """`none` is for an SMTP relay that asks for no login. With `graph`, the server is Microsoft Graph."""
 
     def digest(self, *, with_password: bool = True) -> bytes:
         """Tells logins apart within this process, and may be kept where the password may not."""
         return hashlib.blake2s(repr((self, self.password * with_password)).encode(), key=_SALT).digest()
 
 
+class Urls(NamedTuple):
+    """What an `email_url` says."""
+
+    imap: Server
+    smtp: Server | None = None
+    graph: Server | None = None
+    envelope_from: str | None = None
+    is_relay: bool = False
+    """Whether the SMTP server is used with no login."""
+
+
 @dataclass(frozen=True, slots=True)
 class Secret:
     imap: Server
     smtp: Server | None
-    """None for a mailbox that only reads."""
+    """None for a mailbox that only reads, or that sends through Microsoft Graph."""
     login: str
     password: str = field(repr=False)
     """With OAuth2, the access token."""
@@ -72,14 +85,19 @@ class Secret:
     version: int = 0
     envelope_from: str | None = None
     """The `?from=` of the SMTP URL."""
+    transport_login: Login | None = None
+    """None for a mailbox that only reads."""
+    transport_error: str | None = None
+    """Why that login cannot be used now, though IMAP's can."""
 
     @property
     def imap_login(self) -> Login:
         return Login(self.imap, self.login, self.password, self.auth)
 
-    @property
-    def transport_login(self) -> Login | None:
-        return Login(self.smtp, self.login, self.password, self.auth) if self.smtp else None
+    def check_can_send(self, mailbox: Mailbox) -> None:
+        if self.transport_error:
+            raise NoSecret(self.transport_error)
+        self.check_from(mailbox)
 
     def check_from(self, mailbox: Mailbox) -> None:
         if self.envelope_from and not mailbox.owns(self.envelope_from):
@@ -106,17 +124,41 @@ def parse_secret(stored: Mapping[str, object], version: int = 0) -> Secret:
     for name in ("email_url", "email_token"):
         if not fields.get(name, "").strip():
             raise NoSecret(f"The secret has no {name}.")
-    imap, smtp, envelope_from = parse_urls(fields["email_url"])
-    auth = parse_auth(fields)
+    urls, auth = parse_urls(fields["email_url"]), parse_auth(fields)
     login, colon, password = fields["email_token"].partition(":")
-    if _CONTROL.search(fields["email_token"]):
-        raise NoSecret("email_token holds a line break or another control character.")
+    for name in ("email_token", "email_smtp_token", "email_graph_token"):
+        if _CONTROL.search(fields.get(name, "")):
+            raise NoSecret(f"{name} holds a line break or another control character.")
+    cause = fields.get("email_error") or "The leases service has not fetched one yet."
     if auth != "password" and (not password or token_expiry(fields) < datetime.now(UTC)):
-        cause = fields.get("email_error") or "The leases service has not fetched one yet."
         raise NoSecret(f"There is no live OAuth2 access token. {cause}")
     if not (colon and login.strip() and password):
         raise NoSecret("email_token must be login:password.")
-    return Secret(imap, smtp, login.strip(), password, auth, version, envelope_from)
+    sending = _transport_login(urls, fields, Login(urls.imap, login.strip(), password, auth))
+    error = f"There is no access token for Graph. {cause}" if urls.graph and not _graph_token(fields) else None
+    return Secret(urls.imap, urls.smtp, login.strip(), password, auth, version, urls.envelope_from, sending, error)
+
+
+def _transport_login(urls: Urls, fields: Mapping[str, str], imap: Login) -> Login | None:
+    if urls.graph:
+        if imap.auth == "password":
+            raise NoSecret("Microsoft Graph takes no password. Store a grant with `postroom secret oauth --graph`.")
+        return Login(urls.graph, imap.user, _graph_token(fields), "graph")
+    if urls.smtp is None:
+        return None
+    if urls.is_relay:
+        return Login(urls.smtp, "", "", "none")
+    user, colon, password = fields.get("email_smtp_token", "").partition(":")
+    if not colon:  # A shared mailbox at Microsoft sends as its delegate, with the same token.
+        return Login(urls.smtp, user.strip() or imap.user, imap.password, imap.auth)
+    if not (user.strip() and password):
+        raise NoSecret("email_smtp_token must be login:password, or a login alone.")
+    return Login(urls.smtp, user.strip(), password, "password")
+
+
+def _graph_token(fields: Mapping[str, str]) -> str:
+    token = fields.get("email_graph_token", "").strip()
+    return token if re.fullmatch("[!-~]+", token) else ""
 
 
 def parse_auth(fields: Mapping[str, str]) -> Auth:
@@ -133,25 +175,30 @@ def token_expiry(fields: Mapping[str, str]) -> datetime:
         return datetime.max.replace(tzinfo=UTC)
 
 
-def parse_urls(text: str) -> tuple[Server, Server | None, str | None]:
-    """The IMAP server, the SMTP server and the `?from=` of an `email_url`."""
+def parse_urls(text: str) -> Urls:
     urls = [url for url in re.split(r"[\s,;]+", text) if url]
     if len(urls) == 1 and "://" not in urls[0]:
         if re.fullmatch(r"[^:]+:\d+", urls[0]):
             raise NoSecret("email_url is a host with a port, which could be IMAP's or SMTP's. Write imaps://host:port.")
         host = _host(urls[0].removeprefix("[").removesuffix("]"))
-        return Server(host, *SCHEMES["imaps"]), Server(host, *SCHEMES["smtp"]), None
+        return Urls(Server(host, *SCHEMES["imaps"]), Server(host, *SCHEMES["smtp"]))
     servers: dict[str, Server] = {}
-    envelope_from = None
+    options: dict[str, str] = {}
     for url in urls:
         protocol, server, query = _url(url)
         if servers.setdefault(protocol, server) != server:
             raise NoSecret(f"email_url names two {protocol.upper()} servers. Keep one.")
-        if query:
-            envelope_from = _envelope_from(protocol, query)
+        for option in re.split(r"&(?=(?:from|auth)=)", query, flags=re.IGNORECASE) if query else ():
+            name, _, value = option.partition("=")
+            if protocol != "smtp" or not (name.lower() == "from" or option.lower() == "auth=none"):
+                raise NoSecret("The only options in email_url are ?from= and ?auth=none, on the SMTP URL.")
+            options[name.lower()] = value
     if "imap" not in servers:
         raise NoSecret("email_url names no IMAP server. Add one, such as imaps://mail.example.com.")
-    return servers["imap"], servers.get("smtp"), envelope_from
+    if "smtp" in servers and "graph" in servers:
+        raise NoSecret("email_url names both an SMTP server and Graph. Keep the one that is to send.")
+    envelope_from = _envelope_from(options["from"]) if "from" in options else None
+    return Urls(servers["imap"], servers.get("smtp"), servers.get("graph"), envelope_from, "auth" in options)
 
 
 def _url(url: str) -> tuple[str, Server, str]:
@@ -167,7 +214,8 @@ def _url(url: str) -> tuple[str, Server, str]:
     if parts.path.strip("/") or parts.fragment or port == 0:
         raise NoSecret("A URL in email_url is a scheme, a host and optionally a port from 1 to 65535, with no path.")
     usual_port, security = SCHEMES[parts.scheme]
-    return parts.scheme[:4], Server(_host(parts.hostname or ""), port or usual_port, security), parts.query
+    protocol = parts.scheme.partition("+")[0].removesuffix("s")
+    return protocol, Server(_host(parts.hostname or ""), port or usual_port, security), parts.query
 
 
 def _host(text: str) -> str:
@@ -177,10 +225,7 @@ def _host(text: str) -> str:
         raise NoSecret("email_url has something that is not a host name where one belongs.") from None
 
 
-def _envelope_from(protocol: str, query: str) -> str:
-    name, _, value = query.partition("=")
-    if protocol != "smtp" or name.lower() != "from":
-        raise NoSecret("The only option in email_url is ?from=, on the SMTP URL.")
+def _envelope_from(value: str) -> str:
     try:
         return normal_address(unquote(value))  # Not as a form: a plus sign in an address is no space.
     except ValueError:

@@ -1,6 +1,7 @@
 """Log one mailbox in to the server that it sends through, under its lease, and one login at a time.
 
-A refused login is not offered again until it changes, an operator asks, or 15 minutes pass.
+A refused login is not offered again until it changes, an operator asks, or 15 minutes pass. A server that
+throttles the mailbox, or whose daily quota it has spent, is left alone in the same way.
 """
 
 import asyncio
@@ -17,7 +18,7 @@ from postroom.runtime.parking import LoginParking
 from postroom.runtime.secret import NoSecret
 from postroom.sender import metrics
 from postroom.sender.connector import Connector
-from postroom.sender.providers import Provider, provider_of
+from postroom.sender.providers import Provider, provider_for
 from postroom.sender.transport import LoginRefused, Transport, Unreachable
 
 ONLY_READS = "The mailbox only reads: its secret's email_url names no SMTP server."
@@ -27,7 +28,7 @@ _MAILS_PER_CONNECTION = 100
 
 
 class Parked(Exception):
-    """There are no working credentials. Mail waits for them, and the wait does not count against it."""
+    """There is no working login, or the provider takes no mail now. The wait does not count against the mail."""
 
 
 class OnlyReads(Exception):
@@ -69,7 +70,7 @@ class Account:
     async def connect(self, mailbox: Mailbox) -> Connection:
         """Raises `Parked`, `Unreachable` or `OnlyReads`."""
         async with self._one_at_a_time:
-            if self.parked and time.monotonic() < self._next_secret_read:  # A backlog must not ask Vault once a mail.
+            if self.parked and time.monotonic() < self._next_secret_read:  # Not one read of Vault for each mail.
                 raise Parked(self.parked)
             try:
                 connection = await self._connect(mailbox)
@@ -83,11 +84,12 @@ class Account:
             return connection
 
     def park(self, login_digest: bytes, error: LoginRefused) -> Parked:
-        parked = Parked(f"It waits for a working login. {error}")
         self._count("refused")
-        self.parking.park(login_digest, parked, _REFUSED_SECONDS)
-        self._set_parked(str(parked))
-        return parked
+        return self._park(login_digest, f"It waits for a working login. {error}", _REFUSED_SECONDS)
+
+    def pause(self, login_digest: bytes, words: str, seconds: float) -> Parked:
+        self._generation += 1  # The mailbox's other connections stop too.
+        return self._park(login_digest, f"It waits until the provider takes mail again. {words}", seconds)
 
     def try_again(self) -> None:
         self.parking.clear()
@@ -104,7 +106,7 @@ class Account:
         generation = self._generation
         try:
             secret = await self._lease.secret()
-            secret.check_from(mailbox)
+            secret.check_can_send(mailbox)
         except (NoSecret, Unavailable) as error:
             self._count("no_secret")
             raise Parked(f"It waits for the mailbox's secret. {error}") from None
@@ -112,7 +114,7 @@ class Account:
             raise OnlyReads
         self.parking.check(login)
         self.parking.clear()
-        if (provider := provider_of(login.server.host)) != self.provider:
+        if (provider := provider_for(login)) != self.provider:
             self.provider = provider
             self.on_change()
         try:
@@ -120,11 +122,19 @@ class Account:
         except LoginRefused as error:
             raise self.park(login.digest(), error) from None
         except Unreachable as error:
-            self._count("unreachable")  # The mail behind this one need not each wait for a timeout of its own.
+            self._count("unreachable")
+            if error.pause:
+                raise self.pause(login.digest(), str(error), error.pause) from None
+            # The mails behind this one need not each wait for a timeout.
             self.parking.park(login.digest(), error, _UNREACHABLE_SECONDS)
             raise
         self._count("ok")
         return Connection(transport, secret.envelope_from, provider, generation, login.digest())
+
+    def _park(self, login_digest: bytes, reason: str, seconds: float) -> Parked:
+        self.parking.park(login_digest, parked := Parked(reason), seconds)
+        self._set_parked(reason)
+        return parked
 
     def _set_parked(self, reason: str | None) -> None:
         before, self.parked, self._next_secret_read = self.parked, reason, time.monotonic() + 1

@@ -49,6 +49,9 @@ class Content:
         eight_bit = any([not chunk.isascii() async for chunk in _verified(blobs, blob, first)])
         return cls(blobs, blob, first, eight_bit, not _BLANK_LINE.split(first, 1)[0].isascii())
 
+    async def read(self) -> bytes:
+        return b"".join([chunk async for chunk in _verified(self.blobs, self.blob, self.first_chunk)])
+
     async def encoded(self) -> AsyncIterator[bytes]:
         """All of DATA but the final dot. If the bytes have changed, this raises before it ends."""
         encoder = DataEncoder()

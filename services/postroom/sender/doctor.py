@@ -1,6 +1,7 @@
-"""Test one mailbox's secret and SMTP login as the sender would use them, and name the fix. It sends no mail."""
+"""Test one mailbox's secret, login and right to send, and name the fix. It sends no mail."""
 
 import asyncio
+import contextlib
 
 from postroom.contract.errors import NotFound, Unavailable
 from postroom.contract.internal import ForMailbox
@@ -13,7 +14,16 @@ from postroom.sender.connector import Connector
 from postroom.sender.transport import LoginRefused, Unreachable
 
 _SECONDS = 20
-_REACH = "Check the SMTP URL in email_url, the sender's way out to that port, and POSTROOM_CA_FILE for a private CA."
+_REACH = "Check the URL in email_url, the sender's way out to that port, and POSTROOM_CA_FILE for a private CA."
+_ALLOW = (
+    "Let this login send as {sender} at the provider, or store one that may: `postroom secret set {ref} --send-login`."
+)
+_WAIT = "This refusal passes. Mail waits in the outbox until then."
+_SMTP_AUTH_IS_OFF = "SmtpClientAuthentication is disabled"
+_PROBED = {
+    "smtp": "MAIL and RCPT for the mailbox's own address are accepted. Nothing was sent.",
+    "graph": "A draft can be made. Only the first mail will show whether the grant has Mail.Send.",
+}
 
 
 async def examine(registry: Registry, leases: LeaseKeeper, connector: Connector, request: ForMailbox) -> Findings:
@@ -21,23 +31,33 @@ async def examine(registry: Registry, leases: LeaseKeeper, connector: Connector,
     await registry.sync()
     if (mailbox := registry.mailbox(ref)) is None:
         raise NotFound(f"{ref} is not in the fleet.")
-    lease, fix = leases.hold(ref), None
+    findings, check, lease = [], "smtp login", leases.hold(ref)
     try:
-        async with asyncio.timeout(_SECONDS):
+        async with asyncio.timeout(_SECONDS), contextlib.AsyncExitStack() as closing:
             secret = await lease.secret()
-            secret.check_from(mailbox)
-            detail = ONLY_READS
-            if login := secret.transport_login:
-                transport = await connector.open(login)
-                limit = f" It takes mail of up to {transport.size_limit} bytes." if transport.size_limit else ""
-                detail = f"{login.server} accepts the login.{limit}"
-                await transport.close()
+            if (login := secret.transport_login) is None:
+                return Findings(findings=[Finding(check=check, ok=True, detail=ONLY_READS)])
+            way = "graph" if login.auth == "graph" else "smtp"
+            check = f"{way} login"
+            secret.check_can_send(mailbox)
+            transport = await connector.open(login)
+            closing.push_async_callback(transport.close)
+            limit = f" It takes mail of up to {transport.size_limit} bytes." if transport.size_limit else ""
+            how = "is used with no login" if login.auth == "none" else "accepts the login"
+            findings.append(Finding(check=check, ok=True, detail=f"{login.server} {how}.{limit}"))
+            check, sender = f"{way} sending", secret.envelope_from or mailbox.address
+            if (refusal := await transport.probe(sender)) is None:
+                return Findings(findings=[*findings, Finding(check=check, ok=True, detail=_PROBED[way])])
+            detail = f"{login.server} refuses mail from {sender}: {refusal.reason}"
+            fix = _ALLOW.format(sender=sender, ref=ref) if refusal.kind == "failed" else _WAIT
     except (NoSecret, LoginRefused) as error:
         detail, fix = str(error), f"Store a working secret with `postroom secret set {ref}`."
+        if _SMTP_AUTH_IS_OFF in detail:
+            fix = f"Send through Microsoft Graph, with `postroom secret set {ref} --graph CLIENT_ID`."
     except Unavailable as error:
         detail, fix = error.message, "Check that the leases service runs, and the sender's POSTROOM_VAULT_ADDR."
     except (Unreachable, TimeoutError) as error:
-        detail, fix = str(error) or f"The SMTP login took more than {_SECONDS} seconds.", _REACH
+        detail, fix = str(error) or f"The server took more than {_SECONDS} seconds.", _REACH
     finally:
         lease.release()
-    return Findings(findings=[Finding(check="smtp login", ok=fix is None, detail=detail, fix=fix)])
+    return Findings(findings=[*findings, Finding(check=check, ok=False, detail=detail, fix=fix)])

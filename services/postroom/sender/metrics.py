@@ -5,7 +5,7 @@ from prometheus_client import Counter, Gauge, Histogram
 ATTEMPTS = Counter("postroom_smtp_attempts_total", "Attempts to submit a mail.", ["tenant", "outcome"])
 LOGINS = Counter("postroom_smtp_logins_total", "Attempts to log in to an SMTP server.", ["tenant", "outcome"])
 CONNECTIONS = Gauge("postroom_smtp_connections", "Open SMTP connections.")
-PARKED = Gauge("postroom_sender_parked_mailboxes", "Mailboxes whose queued mail waits for working credentials.")
+PARKED = Gauge("postroom_sender_parked_mailboxes", "Mailboxes whose queued mail waits for a login or a quota.")
 ACCEPT_TO_SENT = Histogram(
     "postroom_accept_to_sent_seconds",
     "From a mail's acceptance to the server's 250, for mail that needed no person's decision.",

@@ -20,6 +20,10 @@ class Result(NamedTuple):
 
     kind: Literal["sent", "deferred", "failed", "uncertain"]
     reason: str | None = None
+    pause: float = 0
+    """Seconds for which the provider takes no mail from this mailbox. That is not the mail's fault."""
+    message_id: str | None = None
+    """The one under which the provider says that it has sent the mail."""
 
 
 Results = Mapping[str, Result]
@@ -43,6 +47,10 @@ def for_all(addresses: Iterable[str], result: Result) -> Results:
     return dict.fromkeys(addresses, result)
 
 
+def pause_in(results: Results) -> Result | None:
+    return next((each for each in results.values() if each.pause), None)
+
+
 def start_data(record: OutboxRecord, refused: Results, now: datetime, **found: Unpack[Findings]) -> OutboxRecord:
     """The `sending` record. It has the answers to RCPT, which a crash would otherwise lose."""
     found |= {"recipients": _recipients(record, refused), "attempts": record.outgoing.attempts + 1, "not_before": None}
@@ -60,13 +68,16 @@ def conclude(record: OutboxRecord, results: Results, now: datetime, retries: Ret
     if lost := next((each for each in results.values() if each.kind == "uncertain"), None):
         return advance(record, Step.LOSE_ANSWER, now, reason=lost.reason, **found)
     if waiting := [each for each in recipients if each.state == "pending"]:
+        found |= {"deadline": None, "deferred": []}
+        if paused := pause_in(results):  # However long this lasts, it uses none of the time for retries.
+            return advance(record, Step.DEFER, now, reason=paused.reason, **found)
         used = found["retry_seconds"] = record.retry_seconds + took
         if used >= retries.total:
             reason = f"The time for retries is over. The last answer: {waiting[0].reason}"
             return advance(record, Step.FAIL, now, reason=reason, **found)
         wait = min(retries.wait_after(attempts), retries.total - used)
         due = now + timedelta(seconds=wait)
-        found |= {"retry_seconds": used + wait, "not_before": due, "deadline": None, "deferred": []}
+        found |= {"retry_seconds": used + wait, "not_before": due}
         return advance(record, Step.DEFER, now, reason=waiting[0].reason, **found)
     if not any(each.state == "sent" for each in recipients):
         return advance(record, Step.FAIL, now, reason=recipients[0].reason, **found)

@@ -1,7 +1,9 @@
-"""What is known of a provider from the name of its SMTP server."""
+"""What is known of a provider from the server that it sends through."""
 
 import re
 from typing import NamedTuple
+
+from postroom.runtime.secret import Login
 
 
 class Provider(NamedTuple):
@@ -10,11 +12,16 @@ class Provider(NamedTuple):
     sends_per_minute: int | None = None
 
 
+_MICROSOFT = Provider(files_sent=True, sends_per_minute=30)
 _KNOWN = {
     r"smtp\.(gmail|googlemail)\.com": Provider(files_sent=True),
-    r"(smtp|smtp-legacy|outlook)\.office365\.(com|us)|smtp-mail\.outlook\.com": Provider(True, sends_per_minute=30),
+    r"(smtp|smtp-legacy|outlook)\.office365\.(com|us)|smtp-mail\.outlook\.com": _MICROSOFT,
     r"smtp(pro)?\.zoho(cloud)?\.(com|eu|in|jp|ca|sa|com\.au|com\.cn)": Provider(files_sent=True),
 }
+
+
+def provider_for(login: Login) -> Provider:
+    return _MICROSOFT if login.auth == "graph" else provider_of(login.server.host)
 
 
 def provider_of(host: str) -> Provider:

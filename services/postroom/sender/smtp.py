@@ -7,6 +7,7 @@ library, because everything rests on knowing whether the final dot has left.
 import asyncio
 import base64
 import contextlib
+import re
 import ssl
 from collections.abc import AsyncIterator, Iterator, Sequence
 from datetime import UTC, datetime
@@ -15,29 +16,26 @@ from typing import Self, cast
 from aiosmtplib import SMTP, SMTPException, SMTPResponse, SMTPResponseException
 
 from postroom.contract.errors import PostroomError
+from postroom.runtime.refusals import classify
 from postroom.runtime.secret import Login, Server
 from postroom.sender.content import Content
 from postroom.sender.outcome import Result, Results, for_all
-from postroom.sender.transport import LoginRefused, Unreachable
+from postroom.sender.transport import LoginRefused, Unreachable, refused_result, server_words
 
-_MAX_REPLY = 300
 _MAX_AUTH_LINE = 510  # RFC 4954 §4: a longer initial response waits for the server's prompt.
 _QUIT_SECONDS = 2
 _SEND_BUFFER = 256 * 1024
 _NEEDS_LOGIN = 530
+_EXCHANGE_ACCEPTED = re.compile(r"2\.[06]\.0 (?:OK )?(<[!-;=?-~]{3,250}>)")
+"""Exchange names the Message-ID under which the mail goes on. Outlook.com has replaced ours by then."""
 
 
 def _said(reply: SMTPResponse | SMTPResponseException, hidden: Sequence[str] = ()) -> str:
-    """A server's words, as one printable line."""
-    text = reply.message
-    for secret in hidden:
-        text = text.replace(secret, "[hidden]")
-    words = "".join(char if char.isprintable() else " " for char in text).split()
-    return f"{reply.code} {' '.join(words)}"[:_MAX_REPLY].strip()
+    return server_words(f"{reply.code} {reply.message}", hidden)
 
 
 def _refusal(reply: SMTPResponse) -> Result:
-    return Result("failed" if reply.code // 100 == 5 else "deferred", _said(reply))
+    return refused_result(classify(reply.message, smtp_code=reply.code), _said(reply))
 
 
 def _cause(error: BaseException) -> str:
@@ -65,13 +63,15 @@ def _sasl_responses(login: Login, offered: Sequence[str]) -> tuple[str, list[str
     for mechanism, responses in usable.items():
         if mechanism in offered:
             return mechanism.upper(), [base64.b64encode(each.encode()).decode() for each in responses]
-    raise LoginRefused(f"{server} does not offer to log in by {' or '.join(usable).upper()}.")
+    hint = "" if offered else " If it is a relay that needs no login, add ?auth=none to its URL."
+    raise LoginRefused(f"{server} does not offer to log in by {' or '.join(usable).upper()}.{hint}")
 
 
 class SmtpTransport:
     def __init__(self, server: Server, client: SMTP) -> None:
         self.server = server
         self.transactions = 0
+        self.draft_id: str | None = None
         self._client = client
         self._socket: asyncio.Transport | None = None
         self._in_transaction = False
@@ -88,15 +88,15 @@ class SmtpTransport:
             timeout=timeout,
             local_hostname="localhost",
         )
-        session = cls(server, client)
+        transport = cls(server, client)
         try:
-            with session._failures():
-                await session._greet(helo)
-                await session._log_in(login)
+            with transport._failures():
+                await transport._greet(helo)
+                await transport._log_in(login)
         except BaseException:
-            session.abort()
+            transport.abort()
             raise
-        return session
+        return transport
 
     @property
     def reusable(self) -> bool:
@@ -108,8 +108,13 @@ class SmtpTransport:
         stated = self._client.esmtp_extensions.get("size", "").strip()
         return int(stated) or None if stated.isascii() and stated.isdigit() and len(stated) < 20 else None
 
+    async def probe(self, sender: str) -> Result | None:
+        with self._failures():
+            refused = await self._give_envelope(sender, [sender], [] if sender.isascii() else ["SMTPUTF8"])
+        await self.reset()
+        return refused.get(sender)
+
     async def prepare(self, sender: str, recipients: Sequence[str], content: Content) -> Results:
-        """Give MAIL and RCPT."""
         with self._failures():
             if not self._client.is_connected:
                 raise ConnectionError
@@ -125,22 +130,10 @@ class SmtpTransport:
                 "BODY=8BITMIME": content.eight_bit,
                 "SMTPUTF8": content.utf8_header or not "".join([sender, *wanted]).isascii(),
             }
-            self.transactions += 1
-            self._in_transaction = True
-            reply = await self._command(f"MAIL FROM:<{sender}>", *(name for name, on in options.items() if on))
-            if reply.code // 100 != 2:
-                if self.transactions > 1:  # The connection may have reached a limit on mails, or its token's end.
-                    raise Unreachable(_said(reply))
-                if reply.code == _NEEDS_LOGIN:
-                    raise LoginRefused(f"{self.server} does not honour the login: {_said(reply)}")
-                return {**for_all(wanted, _refusal(reply)), **refused}
-            for address in wanted:
-                reply = await self._command(f"RCPT TO:<{address}>")
-                if reply.code // 100 != 2:
-                    if not self._client.is_connected:
-                        raise Unreachable(_said(reply))
-                    refused[address] = _refusal(reply)
-            return refused
+            return {
+                **refused,
+                **await self._give_envelope(sender, wanted, [name for name, on in options.items() if on]),
+            }
 
     async def submit(self, content: Content, deadline: datetime, answer_seconds: float) -> Result:
         """Give DATA."""
@@ -168,6 +161,9 @@ class SmtpTransport:
                 answer.exception()
             if self._in_transaction:
                 self.abort()  # A server discards a mail whose connection ends before the dot (RFC 5321 §3.8).
+
+    async def was_sent(self, draft_id: str, *, discard: bool = False) -> bool:
+        return False
 
     async def reset(self) -> None:
         if self._in_transaction:
@@ -202,8 +198,8 @@ class SmtpTransport:
             await client.ehlo()
 
     async def _log_in(self, login: Login) -> None:
-        if self.server.security == "none" and not self._client.supports_extension("auth"):
-            return  # A test server that wants no login.
+        if login.auth == "none" or (self.server.security == "none" and not self._client.supports_extension("auth")):
+            return  # A relay, or a test server, that wants no login.
         mechanism, responses = _sasl_responses(login, self._client.server_auth_methods)
         hidden, command = [*responses, login.password], f"AUTH {mechanism}"
         if mechanism != "LOGIN" and len(f"{command} {responses[0]}") <= _MAX_AUTH_LINE:
@@ -213,10 +209,31 @@ class SmtpTransport:
         for response in (*responses, {"XOAUTH2": "", "OAUTHBEARER": "AQ=="}.get(mechanism, "*")):
             if reply.code == 334:
                 reply = await self._command(response)
-        if reply.code // 100 == 5:
-            raise LoginRefused(f"{self.server} refused the login: {_said(reply, hidden)}")
         if reply.code != 235:
-            raise Unreachable(f"{self.server} cannot take a login now: {_said(reply, hidden)}")
+            refusal = classify(reply.message, login=True, smtp_code=reply.code)
+            if refusal.kind == "bad_login":
+                raise LoginRefused(f"{self.server} refused the login: {_said(reply, hidden)}")
+            raise Unreachable(f"{self.server} cannot take a login now: {_said(reply, hidden)}", refusal.wait)
+
+    async def _give_envelope(self, sender: str, recipients: Sequence[str], options: Sequence[str]) -> Results:
+        """Give MAIL and RCPT, and return the recipients that were not taken."""
+        self.transactions += 1
+        self._in_transaction = True
+        reply = await self._command(f"MAIL FROM:<{sender}>", *options)
+        if reply.code // 100 != 2:
+            if self.transactions > 1:  # The connection may have reached a limit on mails, or its token's end.
+                raise Unreachable(_said(reply))
+            if reply.code == _NEEDS_LOGIN:
+                raise LoginRefused(f"{self.server} does not honour the login: {_said(reply)}")
+            return for_all(recipients, _refusal(reply))
+        refused = {}
+        for address in recipients:
+            reply = await self._command(f"RCPT TO:<{address}>")
+            if reply.code // 100 != 2:
+                if not self._client.is_connected:
+                    raise Unreachable(_said(reply))
+                refused[address] = _refusal(reply)
+        return refused
 
     def _cannot_carry(self, sender: str, content: Content) -> str | None:
         if (limit := self.size_limit) and content.blob.size > limit:
@@ -244,7 +261,10 @@ class SmtpTransport:
         else:
             if reply.code // 100 in (2, 4, 5):
                 self._in_transaction = False
-                return Result("sent") if reply.code // 100 == 2 else _refusal(reply)
+                if reply.code // 100 != 2:
+                    return _refusal(reply)
+                named = _EXCHANGE_ACCEPTED.match(reply.message)
+                return Result("sent", message_id=named[1] if named else None)
             cause = f"it said {_said(reply)}"
         return Result("uncertain", f"{self.server} was given the whole mail, and may have taken it: {cause}.")
 

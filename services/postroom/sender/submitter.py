@@ -4,6 +4,7 @@ DATA is given only by the attempt that changed the record from `queued` to `send
 repeated wake-ups, one at most sends. Nothing here can approve mail.
 """
 
+import contextlib
 import secrets
 import time
 from collections.abc import Callable
@@ -22,12 +23,23 @@ from postroom.runtime.bus import Bus
 from postroom.runtime.logs import log
 from postroom.runtime.readmission import withdrawn
 from postroom.runtime.registry import Registry
+from postroom.runtime.replaced_ids import ReplacedIds
 from postroom.runtime.service import retry_until_available
 from postroom.runtime.table import Table
 from postroom.sender import metrics
 from postroom.sender.account import ONLY_READS, Account, Connection, OnlyReads, Parked
 from postroom.sender.content import Content
-from postroom.sender.outcome import Result, Results, Retries, conclude, for_all, pending, start_data
+from postroom.sender.outcome import (
+    LONGEST_BACK_OFF,
+    Result,
+    Results,
+    Retries,
+    conclude,
+    for_all,
+    pause_in,
+    pending,
+    start_data,
+)
 from postroom.sender.pace import Pace
 from postroom.sender.settings import SenderSettings
 from postroom.sender.transport import LoginRefused, Unreachable
@@ -38,6 +50,8 @@ _WHILE_SENDING_SECONDS = 1
 _CLEARANCE_LIFE = timedelta(seconds=20)
 _WHILE_UNCLEARED_SECONDS = 5
 _UNCLEARED = "It waits until the mailbox can be read, to make sure that the mail is still to be sent."
+_ASK_PROVIDER_FOR = timedelta(days=1)
+_SHOWN_AS_SENT = "The provider shows its draft as sent."
 _OUTCOMES = {State.SENT: "sent", State.QUEUED: "deferred", State.FAILED: "failed", State.UNCERTAIN: "uncertain"}
 
 
@@ -76,7 +90,13 @@ def next_for(record: OutboxRecord | None, now: datetime) -> Done | Later:
         return Later(_WHILE_SENDING_SECONDS)
     if record.outgoing.state is State.QUEUED:
         return Later(max((record.not_before - now).total_seconds(), 0) if record.not_before else 0)
+    if _may_settle(record) and (age := now - record.outgoing.updated) < _ASK_PROVIDER_FOR:
+        return Later(min(max(age.total_seconds() / 2, 1), LONGEST_BACK_OFF))
     return Done()
+
+
+def _may_settle(record: OutboxRecord) -> bool:
+    return record.outgoing.state is State.UNCERTAIN and record.provider_draft is not None
 
 
 class Submitter:
@@ -86,7 +106,7 @@ class Submitter:
         self._bus, self._registry, self._account, self._settings = bus, registry, account, settings
         self._records = Table(bus, stores.RECORDS, OutboxRecord)
         self._bodies = Blobs(bus, stores.BODIES)
-        self._pace = Pace(bus)
+        self._pace, self._replaced_ids = Pace(bus), ReplacedIds(bus)
         self._retries = Retries(settings.first_retry_seconds, settings.retry_for_seconds)
         self._connection: Connection | None = None
         self._cleared: datetime | None = None
@@ -102,6 +122,8 @@ class Submitter:
         record = await self._records.get(key)
         if record is None or record.mailbox != self._account.ref:  # It would go out on another mailbox's login.
             return Done()
+        if _may_settle(record):
+            return await self._settle(record)
         if (due := next_for(record, datetime.now(UTC))) != Later(0):
             return due
         await registry.fresh()
@@ -123,6 +145,23 @@ class Submitter:
             self._connection = None
             metrics.CONNECTIONS.dec()
             await connection.transport.close()
+
+    async def _settle(self, record: OutboxRecord) -> Next:
+        """Ask the provider about an uncertain mail. Only `sent` is proof, so this never queues it again."""
+        await self._registry.fresh()
+        with contextlib.suppress(Parked, OnlyReads, Unreachable, LoginRefused):
+            if (mailbox := self._registry.mailbox(record.mailbox)) and record.provider_draft:
+                connection = await self._connected(mailbox)
+                if await connection.transport.was_sent(record.provider_draft):
+                    return await self._confirm(record)
+        await self.disconnect()  # The next look gets a fresh token.
+        return next_for(record, datetime.now(UTC))
+
+    async def _confirm(self, record: OutboxRecord) -> Next:
+        now = datetime.now(UTC)
+        return await self._store_if_unmoved(
+            record, lambda seen: advance(seen, Step.CONFIRM, now, reason=_SHOWN_AS_SENT)
+        )
 
     async def _ask_clearance(self, record: OutboxRecord) -> Next | None:
         """None if the mail may go out now."""
@@ -146,6 +185,9 @@ class Submitter:
         began, recipients = time.monotonic(), pending(record)
         try:
             connection = await self._connected(mailbox)
+            # An operator's retry may be of a mail that has gone out after all.
+            if record.provider_draft and await connection.transport.was_sent(record.provider_draft, discard=True):
+                return await self._confirm(record)
             per_minute = mailbox.sends_per_minute or connection.provider.sends_per_minute
             if per_minute and (wait := await self._pace.reserve(record.mailbox, per_minute)):
                 return Paced(wait)
@@ -153,17 +195,26 @@ class Submitter:
                 raise NotFound("The stored bytes are no longer there.")
             content = await Content.survey(self._bodies, record.body)
             connection, refused = await self._prepare(mailbox, recipients, content)
-        except Unreachable as error:
+        except (Unreachable, LoginRefused) as error:
+            await self.disconnect()
             return await self._end_before_data(record, for_all(recipients, Result("deferred", str(error))), began)
         except (OnlyReads, NotFound) as error:
             failed = Result("failed", str(error) or ONLY_READS)
             return await self._end_before_data(record, for_all(recipients, failed), began)
-        if taken := [address for address in recipients if address not in refused]:
-            after = await self._send(record, connection, content, taken, refused, began)
-        else:
-            after = await self._end_before_data(record, refused, began)
-        await connection.transport.reset()
-        return after
+        try:
+            if not (taken := [address for address in recipients if address not in refused]):
+                self._pause_if_told(connection, refused)
+                return await self._end_before_data(record, refused, began)
+            if not self._is_cleared(record) and (instead := await self._ask_clearance(record)):  # An upload takes time.
+                return instead
+            return await self._send(record, connection, content, taken, refused, began)
+        finally:
+            await connection.transport.reset()
+
+    def _pause_if_told(self, connection: Connection, results: Results) -> None:
+        """The mail's wake-up then comes again, finds the account parked, and waits with the rest."""
+        if paused := pause_in(results):
+            self._account.pause(connection.login_digest, paused.reason or "", paused.pause)
 
     async def _connected(self, mailbox: Mailbox) -> Connection:
         kept = self._connection if self.has_connection else None
@@ -206,9 +257,15 @@ class Submitter:
                 return current
             if self._is_stopped(current) or not self._account.is_current(connection) or not self._is_cleared(current):
                 return current
-            now, files_sent = datetime.now(UTC), connection.provider.files_sent
+            now = datetime.now(UTC)
             return start_data(
-                current, refused, now, attempt=attempt, deadline=now + allowed, provider_files_sent=files_sent
+                current,
+                refused,
+                now,
+                attempt=attempt,
+                deadline=now + allowed,
+                provider_files_sent=connection.provider.files_sent,
+                provider_draft=connection.transport.draft_id,
             )
 
         async def store_sending() -> OutboxRecord | None:
@@ -232,6 +289,10 @@ class Submitter:
         else:
             result = Result("deferred", "The deadline passed before DATA.")
         results = {**refused, **for_all(taken, result)}
+        self._pause_if_told(connection, results)
+        if result.message_id:  # First, because a bounce can be quick.
+            with contextlib.suppress(Unavailable):
+                await self._replaced_ids.note(record.mailbox, record.outgoing.message_id, result.message_id)
         stored = await retry_until_available(lambda: self._records.change(record.key, finish), "the outbox")
         if stored and stored.attempt == attempt and stored.outgoing.state in _OUTCOMES:
             _report(stored)

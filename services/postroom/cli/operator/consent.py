@@ -44,7 +44,7 @@ async def consent(grant: OAuthGrant, authorize_url: str, login: str, port: int) 
             "response_type": "code",
             "client_id": grant.client_id,
             "redirect_uri": redirect,
-            "scope": grant.scope or grant.preset.scope,
+            "scope": f"{grant.scope or grant.preset.scope} {grant.graph_scope}".strip(),
             "state": state,
             "code_challenge": challenge,
             "code_challenge_method": "S256",
@@ -67,7 +67,7 @@ async def consent(grant: OAuthGrant, authorize_url: str, login: str, port: int) 
         "code": said["code"],
         "redirect_uri": redirect,
         "code_verifier": verifier,
-    }
+    } | ({"scope": grant.scope} if grant.graph_scope else {})  # A consent covers both resources, and a token only one.
 
 
 @contextlib.contextmanager

@@ -16,9 +16,10 @@ from pydantic import BeforeValidator, Field, StringConstraints
 from postroom.cli import output
 from postroom.cli.arguments import starting_point
 from postroom.cli.deployment.vault import VaultAccess
+from postroom.cli.operator.credentials import checked
 from postroom.cli.operator.fleet import as_yaml
 from postroom.cli.operator.onboarding import Since, as_id
-from postroom.cli.operator.secret import checked, set_secret
+from postroom.cli.operator.secret import set_secret
 from postroom.client.settings import ClientSettings, read_text
 from postroom.contract.addresses import comparable, normal_address
 from postroom.contract.answers import parse_request
@@ -71,7 +72,7 @@ class Configuration(Model):
 @dataclass
 class Plan:
     mailboxes: dict[str, dict[str, Any]] = field(default_factory=dict)
-    secrets: dict[str, tuple[str, str, str]] = field(default_factory=dict, repr=False)
+    secrets: dict[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
     """For each mailbox, its `email_url`, login and password."""
     commands: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
@@ -130,11 +131,11 @@ def plan_import(configuration: Configuration, addresses: dict[str, str], since: 
         urls = [imap.url("imap", 993)]
         if not smtp:
             plan.warnings.append(f"{name} has no SMTP credentials in the file, so it only reads and drafts.")
-        elif smtp.username.lower() != imap.username.lower() or smtp.password not in ("", imap.password):
-            plan.warnings.append(f"{name} has another login for SMTP. A mailbox has one, so it only reads and drafts.")
         else:
             urls.append(smtp.url("smtp", 465))
         plan.secrets[id] = (" ".join(urls), imap.username, imap.password)
+        if smtp and (smtp.username.lower() != imap.username.lower() or smtp.password not in ("", imap.password)):
+            plan.secrets[id] += (":".join(filter(None, [smtp.username, smtp.password])),)
         try:
             checked(*plan.secrets[id])
             normal_address(address)

@@ -1,4 +1,4 @@
-"""Try a secret's IMAP and SMTP logins from this machine, before it replaces one that works."""
+"""Try a secret's logins, to read and to send, from this machine, before it replaces one that works."""
 
 import asyncio
 import contextlib
@@ -30,6 +30,8 @@ async def try_logins(secret: Secret, tls: ssl.SSLContext) -> int:
     """How many mails in INBOX are unread. Raises `Invalid` for a refused login, and else `Unavailable`."""
     try:
         unread = await asyncio.to_thread(_try_imap, secret, tls)
+        if secret.transport_error:
+            raise LoginRefused(secret.transport_error)
         if login := secret.transport_login:
             await (await Connector(tls, _SECONDS).open(login)).close()
     except LoginRefused as error:

@@ -1,6 +1,5 @@
 """`postroom secret oauth`: get a mailbox's first OAuth2 token, try it, and store the grant for the leases service."""
 
-import asyncio
 from dataclasses import replace
 from typing import Annotated
 
@@ -8,31 +7,43 @@ import typer
 
 from postroom.cli import output
 from postroom.cli.deployment.vault import VaultAccess
-from postroom.cli.operator.consent import consent
-from postroom.cli.operator.logins import provider_tls, try_logins
-from postroom.cli.operator.secret import NoTest, announce, ask_hidden, checked
+from postroom.cli.operator.credentials import (
+    GRAPH_URL,
+    ClientCredentials,
+    Directory,
+    SendLogin,
+    ServiceAccount,
+    SignIn,
+    TokenUrl,
+    ask_hidden,
+    by_grant,
+    check_graph_url,
+    service_account_grant,
+)
+from postroom.cli.operator.logins import provider_tls
+from postroom.cli.operator.secret import NoTest, announce, store_tested
 from postroom.client.settings import ClientSettings
 from postroom.contract.errors import Invalid
 from postroom.contract.ids import MailboxRef
-from postroom.leases import token_endpoint
-from postroom.leases.oauth_grant import OAuthGrant, checked_url, grant_path
-from postroom.runtime.secret import secret_path
+from postroom.leases.oauth_grant import OAuthGrant, grant_path
 
 
 async def oauth(
     mailbox: Annotated[str, typer.Argument(help="<tenant>.<mailbox>")],
     login: Annotated[str, typer.Option(help="The mailbox's login, usually its address.")],
-    client_id: Annotated[str, typer.Option(help="Your application's id at the provider.")],
+    client_id: Annotated[str, typer.Option(help="Your application's id at the provider.")] = "",
     provider: Annotated[str, typer.Option(help="google or microsoft. For another, give the URLs.")] = "",
-    directory: Annotated[str, typer.Option(help="Microsoft's tenant id.")] = "",
-    client_credentials: Annotated[
-        bool, typer.Option("--client-credentials", help="Use the application's own rights, with no sign-in.")
-    ] = False,
+    directory: Directory = "",
+    client_credentials: ClientCredentials = False,
+    service_account: ServiceAccount = None,
+    graph: Annotated[bool, typer.Option("--graph", help="Send through Microsoft Graph, not SMTP.")] = False,
+    graph_scope: Annotated[str, typer.Option(help="The scopes of the token for Graph.")] = "",
+    send_login: SendLogin = "",
     shared: Annotated[bool, typer.Option("--shared", help="Store the grant for the whole tenant.")] = False,
     public: Annotated[bool, typer.Option("--public", help="The application has no client secret.")] = False,
     url: Annotated[str, typer.Option(help="IMAP and SMTP URLs. Default: the provider's.")] = "",
     authorize_url: Annotated[str, typer.Option(help="The authorization endpoint.")] = "",
-    token_url: Annotated[str, typer.Option(help="The token endpoint.")] = "",
+    token_url: TokenUrl = "",
     scope: Annotated[str, typer.Option(help="Scopes, with spaces between them.")] = "",
     client_auth: Annotated[str, typer.Option(help="How the client's secret is given: post or basic.")] = "post",
     mechanism: Annotated[str, typer.Option(help="xoauth2 or oauthbearer.")] = "xoauth2",
@@ -46,35 +57,33 @@ async def oauth(
 
     Examples:
       postroom secret oauth acme.support --provider google --login support@acme.test --client-id ID
-      postroom secret oauth acme.support --provider microsoft --login support@acme.test --client-id ID --public
+      postroom secret oauth acme.support --provider microsoft --login support@acme.test --client-id ID --public --graph
+      postroom secret oauth acme.support --login support@acme.test --service-account key.json --shared
     """
     settings, ref = ClientSettings.load(), MailboxRef.parse(mailbox.strip().lower())
     vault, tls = VaultAccess.find(settings), provider_tls(settings)
     application = {"provider": provider, "directory": directory, "client_id": client_id, "client_auth": client_auth}
-    grant = OAuthGrant.parse(application | {"token_url": token_url, "scope": scope})
+    if service_account:
+        grant = replace(service_account_grant(service_account), scope=scope)
+    elif client_id:
+        grant = OAuthGrant.parse(application | {"token_url": token_url, "scope": scope, "graph_scope": graph_scope})
+    else:
+        raise Invalid("Give the application's --client-id, or a --service-account.")
     if (mechanism := mechanism.strip().lower()) not in ("xoauth2", "oauthbearer"):
         raise Invalid("--mechanism must be xoauth2 or oauthbearer.")
+    if graph:
+        check_graph_url(url := url or GRAPH_URL)
     if not (url := url or grant.preset.email_url):
         raise Invalid("Without --provider, give the mail servers in --url.")
-    checked(url, login, "a token", email_auth=mechanism)  # Before anybody is asked to sign in.
-    if not client_credentials:
-        authorize_url = checked_url("--authorize-url", authorize_url or grant.in_directory(grant.preset.authorize_url))
-    if not public:
+    sign_in = None
+    if not (client_credentials or service_account):
+        sign_in = SignIn(authorize_url or grant.in_directory(grant.preset.authorize_url), port)
+    if not (public or service_account):
         grant = replace(grant, client_secret=ask_hidden("Client secret").strip())
 
-    form = grant.token_request() if client_credentials else await consent(grant, authorize_url, login, port)
-    given = await token_endpoint.request_tokens(grant, form, tls)
-    if not client_credentials:
-        if given.refresh is None:
-            raise Invalid("The provider gave no refresh token, so nothing was stored. Add offline_access to --scope.")
-        grant = replace(grant, refresh_token=given.refresh)
-    fields, secret = checked(url, login, given.usable(), email_auth=mechanism, email_expires=given.expires.isoformat())
-    if not no_test:
-        await try_logins(secret, tls)
-
+    new = await by_grant(grant, url, login, send_login, tls, sign_in, mechanism)
+    version = await store_tested(vault, ref, new, test=not no_test, shared=shared)
     path = grant_path(ref.tenant if shared else str(ref))
-    await asyncio.to_thread(vault.write, path, grant.stored())
-    version = await asyncio.to_thread(vault.write, secret_path(ref), fields)
     result = {"mailbox": str(ref), "grant": path, "version": version, "tested": not no_test}
     text = f"Stored the grant at {vault.mount}/{path}, and version {version} of the secret of {ref}."
     output.show(result | {"announced": await announce(ref)}, text)

@@ -13,9 +13,17 @@ import typer
 from postroom.cli import output, session
 from postroom.cli.arguments import comma_list, starting_point
 from postroom.cli.deployment.vault import VaultAccess
+from postroom.cli.operator.credentials import (
+    ClientCredentials,
+    Directory,
+    GraphClient,
+    LoginOptions,
+    SendLogin,
+    ServiceAccount,
+    TokenUrl,
+)
 from postroom.cli.operator.logins import provider_tls, try_logins
 from postroom.cli.operator.providers import PROVIDERS, provider_of
-from postroom.cli.operator.secret import ask_hidden, checked
 from postroom.client.connection import Connection
 from postroom.client.fleet import apply_fleet, stored_fleet
 from postroom.client.settings import ENV_FILE, ClientSettings, read_env_file
@@ -51,6 +59,12 @@ async def add(
     ] = None,
     provider: Annotated[str | None, typer.Option(help=f"For a domain of your own: {', '.join(PROVIDERS)}.")] = None,
     login: Annotated[str | None, typer.Option(help="By default, the address.")] = None,
+    send_login: SendLogin = "",
+    service_account: ServiceAccount = None,
+    graph: GraphClient = "",
+    directory: Directory = "",
+    client_credentials: ClientCredentials = False,
+    token_url: TokenUrl = "",
     tenant: Annotated[str, typer.Option(help="The tenant, which is made if it is new.")] = "default",
     id: Annotated[str | None, typer.Option(help="The mailbox's id. By default, from the address.")] = None,
     agent: Annotated[str | None, typer.Option(help="The new agent's id. By default, the mailbox's.")] = None,
@@ -71,6 +85,7 @@ async def add(
       postroom mailbox add agent@gmail.com
       postroom mailbox add bot@example.com --provider fastmail --since 7d
       postroom mailbox add bot@example.com --url mail.example.com --tenant acme --env-file bot.env
+      postroom mailbox add bot@example.com --graph CLIENT_ID --directory DIR
       postroom mailbox add bot@example.com --stored
     """
     try:
@@ -82,9 +97,11 @@ async def add(
     caller = Caller.parse(f"{tenant}.{agent or ref.mailbox}")
     mailbox = Mailbox(address=address, since=starting_point(since))
     grant = parse_request(Agent, {"mailboxes": {ref.mailbox: comma_list([scopes])}})
-    if stored and (url or provider or login):
+    options = LoginOptions(send_login, service_account, graph, directory, client_credentials, token_url)
+    if stored and (url or provider or login or send_login or options.uses_grant):
         raise Invalid("The stored secret names the server and the login. Leave out --url, --provider and --login.")
-    email_url, hint = (url or "", None) if url or stored else _known_server(ref, address, provider, settings)
+    is_named = url or stored or options.uses_grant
+    email_url, hint = (url or "", None) if is_named else _known_server(ref, address, provider, settings)
     fleet_url, _ = session.operator_login(settings)
     _check_env_file(env_file, fleet_url)
     vault = VaultAccess.find(settings)
@@ -94,25 +111,21 @@ async def add(
         output.note(OWN_ACCOUNT)
         if hint:
             output.note(f"This provider takes {hint}.")
-        if stored:
-            secret = _stored_secret(vault, ref)
-        else:
-            login = login or address
-            fields, secret = checked(email_url, login, ask_hidden(f"Password of {output.one_line(login)}"))
+        new = None if stored else await options.obtain(email_url, login or address, provider_tls(settings))
+        secret = new.secret if new else _stored_secret(vault, ref)
         with output.progress("Logging in"):
             unread = None if no_test else await try_logins(secret, provider_tls(settings))
-        if not stored:
-            vault.write(secret_path(ref), fields)
+        if new:
+            new.store(vault, ref)
         await apply_fleet(operator, await _with_mailbox(operator, ref, mailbox, caller, grant))
         await operator.call(operations.MAILBOX_RETRY, Target(target=str(ref)))
         made = await operator.call(operations.KEY_CREATE, CreateKey(agent=str(caller), label="mailbox add"))
     _append(env_file, settings.env_file_for(fleet_url, made.key))
 
     work = f"from {output.cell(mailbox.since)} on" if mailbox.since else "of any age"
+    sending = " and SMTP logins work" if secret.smtp else " and Graph logins work" if secret.transport_login else ""
     lines = [
-        "The logins were not tested."
-        if no_test
-        else f"The IMAP{' and SMTP logins work' if secret.smtp else ' login works'}.",
+        "The logins were not tested." if no_test else f"The IMAP{sending or ' login works'}.",
         f"Added {address} as {ref}, with its secret in Vault.",
         *([] if unread is None else [f"INBOX has {output.counted(unread, 'unread mail')}."]),
         f"The agent's work is the unread mail {work}.",
@@ -139,7 +152,10 @@ def _known_server(ref: MailboxRef, address: str, name: str | None, settings: Cli
     if provider := PROVIDERS.get(name.strip().lower()) if name else provider_of(address):
         if provider.password is None:
             command = f"postroom secret oauth {ref} --provider microsoft --login {address} --client-id ID"
-            raise Invalid(f"Microsoft takes no password for IMAP. Run `{command}`, and then this with --stored.")
+            raise Invalid(
+                f"Microsoft takes no password for IMAP. Add --graph CLIENT_ID. Or, to send by SMTP, run `{command}`, "
+                "and then this with --stored."
+            )
         return provider.email_url, provider.password
     if not name and address.endswith(".test") and (stack := session.local_stack(settings)):
         url = "imaps://{host}:{imaps_port} smtp://{host}:{smtp_port}".format_map(stack["mail"])

@@ -1,8 +1,8 @@
 """`postroom secret set`. A password goes from this machine straight to Vault, and is never an argument."""
 
 import asyncio
+import contextlib
 import csv
-import getpass
 import io
 import re
 import sys
@@ -14,16 +14,27 @@ import typer
 
 from postroom.cli import exits, output, session
 from postroom.cli.deployment.vault import VaultAccess
+from postroom.cli.operator.credentials import (
+    ClientCredentials,
+    Directory,
+    GraphClient,
+    LoginOptions,
+    NewSecret,
+    SendLogin,
+    ServiceAccount,
+    TokenUrl,
+    checked,
+    read_stdin,
+)
 from postroom.cli.operator.logins import provider_tls, try_logins
-from postroom.client.settings import ClientSettings, as_text
+from postroom.client.settings import ClientSettings
 from postroom.contract import operations
-from postroom.contract.errors import Invalid, NotFound, PostroomError, TooLarge
+from postroom.contract.errors import Invalid, NotFound, PostroomError
 from postroom.contract.ids import MailboxRef
-from postroom.runtime.secret import NoSecret, Secret, parse_secret, secret_path, text_fields
+from postroom.runtime.secret import NoSecret, parse_secret, parse_urls, secret_path, text_fields
 
 NoTest = Annotated[bool, typer.Option("--no-test", help="Store it without trying to log in.")]
 
-_MAX_INPUT = 16 * 2**20
 _AT_ONCE = 4
 _COLUMNS = ("mailbox", "url", "login", "password")
 
@@ -38,29 +49,43 @@ class Entry:
     password: str = field(repr=False)
 
 
-def checked(email_url: str, login: str, password: str, **more: str) -> tuple[dict[str, str], Secret]:
-    """The fields to store, and what a service will read from them."""
-    if ":" in login:
-        raise Invalid("A login cannot hold a colon, since email_token is cut at the first one.")
-    if not (login.strip() and password):
-        raise Invalid(f"The {'password' if login.strip() else 'login'} is empty.")
-    fields = {"email_url": email_url.strip(), "email_token": f"{login.strip()}:{password}", **more}
-    try:
-        return fields, parse_secret(fields)
-    except NoSecret as error:
-        raise Invalid(str(error)) from None
-
-
 async def set_secret(
-    ref: MailboxRef, email_url: str, login: str, password: str, *, vault: VaultAccess | None = None, test: bool = True
+    ref: MailboxRef,
+    email_url: str,
+    login: str,
+    password: str,
+    smtp_token: str = "",
+    *,
+    vault: VaultAccess | None = None,
+    test: bool = True,
 ) -> int:
     """Try both logins, store the secret, and return its version. `announce` then makes it take effect."""
-    settings = ClientSettings.load()
-    vault = vault or VaultAccess.find(settings)
-    fields, secret = checked(email_url, login, password)
+    vault = vault or VaultAccess.find(ClientSettings.load())
+    new = checked(email_url, login, password, smtp_token)
+    return await store_tested(vault, ref, await _with_stored_smtp_login(vault, ref, new), test=test)
+
+
+async def store_tested(vault: VaultAccess, ref: MailboxRef, new: NewSecret, *, test: bool, shared: bool = False) -> int:
     if test:
-        await try_logins(secret, provider_tls(settings))
-    return await asyncio.to_thread(vault.write, secret_path(ref), fields)
+        await try_logins(new.secret, provider_tls(ClientSettings.load()))
+    return await asyncio.to_thread(new.store, vault, ref, shared=shared)
+
+
+async def _with_stored_smtp_login(vault: VaultAccess, ref: MailboxRef, new: NewSecret) -> NewSecret:
+    """A new password leaves a separate SMTP login as it is, unless that would now go to another server."""
+    stored = await _stored(vault, ref)
+    with contextlib.suppress(NoSecret):
+        if "email_smtp_token" in stored and parse_urls(stored.get("email_url", "")).smtp == new.secret.smtp:
+            fields = {"email_smtp_token": stored["email_smtp_token"], **new.fields}
+            return NewSecret(fields, parse_secret(fields))
+    return new
+
+
+async def _stored(vault: VaultAccess, ref: MailboxRef) -> dict[str, str]:
+    try:
+        return text_fields(await asyncio.to_thread(vault.read, secret_path(ref)))
+    except NoSecret:
+        return {}
 
 
 async def announce(*targets: MailboxRef | str) -> bool:
@@ -76,25 +101,6 @@ async def announce(*targets: MailboxRef | str) -> bool:
         output.note(f"The fleet was not told, and will notice at the next login or lease. {error.message}")
         return False
     return True
-
-
-def read_stdin() -> str:
-    data = sys.stdin.buffer.read(_MAX_INPUT + 1)
-    if len(data) > _MAX_INPUT:
-        raise TooLarge(f"Standard input is larger than {_MAX_INPUT // 2**20} MiB.")
-    return as_text(data, "Standard input")
-
-
-def ask_hidden(prompt: str) -> str:
-    """From the terminal without an echo, or else the one line of standard input."""
-    if sys.stdin.isatty():
-        try:
-            return getpass.getpass(f"{prompt}: ")
-        except EOFError:
-            raise typer.Abort from None
-    if "\n" in (line := read_stdin().rstrip("\n")):
-        raise Invalid("Standard input holds several lines, and only the secret itself belongs there.")
-    return line
 
 
 def parse_entries(text: str) -> list[Entry]:
@@ -136,10 +142,7 @@ def _entry(cells: Mapping[str, str]) -> Entry:
 
 async def _completed(vault: VaultAccess, mailbox: MailboxRef, url: str, login: str, *, ask: bool) -> tuple[str, str]:
     if not (url and login):
-        try:
-            stored = text_fields(await asyncio.to_thread(vault.read, secret_path(mailbox)))
-        except NoSecret:
-            stored = {}
+        stored = await _stored(vault, mailbox)
         name, colon, _ = stored.get("email_token", "").partition(":")
         url, login = url or stored.get("email_url", ""), login or (name if colon else "")
     if ask:
@@ -154,28 +157,43 @@ async def store(
     mailbox: Annotated[str | None, typer.Argument(help="<tenant>.<mailbox>. Without it, CSV is read.")] = None,
     url: Annotated[str, typer.Option(help="A host, or IMAP and SMTP URLs. Default: the stored ones.")] = "",
     login: Annotated[str, typer.Option(help="Default: the stored one.")] = "",
+    send_login: SendLogin = "",
+    service_account: ServiceAccount = None,
+    graph: GraphClient = "",
+    directory: Directory = "",
+    client_credentials: ClientCredentials = False,
+    token_url: TokenUrl = "",
     no_test: NoTest = False,
 ) -> None:
-    """Try a password, store it in Vault, and tell the fleet to use it.
+    """Try a password or a grant, store it in Vault, and tell the fleet to use it.
 
-    It asks for the password, or reads it from standard input. With no mailbox it reads CSV there, with the columns
-    mailbox, url, login and password, and stores each one that works. It uses your own VAULT_ADDR and VAULT_TOKEN.
+    It asks for the password, or reads it from standard input, with that of --send-login on a second line. With no
+    mailbox it reads CSV there, with the columns mailbox, url, login and password, and stores each one that works. It
+    uses your own VAULT_ADDR and VAULT_TOKEN.
 
     Examples:
       postroom secret set acme.support --url mail.acme.test --login support@acme.test
       postroom secret set acme.support < new-password.txt
+      postroom secret set acme.support --login support@acme.test --graph CLIENT_ID --directory DIR
       postroom secret set < secrets.csv
     """
-    vault = VaultAccess.find(ClientSettings.load())
+    settings = ClientSettings.load()
+    options = LoginOptions(send_login, service_account, graph, directory, client_credentials, token_url)
+    vault = VaultAccess.find(settings)
     if mailbox is None:
-        if sys.stdin.isatty() or login:
+        if sys.stdin.isatty() or login or send_login or options.uses_grant:
             raise Invalid("Name a mailbox, as <tenant>.<mailbox>, or give CSV on standard input and no --login.")
         await _store_many(vault, parse_entries(read_stdin()), url, test=not no_test)
         return
     ref = MailboxRef.parse(mailbox.strip().lower())
-    url, login = await _completed(vault, ref, url, login, ask=sys.stdin.isatty())
-    password = ask_hidden(f"Password of {output.one_line(login)}")
-    version = await set_secret(ref, url, login, password, vault=vault, test=not no_test)
+    if not options.uses_grant:
+        url, login = await _completed(vault, ref, url, login, ask=sys.stdin.isatty())
+    elif not (login := login or (await _stored(vault, ref)).get("email_token", "").partition(":")[0]):
+        raise Invalid(f"No stored secret of {ref} can be read, so give its --login.")
+    new = await options.obtain(url, login, provider_tls(settings))
+    if not (options.uses_grant or send_login):
+        new = await _with_stored_smtp_login(vault, ref, new)
+    version = await store_tested(vault, ref, new, test=not no_test)
     result = {"mailbox": str(ref), "version": version, "tested": not no_test, "announced": await announce(ref)}
     output.show(result, f"Stored version {version} of the secret of {ref} in Vault at {vault.address}.")
 
