@@ -2,6 +2,8 @@
 
 import asyncio
 import random
+import re
+from pathlib import Path
 
 import pytest
 
@@ -99,3 +101,9 @@ async def test_a_service_reaches_only_what_its_job_needs(stack, user, subject):
     async with core_bus(stack, user) as bus:
         await bus.publish(subject)
         await eventually(lambda: "permissions violation" in str(bus.client.last_error).lower())
+
+
+def test_only_the_runtime_calls_jetstreams_own_api():
+    package = Path(stores.__file__).parents[1]
+    raw = re.compile(r"bus\.(api|jetstream)\(|\$JS\.API")
+    assert {file.parent.name for file in package.rglob("*.py") if raw.search(file.read_text())} == {"runtime"}

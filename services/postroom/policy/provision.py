@@ -1,10 +1,13 @@
 """Create the streams and buckets, or bring them in line with the settings and with this release's format."""
 
+from nats.js.api import ConsumerConfig
+
 from postroom.policy import migration
 from postroom.policy.settings import MIB, PolicySettings
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
 from postroom.runtime.logs import log
+from postroom.runtime.streams import put_consumer
 
 
 async def create_stores(bus: Bus, settings: PolicySettings) -> None:
@@ -21,7 +24,6 @@ async def create_stores(bus: Bus, settings: PolicySettings) -> None:
             for step in migration.STEPS:
                 await step(bus)
         await stores.ensure_stream(bus, config)
-    with bus.jetstream() as jetstream:
-        # No bound on unacknowledged wake-ups: mail that waits for one mailbox must not use up the others' places.
-        name = stores.SENDER_CONSUMER
-        await jetstream.add_consumer(stores.OUTBOX.name, name=name, durable_name=name, ack_wait=15, max_ack_pending=-1)
+    # No bound on unacknowledged wake-ups: mail that waits for one mailbox must not use up the others' places.
+    senders = ConsumerConfig(stores.SENDER_CONSUMER, stores.SENDER_CONSUMER, ack_wait=15, max_ack_pending=-1)
+    await put_consumer(bus, stores.OUTBOX.name, senders)

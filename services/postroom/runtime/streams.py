@@ -17,6 +17,7 @@ from postroom.runtime.bus import TIMEOUT, Bus, JetStreamError
 
 MESSAGE_OVERHEAD = 30
 """What JetStream stores for a message beside its subject, headers and data."""
+ACK, IN_PROGRESS = Msg.Ack.Ack, Msg.Ack.Progress
 _NO_MESSAGE, _NO_CONSUMER = 10037, 10014
 _CONSUMERS_A_PAGE = 256
 _STOPPED = "JetStream stopped delivering. Try again shortly."
@@ -32,6 +33,11 @@ class Stored:
 
 def nanoseconds(seconds: float) -> int:
     return int(seconds * 1e9)
+
+
+def nak(seconds: float) -> bytes:
+    """Has a delivery come again. nats-py's `Msg.nak` needs the message itself, and cannot wait for the server's word."""
+    return b'-NAK {"delay": %d}' % nanoseconds(seconds) if seconds else b"-NAK"
 
 
 async def stream_info(bus: Bus, stream: str, subjects: str | None = None) -> StreamInfo:

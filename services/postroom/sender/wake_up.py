@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from postroom.contract.errors import Unavailable
 from postroom.runtime.bus import Bus
-from postroom.runtime.stores import nanoseconds
+from postroom.runtime.streams import ACK, IN_PROGRESS, nak
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,14 +17,14 @@ class WakeUp:
     reply: str
 
     async def ack(self) -> None:
-        await self._answer("+ACK")
+        await self._answer(ACK)
 
     async def release(self, seconds: float = 0) -> None:
-        await self._answer(f'-NAK {{"delay": {nanoseconds(seconds)}}}' if seconds else "-NAK")
+        await self._answer(nak(seconds))
 
     async def extend(self) -> None:
-        await self._answer("+WPI")
+        await self._answer(IN_PROGRESS)
 
-    async def _answer(self, answer: str) -> None:
+    async def _answer(self, answer: bytes) -> None:
         with contextlib.suppress(Unavailable):  # It then comes again, which is harmless.
-            await self.bus.publish(self.reply, answer.encode())
+            await self.bus.publish(self.reply, answer)

@@ -11,7 +11,7 @@ from postroom.contract.turns import TurnContent, TurnRecord, TurnRef
 from postroom.policy.feed.entitlement import AnyEvent
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
-from postroom.runtime.streams import get_stored
+from postroom.runtime.streams import get_stored, stream_info
 from postroom.runtime.table import Table
 from postroom.runtime.turns import TurnRecords
 
@@ -63,8 +63,8 @@ class DeadLetters:
         await self._table.erase(f"{caller}.>")
 
     async def counts(self) -> Counter[Caller]:
-        state = (await self._bus.api(f"STREAM.INFO.{stores.DEAD_LETTERS.stream.name}"))["state"]
-        if (version := (state["last_seq"], state["messages"])) != self._counted[0]:
+        state = (await stream_info(self._bus, stores.DEAD_LETTERS.stream.name)).state
+        if (version := (state.last_seq, state.messages)) != self._counted[0]:
             self._counted = version, Counter([Caller(*row.key.split(".")[:2]) async for row in self._table.rows()])
         return self._counted[1]
 

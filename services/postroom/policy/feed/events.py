@@ -5,7 +5,6 @@ A claim is JetStream's delayed redelivery, so it outlives the replica that made 
 
 import asyncio
 import contextlib
-import json
 import time
 
 from nats.aio.msg import Msg
@@ -24,7 +23,7 @@ from postroom.policy.pages import ROOM
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
-from postroom.runtime.streams import get_stored, pull
+from postroom.runtime.streams import ACK, delete_message, get_stored, nak, pull
 
 _EARLIER_TRIES = "Postroom-Tries"
 _RECEIPT_BYTES = 300
@@ -129,9 +128,7 @@ class EventFeed:
                 await self._bus.store(subjects.direct_event(caller, mailbox), message.data, tries)
                 await self._finish(message.reply)
                 if _is_direct(message):  # Or an agent that never listens could fill the stream with copies.
-                    await self._bus.api(
-                        f"STREAM.MSG.DELETE.{stores.EVENTS.name}", {"seq": _seq(message), "no_erase": True}
-                    )
+                    await delete_message(self._bus, stores.EVENTS.name, _seq(message))
 
     def _claimed(self, caller: Caller, message: Msg) -> bytes:
         attempt = _attempt(message)
@@ -139,11 +136,10 @@ class EventFeed:
         return b'{"event":%b,"receipt":"%b","attempt":%d}' % (message.data, receipt.encode(), attempt)
 
     async def _finish(self, subject: str) -> None:
-        await self._bus.request(subject, b"+ACK")
+        await self._bus.request(subject, ACK)
 
     async def _come_again(self, subject: str, seconds: float) -> None:
-        delay = json.dumps({"delay": stores.nanoseconds(seconds)}) if seconds else ""
-        await self._bus.request(subject, f"-NAK {delay}".strip().encode())
+        await self._bus.request(subject, nak(seconds))
 
 
 def _seq(message: Msg) -> int:

@@ -24,6 +24,7 @@ from postroom.runtime import stores
 from postroom.runtime.bus import Bus
 from postroom.runtime.readmission import withdrawn
 from postroom.runtime.registry import Registry
+from postroom.runtime.streams import stream_info
 from postroom.runtime.table import Outdated
 
 FAILED_BODY_LIFE = timedelta(days=7)
@@ -172,7 +173,7 @@ class Sweeper:
     async def _wake_forgotten(self) -> None:
         """Queued mail keeps its wake-up, unless the stream was lost or restored from another moment."""
         queued = [record for record in self._records.unfinished() if self._is_mine_and_queued(record)]
-        if queued and not (await self._bus.api(f"STREAM.INFO.{stores.OUTBOX.name}"))["state"]["messages"]:
+        if queued and not (await stream_info(self._bus, stores.OUTBOX.name)).state.messages:
             for record in queued:
                 await self._work.wake(record)
 
