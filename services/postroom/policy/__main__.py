@@ -7,7 +7,7 @@ from postroom.contract.errors import Unavailable
 from postroom.contract.ids import Caller
 from postroom.policy.ingress import auth_callout, dispatcher
 from postroom.policy.ingress.disconnector import Disconnector
-from postroom.policy.ingress.framing import filtering_client
+from postroom.policy.ingress.framing import filtering_client, require_filtering
 from postroom.policy.ingress.keyring import Keyring
 from postroom.policy.ingress.prefilter import Prefilter
 from postroom.policy.ingress.throttle import Throttles
@@ -55,6 +55,7 @@ async def serve(service: Service, settings: PolicySettings) -> None:
     await disconnector.start()
     prefilter = Prefilter(throttles, turns, disconnector, audit, rate_of)
     agents = await Bus.connect(service, settings, "policy-door", filtering_client(prefilter.admits))
+    await require_filtering(agents.client)
     requests = dispatcher.Dispatcher(
         agents,
         registry,

@@ -1,14 +1,19 @@
 """Read the agents' messages off the wire, whatever bytes they hold.
 
 NATS passes on subjects and headers that nats-py cannot parse: bytes that are not UTF-8, a form feed, a short header
-block. Any one would stop its read loop, and so let one agent shut the door on all. This is the only module that uses
-nats-py's private parts.
+block. Any one would stop its read loop, and so let one agent stop policy for all. This rests on private parts of
+nats-py, so policy checks at its start that it has taken effect.
 """
 
+import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 
 from nats.aio.client import Client
+from nats.errors import Error as NatsError
 from nats.protocol.parser import Parser
+
+from postroom.contract.errors import Invalid
 
 _CRLF = b"\r\n"
 Admits = Callable[[Client, str, str], Awaitable[bool]]
@@ -19,12 +24,14 @@ class _Framer(Parser):
     def __init__(self, client: Client, admits: Admits) -> None:
         super().__init__(client)
         self._admits = admits
+        self.has_read = False
 
     def reset(self) -> None:
         super().reset()
         self._unread = bytearray()
 
     async def parse(self, data: bytes = b"") -> None:
+        self.has_read = True
         self._unread += data
         while (end := self._unread.find(_CRLF)) >= 0:
             line, start = bytes(self._unread[:end]), end + len(_CRLF)
@@ -49,3 +56,16 @@ def filtering_client(admits: Admits) -> Client:
     client = Client()
     client._ps = _Framer(client, admits)
     return client
+
+
+async def require_filtering(client: Client) -> None:
+    """Raise unless what the connected client reads does pass through the filter."""
+    while True:
+        with contextlib.suppress(NatsError, TimeoutError):  # NATS is away, and the client reconnects.
+            await client.flush()
+            break
+        await asyncio.sleep(0.1)
+    if not (isinstance(client._ps, _Framer) and client._ps.has_read and hasattr(client, "_process_msg")):
+        raise Invalid(
+            "This version of nats-py does not let policy filter the agents' requests. Install a supported one."
+        )
