@@ -348,6 +348,21 @@ tests:
               summary: "1500 events are waiting for the agents of acme."
               runbook: docs/monitoring.md#postroomfeedbacklog
 
+  - name: EventsExpiring
+    interval: 1m
+    input_series:
+      - {series: 'postroom_feed_retention_used_ratio{tenant="acme"}', values: 0.4x4 0.6x4}
+      - {series: 'postroom_feed_retention_used_ratio{tenant="beta"}', values: 0.06x9}
+    alert_rule_test:
+      - {alertname: PostroomEventsExpiring, eval_time: 4m}
+      - alertname: PostroomEventsExpiring
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, tenant: acme}
+            exp_annotations:
+              summary: "An agent of acme has left an event for 60% of the time that it is kept."
+              runbook: docs/monitoring.md#postroomeventsexpiring
+
   - name: EventsSetAside
     interval: 1m
     input_series:

@@ -194,6 +194,13 @@ groups:
           summary: "{{ $value }} events are waiting for the agents of {{ $labels.tenant }}."
           runbook: docs/monitoring.md#postroomfeedbacklog
 
+      - alert: PostroomEventsExpiring
+        expr: max by (namespace, tenant) (postroom_feed_retention_used_ratio) > 0.5
+        labels: {severity: warning}
+        annotations:
+          summary: "An agent of {{ $labels.tenant }} has left an event for {{ $value | humanizePercentage }} of the time that it is kept."
+          runbook: docs/monitoring.md#postroomeventsexpiring
+
       - alert: PostroomEventsSetAside
         expr: max by (namespace, tenant) (postroom_feed_set_aside) > 0
         for: 5m

@@ -1,11 +1,12 @@
 """Keep the gauges current: those of the outbox, the feeds, the workers and the stores."""
 
 from collections import Counter
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from prometheus_client import Gauge
 
-from postroom.contract.ids import SYSTEM
+from postroom.contract.ids import SYSTEM, Caller
 from postroom.contract.outgoing import State
 from postroom.policy import metrics
 from postroom.policy.feed.consumers import Consumers
@@ -66,6 +67,12 @@ class Gauges:
             set_aside[caller.tenant] += count
         self._show(metrics.BACKLOG, {(tenant,): backlog[tenant] for tenant in self._registry.tenants})
         self._show(metrics.SET_ASIDE, {(tenant,): set_aside[tenant] for tenant in self._registry.tenants})
+
+    async def of_retention(self, used: Mapping[Caller, float]) -> None:
+        most: dict[tuple[str, ...], float] = {(tenant,): 0 for tenant in self._registry.tenants}
+        for caller, ratio in used.items():
+            most[caller.tenant,] = max(most.get((caller.tenant,), 0), ratio)
+        self._show(metrics.RETENTION_USED, most)
 
     async def of_workers(self, workers: Replicas) -> None:
         wanted = sum(len(record.tenant.mailboxes) for record in self._registry.tenants.values())

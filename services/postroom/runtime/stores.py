@@ -129,7 +129,9 @@ LOGINS = Bucket("logins", 0.001, mirrored=True)
 """`<key id>`: when the key was last used."""
 LEASES = Bucket("leases", 0.008, DAY)
 """Keys start with `<tenant>.`."""
-SHARES = Bucket("shares", 0.005)
+FEEDS = Bucket("feeds", 0.001)
+"""`<tenant>.<agent>`: up to when the agent has finished its events."""
+SHARES = Bucket("shares", 0.004)
 """`<tenant>.<stream>`: how many bytes the tenant has there."""
 
 BUCKETS = (
@@ -148,6 +150,7 @@ BUCKETS = (
     HAND_OFFS,
     LOGINS,
     LEASES,
+    FEEDS,
     SHARES,
 )
 STREAMS = (EVENTS, *(bucket.stream for bucket in BUCKETS), AUDIT, OUTBOX)

@@ -36,7 +36,7 @@ def nanoseconds(seconds: float) -> int:
 
 
 def nak(seconds: float) -> bytes:
-    """Has a delivery come again. nats-py's `Msg.nak` needs the message itself, and cannot wait for the server's word."""
+    """Has a delivery come again. nats-py's `Msg.nak` needs the message itself, and waits for no answer."""
     return b'-NAK {"delay": %d}' % nanoseconds(seconds) if seconds else b"-NAK"
 
 
@@ -159,6 +159,14 @@ async def scan_sizes(bus: Bus, stream: str, subjects: list[str], start: int) -> 
             data_size = int(headers.pop("Nats-Msg-Size"))
             header_size = sum(len(name) + len(value) + 4 for name, value in headers.items()) + 16 * bool(headers)
             yield message.metadata.sequence.stream, MESSAGE_OVERHEAD + len(message.subject) + header_size + data_size
+
+
+async def first_time(bus: Bus, stream: str, subjects: list[str], start: int) -> datetime | None:
+    """When the first message on these subjects, at or after `start`, was stored."""
+    async with _reader(bus, stream, subjects, start, headers_only=True) as reader:
+        async for message in _read(bus, reader, 1):
+            return message.metadata.timestamp
+    return None
 
 
 async def count_from(bus: Bus, stream: str, subjects: list[str], start: int) -> int:

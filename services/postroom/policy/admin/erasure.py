@@ -104,7 +104,8 @@ class Erasure:
         await purge(self._bus, stores.OUTBOX.name, f"outbox.{tenant}.{which}")
         if mailbox is None:
             await self._keys.erase(tenant)
-            await purge(self._bus, stores.SHARES.stream.name, f"{stores.SHARES.prefix}{tenant}.>")
+            for bucket in (stores.FEEDS, stores.SHARES):
+                await purge(self._bus, bucket.stream.name, f"{bucket.prefix}{tenant}.>")
             for caller in await self._consumers.states():
                 if caller.tenant == tenant:
                     await self._consumers.delete(caller)

@@ -2,14 +2,14 @@
 
 import operator
 
-from postroom.contract import internal
 from postroom.contract.errors import NotFound
-from postroom.contract.ids import Caller, MailboxRef
+from postroom.contract.ids import Caller
 from postroom.contract.operations import Backfill, FeedInfo, Feeds, Replay, Selection, SetAside
 from postroom.contract.results import Counted
-from postroom.policy.access import agent_of, tenant_of
+from postroom.policy.access import agent_of
 from postroom.policy.admin.targets import known_agent
 from postroom.policy.call import Call
+from postroom.policy.feed.backfill import backfill
 from postroom.policy.feed.consumers import Consumers, FeedState
 from postroom.policy.feed.dead_letters import DeadLetters
 from postroom.policy.pages import is_under, page
@@ -72,23 +72,12 @@ class FeedAdmin:
 
     async def feed_backfill(self, call: Call, request: Backfill) -> Counted:
         caller = await known_agent(self._registry, request.agent)
-        agent, mailboxes = agent_of(self._registry, caller), tenant_of(self._registry, caller).mailboxes
+        agent = agent_of(self._registry, caller)
         named = request.mailbox and request.mailbox.removeprefix(f"{caller.tenant}.")
         if named and named not in agent.readable():
             raise NotFound(f"{caller} reads no mailbox {named[:140]!r}.")
         count = 0
         for name in [named] if named else agent.readable():
-            for folder in mailboxes[name].watch:
-                if folder in (agent.feed_folders or [folder]):
-                    count += await self._announce(caller, MailboxRef(caller.tenant, name), folder)
+            count += await backfill(self._registry, self._workers, caller, name)
         self._audit.note(call.entry("fleet", tenant=caller.tenant, detail=f"{count} events for {caller}"))
         return Counted(count=count)
-
-    async def _announce(self, caller: Caller, mailbox: MailboxRef, folder: str) -> int:
-        count, before = 0, None
-        while True:
-            request = internal.Announce(agent=caller.agent, folder=folder, before_uid=before)
-            announced = await self._workers.call(mailbox, internal.ANNOUNCE, request, timeout=120)
-            count, before = count + announced.count, announced.next
-            if before is None:
-                return count

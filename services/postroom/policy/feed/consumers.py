@@ -1,6 +1,7 @@
 """One durable JetStream consumer on EVENTS for each agent. Its filter only saves work: each delivery is checked."""
 
 from collections.abc import Iterable
+from datetime import datetime
 from typing import NamedTuple
 
 from nats.js.api import ConsumerConfig, ConsumerInfo, DeliverPolicy
@@ -10,7 +11,7 @@ from postroom.contract.fleet import Agent
 from postroom.contract.ids import Caller, MailboxRef, digest
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
-from postroom.runtime.streams import delete_consumer, find_consumer, list_consumers, put_consumer
+from postroom.runtime.streams import delete_consumer, find_consumer, first_time, list_consumers, put_consumer
 
 _STREAM = stores.EVENTS.name
 _NAMED_MAILBOXES = 64
@@ -61,6 +62,14 @@ class Consumers:
     async def state(self, caller: Caller) -> FeedState:
         found = await find_consumer(self._bus, _STREAM, consumer_name(caller))
         return _state(found) if found else FeedState(0, 0)
+
+    async def oldest_unfinished(self, caller: Caller) -> datetime | None:
+        """When the oldest event that is waiting or claimed was stored."""
+        found = await find_consumer(self._bus, _STREAM, consumer_name(caller))
+        if not (found and (finished := found.ack_floor if found.num_ack_pending else found.delivered)):
+            return None
+        start = max(finished.stream_seq + 1, found.config.opt_start_seq or 0)
+        return await first_time(self._bus, _STREAM, found.config.filter_subjects or [], start)
 
     async def states(self) -> dict[Caller, FeedState]:
         feeds = (info for info in await list_consumers(self._bus, _STREAM) if info.name.startswith("feed-"))

@@ -11,6 +11,7 @@ from postroom.contract.turns import TurnContent, TurnRecord, TurnRef
 from postroom.policy.feed.entitlement import AnyEvent
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
+from postroom.runtime.shares import Shares
 from postroom.runtime.streams import get_stored, stream_info
 from postroom.runtime.table import Table
 from postroom.runtime.turns import TurnRecords
@@ -25,8 +26,9 @@ class DeadLetter(SetAside):
 
 
 class DeadLetters:
-    def __init__(self, bus: Bus, turns: TurnRecords) -> None:
+    def __init__(self, bus: Bus, shares: Shares, turns: TurnRecords) -> None:
         self._bus = bus
+        self._shares = shares
         self._turns = turns
         self._table = Table(bus, stores.DEAD_LETTERS, DeadLetter)
         self._counted: tuple[object, Counter[Caller]] = (None, Counter())
@@ -42,7 +44,7 @@ class DeadLetters:
             reason=reason and reason[:300],
             seq=seq,
         )
-        await self._table.put(f"{caller}.{event.mailbox}.{event.id}", entry)
+        await self._store(caller, entry)
 
     async def put_turn(self, ref: TurnRef, turn: TurnContent, reason: str) -> None:
         entry = DeadLetter(
@@ -54,7 +56,11 @@ class DeadLetters:
             reason=reason[:300],
             turn=turn,
         )
-        await self._table.put(f"{ref.caller}.{ref.mailbox}.{turn.id}", entry)
+        await self._store(ref.caller, entry)
+
+    async def _store(self, caller: Caller, entry: DeadLetter) -> None:
+        await self._shares.take(stores.DEAD_LETTERS, caller.tenant, len(entry.model_dump_json()))
+        await self._table.put(f"{caller}.{entry.mailbox}.{entry.id}", entry)
 
     async def of(self, caller: Caller) -> list[DeadLetter]:
         return [row.value async for row in self._table.rows(f"{caller}.>")]

@@ -19,30 +19,41 @@ from postroom.policy.feed.consumers import Consumers, consumer_name
 from postroom.policy.feed.dead_letters import TRIES, DeadLetters
 from postroom.policy.feed.entitlement import AnyEvent, is_entitled
 from postroom.policy.feed.receipts import EventReceipt, Receipts
+from postroom.policy.feed.retention import Retention
 from postroom.policy.pages import ROOM
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
+from postroom.runtime.shares import OverShare
 from postroom.runtime.streams import ACK, delete_message, get_stored, nak, pull
 
 _EARLIER_TRIES = "Postroom-Tries"
 _RECEIPT_BYTES = 300
 _SKIPPING_SECONDS = 5
+_NO_ROOM_SECONDS = 600
 
 
 class EventFeed:
     def __init__(
-        self, bus: Bus, registry: Registry, consumers: Consumers, dead_letters: DeadLetters, receipts: Receipts
+        self,
+        bus: Bus,
+        registry: Registry,
+        consumers: Consumers,
+        retention: Retention,
+        dead_letters: DeadLetters,
+        receipts: Receipts,
     ) -> None:
         self._bus = bus
         self._registry = registry
         self._consumers = consumers
+        self._retention = retention
         self._dead_letters = dead_letters
         self._receipts = receipts
 
     async def claim(self, call: Call, request: ask.Next, until: float) -> list[bytes]:
         """The next events, each as the JSON of a Claimed. It waits for the first until `until`."""
         caller, deadline = call.caller, max(until, time.monotonic())
+        await self._retention.recover_if_lapsed(caller)
         due: list[Msg] = []
         while not due and not self._bus.service.stopping.is_set():
             pulled = await self._pull(caller, request.max, deadline)
@@ -113,9 +124,12 @@ class EventFeed:
             if is_for_agent and _attempt(message) <= TRIES:
                 due.append(message)
                 continue
-            if is_for_agent:
-                await self._dead_letters.put(caller, event, _seq(message), f"Not acknowledged in {TRIES} tries.")
-            finished.append(message)
+            try:
+                if is_for_agent:
+                    await self._dead_letters.put(caller, event, _seq(message), f"Not acknowledged in {TRIES} tries.")
+                finished.append(message)
+            except OverShare:  # It stays in the feed, out of the others' way, until it can be set aside.
+                await self._come_again(message.reply, _NO_ROOM_SECONDS)
         await asyncio.gather(*(self._finish(message.reply) for message in finished))
         return due
 
