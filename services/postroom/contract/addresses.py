@@ -19,6 +19,8 @@ _QUOTED = r'"(?:[^"\\]|\\.|(?!))*+"'
 _ITEM = re.compile(rf'(?:{_QUOTED}|[^,;"]++|"|(?!))++')
 _NAMED = re.compile(rf'(?:(?P<quoted>{_QUOTED}) *|(?P<plain>[^"<>]*+))<(?P<address>[^<>]*)>')
 _MAX_NAME = 200
+_TOO_LONG = re.compile(r"^.{255}|[^.\u3002\uff0e\uff61]{64}", re.DOTALL)
+"""A domain or a label. Encoding only lengthens one, in a time that grows with the square of its length."""
 
 
 class Recipient(NamedTuple):
@@ -29,7 +31,9 @@ class Recipient(NamedTuple):
 def normal_domain(text: str) -> str:
     """The lower-case IDNA form, without the root's dot."""
     domain = text.removesuffix(".").lower()
-    if not text.isascii():
+    if not text.isascii() and _TOO_LONG.search(text):
+        domain = ""
+    elif not text.isascii():
         import idna  # Its tables are large, and most commands never need them.
 
         try:
