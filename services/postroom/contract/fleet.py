@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from postroom.contract.addresses import Address, AddressList, normal_relay, split_list, untagged
-from postroom.contract.ids import SYSTEM, Id
+from postroom.contract.ids import SYSTEM, Caller, Id
 from postroom.contract.keys import HASH_PATTERN
 from postroom.contract.scopes import Scope, expand
 from postroom.contract.wire import Input
@@ -226,6 +226,9 @@ class Fleet(Input):
     def _not_reserved(cls, tenants: dict[str, Tenant]) -> dict[str, Tenant]:
         if SYSTEM in tenants:
             raise ValueError(f"the tenant {SYSTEM!r} is reserved for operators")
+        for tenant_id, tenant in tenants.items():
+            for name in (name for name in tenant.agents if Caller(tenant_id, name).is_turn):
+                raise ValueError(f"{tenant_id}.{name} is named like a turn key; give the agent another name")
         return tenants
 
     @field_validator("tenants")

@@ -53,6 +53,8 @@ class Applied(Model):
     omitted: int = 0
     """How many more changes there are than fit one answer."""
     dry_run: bool = False
+    warnings: list[str] = Field(default_factory=list)
+    """What the applied tenants allow that is dangerous. At most twenty are given."""
 
 
 class GetFleet(Input):
@@ -130,6 +132,20 @@ class CheckPolicy(Input):
     list_id: Line | None = None
     fingerprint: Line | None = None
     """For a reply: the mail's fingerprint, to ask the Once lock."""
+    correspondent: Line | None = None
+    """Judge it in a turn of this person. For a confined agent, by default the sender or else the first recipient."""
+
+
+class TurnReach(Model):
+    """What an agent could see and do in one turn."""
+
+    correspondent: str
+    confined: bool
+    sees: str
+    writes: str
+    actions: list[str]
+    mails: dict[str, int] | None = None
+    """How many mails it sees now, by folder. Null if it is not confined, or the mailbox cannot be read."""
 
 
 class PolicyVerdict(Model):
@@ -139,6 +155,7 @@ class PolicyVerdict(Model):
     reason: str | None = None
     recipients: list[Delivery] = Field(default_factory=list)
     paused: bool = False
+    turn: TurnReach | None = None
 
 
 class ReadAudit(Input):
@@ -268,6 +285,8 @@ class Finding(Model):
     ok: bool
     detail: str
     fix: str | None = None
+    warning: bool = False
+    """Whether it works, and yet is dangerous."""
 
 
 class Findings(Model):

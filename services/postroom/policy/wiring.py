@@ -21,6 +21,7 @@ from postroom.policy.feed.dead_letters import DeadLetters
 from postroom.policy.feed.events import EventFeed
 from postroom.policy.feed.feed import Feed
 from postroom.policy.feed.receipts import Receipts
+from postroom.policy.feed.retention import Retention
 from postroom.policy.gauges import Gauges
 from postroom.policy.ingress.keyring import Keyring
 from postroom.policy.mailboxes import MailboxActions
@@ -51,6 +52,7 @@ from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
 from postroom.runtime.shares import Shares
+from postroom.runtime.stores import DAY
 from postroom.runtime.turns import TurnRecords
 
 _HOUR = 3600
@@ -76,7 +78,8 @@ class Wiring:
         self.turns = TurnRecords(bus, registry, self.shares)
         self.turn_view = TurnView(bus)
         self.turn_keys = TurnKeys(self.settings.callout_seed.get_secret_value())
-        self.dead_letters = DeadLetters(bus, self.turns)
+        self.dead_letters = DeadLetters(bus, self.shares, self.turns)
+        self.retention = Retention(bus, registry, self.consumers, self.workers, self.settings.events_days * DAY)
         self.claims = Claims(bus, registry, self.records, self.budgets)
         self.work = FollowUpWork(bus, registry, self.records, self.claims, self.workers, self.audit)
         self.history = MailboxHistory(self.workers, self.records, self.claims)
@@ -93,6 +96,7 @@ class Wiring:
         await self.turn_view.mirror.start()
         sweeper = Sweeper(self.bus, self.registry, self.records, self.claims, self.work, self.history, self.replicas)
         sweeper.start()
+        self.retention.start()
         await self.bus.serve(CLEAR_MAIL, self.history.clear)
         every, kept = self.bus.service.every, self.settings.removal_seconds
         every(1, self.workers.replicas.refresh, "listing the workers")
@@ -104,6 +108,7 @@ class Wiring:
         every(1, gauges.of_outbox, "measuring the outbox")
         every(2, lambda: gauges.of_workers(self.workers.replicas), "counting unowned mailboxes")
         every(5, lambda: gauges.of_feeds(self.consumers, self.turn_view, self.dead_letters), "measuring the feeds")
+        every(1, lambda: gauges.of_retention(self.retention.used), "measuring the feeds' age")
         every(2, self.storage.find_crowded, "finding crowded stores")
         every(15, self.storage.measure, "measuring the tenants' shares")
         every(15, gauges.of_stores, "measuring the stores")
@@ -137,7 +142,7 @@ class Wiring:
     def _feed(self) -> Feed:
         service, view, dead_letters = self.bus.service, self.turn_view, self.dead_letters
         receipts = Receipts(self.settings.callout_seed.get_secret_value())
-        events = EventFeed(self.bus, self.registry, self.consumers, dead_letters, receipts)
+        events = EventFeed(self.bus, self.registry, self.consumers, self.retention, dead_letters, receipts)
         offers = Offers(self.turns, view, self.workers, dead_letters)
         turns = TurnFeed(service, self.turns, view, offers, dead_letters, receipts, self.turn_keys)
         return Feed(service, self.registry, events, turns, receipts)
@@ -146,7 +151,7 @@ class Wiring:
         bus, registry, audit = self.bus, self.registry, self.audit
         return _named_after_actions(
             *(self.fleet, self.keys, self.erasure, AuditReader(bus), Health(bus, registry, self.workers.replicas)),
-            SendingAdmin(bus, registry, self.records, self.claims, self.work, audit),
+            SendingAdmin(bus, registry, self.records, self.claims, self.work, self.workers, audit),
             FeedAdmin(registry, self.consumers, self.turn_view, self.dead_letters, self.workers, audit),
             LoginAdmin(bus, registry, self.workers, audit),
         ) | dict.fromkeys(("outbox_retry", "outbox_cancel", "outbox_confirm"), self.outbox.decide)

@@ -44,6 +44,8 @@ async def apply(
         async with session.operator() as operator:
             applied = await apply_fleet(operator, fleet, prune=prune, dry_run=dry_run, allow_remove=allow_remove)
     output.show(applied, _changes(applied))
+    for warning in applied.warnings:
+        output.note(f"Warning: {warning}")
 
 
 def _changes(applied: Applied) -> str:

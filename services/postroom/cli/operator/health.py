@@ -40,7 +40,8 @@ async def doctor(
         findings = [Finding(check="nats", ok=False, detail=error.message, fix=fix)]
     lines = []
     for each in findings:
-        lines.append(f"{'ok    ' if each.ok else 'FAILED'}  {each.check}: {each.detail}")
+        outcome = "WARN" if each.warning else "ok" if each.ok else "FAILED"
+        lines.append(f"{outcome:6}  {each.check}: {each.detail}")
         if each.fix:
             lines.append(f"        Fix: {each.fix}")
     output.show({"findings": findings}, "\n".join(map(output.one_line, lines)))

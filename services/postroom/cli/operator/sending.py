@@ -47,6 +47,7 @@ async def check_policy(
     machine: Annotated[Machine | None, typer.Option(help="For a reply: the kind of program that wrote.")] = None,
     list_id: Annotated[str | None, typer.Option(help="For a reply: the mail's List-Id.")] = None,
     fingerprint: Annotated[str | None, typer.Option(help="For a reply: the mail's, to ask the Once lock.")] = None,
+    turn: Annotated[str | None, typer.Option(help="Also say what a turn of this correspondent could see.")] = None,
 ) -> None:
     """Say whether a mail would be allowed, held or refused, and by which rule. Exits with 1 if refused.
 
@@ -55,9 +56,11 @@ async def check_policy(
     Examples:
       postroom policy check acme.helper --to ada@partner.test
       postroom policy check acme.helper --reply-to news@partner.test --machine list
+      postroom policy check acme.helper --turn ada@partner.test
     """
     answered = {"sender": sender, "machine": machine, "list_id": list_id, "fingerprint": fingerprint}
-    action = "reply" if any(answered.values()) else "send"
+    action = "reply" if any(answered.values()) or (turn and not to) else "send"
+    answered["correspondent"] = turn
     verdict = await ask_as_operator(
         operations.POLICY_CHECK, agent=agent, mailbox=mailbox, action=action, to=to, subject=subject, **answered
     )
@@ -69,6 +72,14 @@ async def check_policy(
         "Recipients": [f"{each.address} ({each.rule})" for each in verdict.recipients],
         "Paused": "yes, so it would wait" if verdict.paused else None,
     }
+    if reach := verdict.turn:
+        told |= {
+            "Turn of": reach.correspondent,
+            "Sees": reach.sees,
+            "Sees now": [f"{count} in {folder}" for folder, count in (reach.mails or {}).items()],
+            "Writes": reach.writes,
+            "Actions": reach.actions,
+        }
     output.show(verdict, output.fields(told))
     if verdict.verdict == "refused":
         raise typer.Exit(exits.NO)

@@ -18,6 +18,7 @@ from postroom.contract.ids import Caller
 from postroom.contract.operations import Applied, Apply, Change, GetFleet, StageFleet
 from postroom.contract.results import Chunk
 from postroom.contract.wire import BlobRef, Empty
+from postroom.policy.admin import exposure
 from postroom.policy.admin.changes import changes, with_feed_starts
 from postroom.policy.admin.keys import KeyAdmin
 from postroom.policy.call import Call
@@ -90,7 +91,8 @@ class FleetAdmin:
                 await self._registry.sync()
                 await self._drop_ownerless_feeds()
         shown = fitting(found)
-        return Applied(changes=shown, omitted=len(found) - len(shown), dry_run=request.dry_run)
+        warnings = [f"{each} {exposure.FIX}" for each in await asyncio.to_thread(exposure.exposures, fleet.tenants)]
+        return Applied(changes=shown, omitted=len(found) - len(shown), dry_run=request.dry_run, warnings=warnings)
 
     @contextlib.asynccontextmanager
     async def alone(self) -> AsyncIterator[None]:

@@ -9,6 +9,7 @@ from postroom.contract.ids import MailboxRef
 from postroom.contract.operations import Examine, Finding, Findings, Leases, RevokeLeases, Selection, Target
 from postroom.contract.results import Counted
 from postroom.contract.wire import Empty
+from postroom.policy.admin import exposure
 from postroom.policy.admin.targets import known_target, parse_target
 from postroom.policy.call import Call
 from postroom.policy.workers import Workers
@@ -57,7 +58,13 @@ class LoginAdmin:
             smtp = self._bus.call(internal.CHECK_SMTP, internal.ForMailbox(**ref._asdict()), timeout=35)
             checks.append(_asked("imap", "worker", self._workers.call(ref, internal.CHECK_IMAP, Empty(), timeout=35)))
             checks.append(_asked("smtp", "sender", smtp))
+        checks.append(self._exposed_agents(ref))
         return Findings(findings=[finding for found in await asyncio.gather(*checks) for finding in found])
+
+    async def _exposed_agents(self, ref: MailboxRef | None) -> list[Finding]:
+        tenants = {name: each.tenant for name, each in self._registry.tenants.items() if not ref or name == ref.tenant}
+        found = await asyncio.to_thread(exposure.exposures, tenants)
+        return [Finding(check="exposure", ok=True, warning=True, detail=each, fix=exposure.FIX) for each in found]
 
     async def _stores(self) -> Findings:
         findings = []

@@ -1,5 +1,6 @@
 """An operator's hand on sending: pause it, resume it, and ask what would become of a mail."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from postroom.contract import actions
@@ -9,8 +10,9 @@ from postroom.contract.message import Message
 from postroom.contract.operations import CheckPolicy, Pause, Pauses, PolicyVerdict, Target
 from postroom.contract.outgoing import State
 from postroom.contract.scopes import Scope
-from postroom.policy.access import tenant_of
+from postroom.policy.access import agent_of, tenant_of
 from postroom.policy.admin.targets import known_agent, known_target, parse_target, target_name
+from postroom.policy.admin.turn_reach import imagined_turn, turn_reach
 from postroom.policy.call import Call
 from postroom.policy.grants import grant_on
 from postroom.policy.outbox.acceptance import verdict_on
@@ -20,6 +22,7 @@ from postroom.policy.outbox.follow_up_work import FollowUpWork
 from postroom.policy.outbox.records import Records
 from postroom.policy.outbox.verdict import Proposal
 from postroom.policy.pages import fitting, is_under
+from postroom.policy.workers import Workers
 from postroom.runtime import stores
 from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus
@@ -29,12 +32,20 @@ from postroom.runtime.table import Table
 
 class SendingAdmin:
     def __init__(
-        self, bus: Bus, registry: Registry, records: Records, claims: Claims, work: FollowUpWork, audit: Audit
+        self,
+        bus: Bus,
+        registry: Registry,
+        records: Records,
+        claims: Claims,
+        work: FollowUpWork,
+        workers: Workers,
+        audit: Audit,
     ) -> None:
         self._registry = registry
         self._records = records
         self._claims = claims
         self._work = work
+        self._workers = workers
         self._audit = audit
         self._pauses = Table(bus, stores.REGISTRY, Pause)
 
@@ -62,10 +73,8 @@ class SendingAdmin:
 
     async def policy_check(self, _: Call, request: CheckPolicy) -> PolicyVerdict:
         caller, is_reply = await known_agent(self._registry, request.agent), request.action == "reply"
-        try:
-            senders = [each.address for each in typed([request.sender] if request.sender else [])]
-        except ValueError as error:
-            raise Invalid(f"sender: {error}.") from None
+        named = _addresses("correspondent", request.correspondent)
+        senders = _addresses("sender", request.sender) or (named if is_reply else [])
         recipients = envelope(typed(request.to or (senders if is_reply else [])), [], []).addresses
         require_somebody(recipients, is_answer=False)
         original = Message(
@@ -80,6 +89,9 @@ class SendingAdmin:
             grant.permit(actions.REPLY if is_reply else actions.SEND, request)
         except Forbidden as error:
             return PolicyVerdict(verdict="refused", rule="scope", code=error.code, reason=error.message)
+        agent, correspondent = agent_of(self._registry, caller), (named or senders or recipients)[0]
+        if agent.confine:
+            grant = replace(grant, turn=imagined_turn(grant, correspondent))
         proposal = Proposal(
             recipients=recipients,
             subject=request.subject,
@@ -96,8 +108,16 @@ class SendingAdmin:
             reason=verdict.reason,
             recipients=verdict.deliveries,
             paused=self._registry.pause(grant.ref) is not None,
+            turn=await turn_reach(self._workers, agent, grant, correspondent) if agent.confine or named else None,
         )
 
     async def _paused(self) -> Pauses:
         await self._registry.sync()
         return Pauses(paused=fitting(pause for _, pause in sorted(self._registry.pauses.items())))
+
+
+def _addresses(field: str, text: str | None) -> list[str]:
+    try:
+        return [each.address for each in typed([text] if text else [])]
+    except ValueError as error:
+        raise Invalid(f"{field}: {error}.") from None
