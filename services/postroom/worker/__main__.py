@@ -16,6 +16,7 @@ from postroom.runtime.registry import Registry
 from postroom.runtime.service import Service, run
 from postroom.runtime.shares import Shares
 from postroom.runtime.table import Table
+from postroom.runtime.tls import trusting
 from postroom.runtime.turns import TurnRecords
 from postroom.worker import metrics
 from postroom.worker.account import Account
@@ -47,6 +48,7 @@ async def serve(service: Service, settings: WorkerSettings) -> None:
         reader = Reader(bus, converter, memory, settings.mail_bytes)
         shares = Shares(bus, registry)
         events = Events(bus, shares)
+        dialler = Dialler(trusting(settings.ca_file), settings.imap_timeout, settings.logins_per_second)
         cursors, bodies = Table(bus, stores.CURSORS, Position), Blobs(bus, stores.BODIES)
         new_context = partial(
             ActionContext,
@@ -68,7 +70,7 @@ async def serve(service: Service, settings: WorkerSettings) -> None:
             service=service,
             leases=LeaseKeeper(bus, settings),
             events=events,
-            new_account=partial(Account, registry=registry, dialler=Dialler(settings), worker=settings),
+            new_account=partial(Account, registry=registry, dialler=dialler, worker=settings),
             new_watcher=new_watcher,
             prepare_arrivals=partial(prepare_arrivals, new_context),
             warm_seconds=settings.warm_seconds,

@@ -13,7 +13,6 @@ import time
 from imapclient.exceptions import LoginError
 
 from postroom.runtime.secret import Secret
-from postroom.runtime.tls import trusting
 from postroom.worker.fair_semaphore import FairSemaphore, ShareKey
 from postroom.worker.imap.buffered_socket import BufferedSocket, lost
 from postroom.worker.imap.client import Client
@@ -22,16 +21,14 @@ from postroom.worker.imap.faults import Broken, ServerFault, refusal
 from postroom.worker.imap.pool import PER_SERVER, THREADS, Pool
 from postroom.worker.imap.session import Session, server_words
 from postroom.worker.imap.syntax import string
-from postroom.worker.settings import WorkerSettings
 
 _ATOM = re.compile(r"[A-Za-z0-9@._+=/-]+")
 _ENCODED = re.compile(r"[A-Za-z0-9+/]{16,}={0,2}")
 
 
 class Dialler:
-    def __init__(self, settings: WorkerSettings) -> None:
-        self._settings = settings
-        self._tls = trusting(settings.ca_file)
+    def __init__(self, tls: ssl.SSLContext, timeout: float, logins_per_second: float) -> None:
+        self._tls, self._timeout, self._logins_per_second = tls, timeout, logins_per_second
         self._pool = Pool()
         self._logins = FairSemaphore(THREADS * 2 // 3, PER_SERVER * 2 // 3)  # The other threads stay free for actions.
         self._next_login: dict[str, float] = {}
@@ -40,7 +37,7 @@ class Dialler:
         """An `urgent` login has a caller waiting, and does not queue behind the tenant's watchers."""
         share_key = ShareKey(str(secret.imap), tenant)
         own_key = share_key._replace(tenant=f"{tenant} urgent") if urgent else share_key
-        attempt = _Attempt(secret, self._tls, self._settings.imap_timeout)
+        attempt = _Attempt(secret, self._tls, self._timeout)
         async with self._logins.reserve(own_key):
             await self._keep_pace(share_key.server)
             running = await self._pool.start(own_key, attempt.run)
@@ -54,9 +51,9 @@ class Dialler:
 
     async def _keep_pace(self, server: str) -> None:
         now = time.monotonic()
-        turn = max(self._next_login.get(server, now), now)
-        self._next_login[server] = turn + random.uniform(0.5, 1.5) / self._settings.logins_per_second
-        await asyncio.sleep(turn - now)
+        start = max(self._next_login.get(server, now), now)
+        self._next_login[server] = start + random.uniform(0.5, 1.5) / self._logins_per_second
+        await asyncio.sleep(start - now)
 
 
 class _Attempt:
@@ -91,7 +88,8 @@ class _Attempt:
             client.forget()
             stream.sock.setblocking(False)
         except ssl.SSLCertVerificationError as error:
-            raise Broken(f"The certificate of {server} cannot be verified: {error.verify_message}.") from None
+            cause = f"its certificate is not trusted ({error.verify_message}). POSTROOM_CA_FILE adds a private CA"
+            raise Broken(f"{server} cannot be verified: {cause}.") from None
         except OSError as error:
             raise Broken(f"{server} cannot be reached. {lost(error)}") from None
         except (imaplib.IMAP4.error, ValueError) as error:
@@ -132,7 +130,7 @@ class _Attempt:
     def _refusal(self, error: Exception) -> ServerFault:
         if isinstance(error.__context__, imaplib.IMAP4.abort):
             return Broken(f"The mail server hung up during the login: {self._scrubbed(error)}")
-        return refusal("the login", self._scrubbed(error), login=True)
+        return refusal("the IMAP login", self._scrubbed(error), login=True)
 
     def _scrubbed(self, error: Exception) -> str:
         """Some servers repeat the command that they refuse."""
