@@ -18,12 +18,14 @@ from tests.bench.rig import InvalidRun
 from tests.bench.scale import IDLE_SECONDS, scale
 from tests.bench.sends import sends
 from tests.bench.soak import soak
+from tests.bench.transcripts import transcripts
 
 RUNS = """runs:
   compare     Postroom against the baseline, on 1,000 mailboxes (the default; needs Node.js)
   scale       start-up, latency, memory and idle cost at 100, 1,000 and 10,000 mailboxes
   sends       mails sent per second, from 50 mailboxes
   neighbours  a quiet tenant's latency while another, of 100 mailboxes, takes a burst
+  transcripts the time and the size of a transcript of 20, 125 and 500 mails
   soak        memory, sockets and Vault tokens over 20 minutes, on 100 mailboxes
 """
 
@@ -55,6 +57,8 @@ async def run(given: argparse.Namespace, folder: Path) -> dict:
             return {str(size): await scale(folder / str(size), size, idle, mail) for size in sizes}
         case "sends":
             return await sends(folder, count or 50, 5 if quick else 30)
+        case "transcripts":
+            return await transcripts(folder)
         case "neighbours":
             return await neighbours(folder, count or 100, 1 if quick else 3, mail)
         case _:
@@ -69,7 +73,7 @@ def main() -> None:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument(
-        "run", nargs="?", default="compare", choices=["compare", "scale", "sends", "neighbours", "soak"]
+        "run", nargs="?", default="compare", choices=["compare", "scale", "sends", "neighbours", "transcripts", "soak"]
     )
     parser.add_argument("--quick", action="store_true", help="a short form, of about two minutes")
     parser.add_argument("--json", action="store_true", help="print every figure as JSON")

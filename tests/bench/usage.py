@@ -28,6 +28,11 @@ def cpu_seconds(pids: list[int]) -> float:
     return _total(family(pids), lambda process: sum(process.cpu_times()[:4]))
 
 
+def event_loop_seconds(pid: int) -> float:
+    """The CPU time of a service's main thread. Only Linux numbers that thread like the process."""
+    return sum(each.user_time + each.system_time for each in psutil.Process(pid).threads() if each.id == pid)
+
+
 def memory_mb(pids: list[int]) -> float:
     """Resident memory. Pages that processes share are counted for each, which is against whoever has more of them."""
     return _total(family(pids), lambda process: process.memory_info().rss) / MB

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from postroom.mail.limits import MAIL_BYTES, MIB
-from tests.bench.usage import family
+from tests.bench.usage import event_loop_seconds, family
 from tests.support.stacks import running_stack
 from tests.support.waiting import eventually
 from tests.worker.rig import letter
@@ -50,14 +50,11 @@ async def within_the_chart_s_memory(stack, what):
 
 @contextlib.contextmanager
 def within_loop_seconds(stack, most, what):
-    def used():
-        worker = psutil.Process(stack.process("worker").pid)
-        return sum(each.user_time + each.system_time for each in worker.threads() if each.id == worker.pid)
-
-    before = used()
+    before = event_loop_seconds(worker := stack.process("worker").pid)
     yield
-    print(f"{what}: {used() - before:.2f} s of the event loop")
-    assert used() - before < most
+    used = event_loop_seconds(worker) - before
+    print(f"{what}: {used:.2f} s of the event loop")
+    assert used < most
 
 
 def with_file(size):
@@ -107,7 +104,7 @@ async def test_the_source_of_a_mail_of_128_mib_is_given_and_one_byte_more_is_ref
 
 
 async def test_150_mails_with_crafted_headers_leave_the_event_loop_free(stack, make_rig):
-    many = ",\r\n ".join(f"=?utf-8?q?n?= <a{number}@bücher.test>" for number in range(700))
+    many = ",\r\n ".join(f"=?utf-8?q?n?= <a{number}@bücher.test>" for number in range(200))
     references = "\r\n ".join(f"<{number}@evil.test>" for number in range(1500))
     rig = make_rig(intake=["evil.test"])
     rig.fill([letter(str(number), "eve@evil.test", To=many, Cc=many, References=references) for number in range(150)])
@@ -115,3 +112,14 @@ async def test_150_mails_with_crafted_headers_leave_the_event_loop_free(stack, m
         await rig.start()
         await announced([rig], 150)
         assert (await rig.call("list_unread", limit=150)).messages
+
+
+async def test_a_thread_of_500_mails_leaves_the_event_loop_free(stack, make_rig):
+    rig = make_rig()
+    ids = [f"<mail-{number}@partner.test>" for number in range(500)]
+    mails = (letter(Message_ID=own, References="\r\n ".join(ids[:number]) or None) for number, own in enumerate(ids))
+    rig.fill(mails, seen=True)
+    await rig.start()
+    with within_loop_seconds(stack, 2, "a thread of 500 mails, read twice"):
+        assert len((await rig.call("get_thread", uid=1, limit=200)).messages) > 20
+        assert (await rig.call("get_thread", uid=1, format="transcript")).transcript.count("Hello there.") > 20

@@ -326,5 +326,6 @@ OPERATIONS = table(globals())
 OVERSIGHT = {
     action.name: action
     for action in actions.ACTIONS.values()
-    if action.name in ("mailboxes", "outbox", "list_outbox", "preview", "approve", "reject", "hand_back")
+    if action.name
+    in ("mailboxes", "outbox", "list_outbox", "preview", "approve", "reject", "hand_back", "list_threads")
 }
