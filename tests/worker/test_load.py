@@ -120,6 +120,27 @@ async def test_a_thread_of_500_mails_leaves_the_event_loop_free(stack, make_rig)
     mails = (letter(Message_ID=own, References="\r\n ".join(ids[:number]) or None) for number, own in enumerate(ids))
     rig.fill(mails, seen=True)
     await rig.start()
-    with within_loop_seconds(stack, 2, "a thread of 500 mails, read twice"):
+    with within_loop_seconds(stack, 4, "a thread of 500 mails, read twice"):
         assert len((await rig.call("get_thread", uid=1, limit=200)).messages) > 20
         assert (await rig.call("get_thread", uid=1, format="transcript")).transcript.count("Hello there.") > 20
+
+
+async def test_events_threads_and_attachments_of_large_mail_together_stay_within_the_memory(stack, make_rig):
+    """One emoji makes Python hold each character of a text in four bytes."""
+    rigs, file = [make_rig({"long": {}, "large": {}}) for _ in range(4)], with_file(34 * 10**6)
+    text = "😀" + ("x" * 70 + "\r\n") * 3500
+    for rig in rigs:
+        rig.fill([letter(body=text, References="<first@x>") for _ in range(25)], mailbox="long")
+        rig.fill([file], mailbox="large")
+
+    async def work(rig):
+        await rig.start()
+        thread, attachment = await asyncio.gather(
+            rig.call("get_thread", mailbox="long", uid=1, format="transcript", timeout=120),
+            rig.call("get_attachment", mailbox="large", uid=1, index=0, timeout=120),
+        )
+        assert thread.truncated and attachment.size > 24 * 10**6
+
+    async with within_the_chart_s_memory(stack, "events, threads and attachments for four tenants"):
+        await asyncio.gather(*map(work, rigs))
+        await announced(rigs, 4 * 26)

@@ -1,7 +1,7 @@
 """Divide a worker's memory for mail among all that holds mail, and give each tenant a share of each part.
 
-Memory is reserved before the mail is fetched, always in this order: for a batch or call, for a whole mail, in a
-converter. Each has a part of its own, so nobody waits for memory that only a waiter can free.
+Memory is reserved before the mail is fetched, always in this order: for a batch or call, for a thread, for a whole
+mail, in a converter. Each has a part of its own, so nobody waits for memory that only a waiter can free.
 """
 
 from contextlib import AbstractAsyncContextManager
@@ -18,19 +18,23 @@ _MAIL_IN_BATCH = 512 * KIB
 """The start of a mail, and its Message."""
 _CALL = 2 * MIB
 """What an action has fetched and not yet read, and its answer."""
+THREAD_BYTES = 32 * MIB
+"""The most that one call holds of a thread: the headers of its mails, and the text of two dozen."""
+_THREADS = 48 * MIB
 _LEAST_WORKING = 32 * MIB
 
 
 class MailMemory:
     def __init__(self, settings: WorkerSettings) -> None:
         cache = settings.chunk_cache_mb * MIB
-        fixed = cache + usual_memory(settings.converters) + INDEX_MEMORY
+        fixed = cache + usual_memory(settings.converters) + INDEX_MEMORY + _THREADS
         rest = settings.memory_mb * MIB - fixed
         working = max(rest // 4, _LEAST_WORKING)
         whole = max(rest // 4, 2 * settings.mail_bytes)  # One tenant's slow download leaves room for any other mail.
         self.large_conversion = max(rest - working - whole, 4 * settings.mail_bytes)
         self.cache = Cache(cache)
         self._working = FairSemaphore(working, per_server=working // 2)
+        self._threads = FairSemaphore(_THREADS, share=0.5)
         self._whole = FairSemaphore(whole, share=0.5)
         if (needed := (fixed + working + whole + self.large_conversion) // MIB) > settings.memory_mb:
             log.warning("the other settings need more memory than POSTROOM_MEMORY_MB allows", needed_mb=needed)
@@ -41,6 +45,9 @@ class MailMemory:
 
     def for_call(self, share_key: ShareKey) -> AbstractAsyncContextManager[None]:
         return self._working.reserve(share_key, _CALL)
+
+    def for_thread(self, share_key: ShareKey, size: int) -> AbstractAsyncContextManager[None]:
+        return self._threads.reserve(share_key, min(size, THREAD_BYTES))
 
     def for_whole_mail(self, share_key: ShareKey, size: int) -> AbstractAsyncContextManager[None]:
         return self._whole.reserve(share_key, size)

@@ -9,7 +9,7 @@ from postroom.runtime.settings import MailSettings
 class WorkerSettings(MailSettings):
     max_attachment_mb: int = Field(25, ge=1, le=MAIL_BYTES // MIB // 2)
     """The largest attachment that `get_attachment` gives, in MiB. A mail of up to twice this size is read whole."""
-    memory_mb: int = Field(832, ge=1)
+    memory_mb: int = Field(864, ge=1)
     """The memory, in MiB, for the converters and all the mail that the worker holds. The worker itself needs more."""
     chunk_cache_mb: int = Field(128, ge=1)
     """The part of that memory for mails and attachments that are being read in chunks."""

@@ -5,12 +5,13 @@ A mail that has been moved meanwhile stays as it was given.
 
 import asyncio
 import contextlib
+import heapq
 from collections.abc import AsyncIterator, Iterator, Sequence
 from itertools import zip_longest
 
 from postroom.contract.errors import NotFound, StaleUid
 from postroom.contract.message import Message
-from postroom.mail.limits import KIB
+from postroom.mail.limits import KIB, MIB
 from postroom.mail.reading import ReadOptions
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.actions.reading import read
@@ -19,6 +20,8 @@ from postroom.worker.reader import Mail
 BATCH = 20
 _START_BYTES = 64 * KIB
 """A longer mail is fetched again, alone."""
+_GROWTH = 8
+"""Bytes of a Message for each byte of its mail: a character may be escaped, and one emoji makes each take four."""
 
 
 async def with_headers(context: ActionContext, mails: Sequence[Message]) -> AsyncIterator[Message]:
@@ -37,6 +40,9 @@ async def with_bodies(
     context: ActionContext, mails: Sequence[Message], options: ReadOptions, *, only_start: bool = False
 ) -> AsyncIterator[Message]:
     """In their order. Once the call is late, no further batch is read, and the mails end early."""
+    largest = heapq.nlargest(BATCH, (min((mail.size or MIB) * _GROWTH, MIB) for mail in mails))
+    if not only_start and sum(largest) > MIB:
+        await context.reserve_for_thread(sum(largest) * 3 // 2)
     for start in range(0, len(mails), BATCH):
         if start and context.is_late:
             return

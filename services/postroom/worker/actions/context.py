@@ -64,7 +64,7 @@ class ActionContext:
         self._began = time.monotonic()
         self._patience = min(WORK_SECONDS, (deadline - self._began) / 2)
         self._enough = self._began + self._patience
-        self._has_connection = False
+        self._has_connection = self._has_thread_memory = False
         self._connection: Connection | None = None
         self._reserved = contextlib.AsyncExitStack()
 
@@ -103,14 +103,18 @@ class ActionContext:
         await self.acquire()
         if not self._connection:
             connection = await self.mailbox.action_connection.connect()
-            try:
-                async with asyncio.timeout(self._patience):
-                    if not self._has_memory:
-                        await self._reserved.enter_async_context(self.memory.for_call(connection.share_key))
-            except TimeoutError:
-                raise RateLimited(_NO_MEMORY) from None
+            if not self._has_memory:
+                await self._reserve(self.memory.for_call(connection.share_key))
             self._connection = connection
         return self._connection
+
+    async def reserve_for_thread(self, size: int) -> None:
+        """Only the first reservation counts, because two calls that each waited for more could wait for ever."""
+        share_key = (await self.connection()).share_key
+        if not self._has_thread_memory:
+            await self._reserve(self.memory.for_thread(share_key, size))
+            self._has_thread_memory = True
+            self._reserved.callback(setattr, self, "_has_thread_memory", False)
 
     def release(self) -> None:
         """Let the next call have the connection."""
@@ -206,6 +210,13 @@ class ActionContext:
             fetched = await connection.headers(uids[start : start + HEADERS_AT_ONCE], limit=HEADER_START)
             async for mail in self.reader.read_headers(connection, opened, fetched):
                 yield mail
+
+    async def _reserve(self, memory: contextlib.AbstractAsyncContextManager[None]) -> None:
+        try:
+            async with asyncio.timeout(self._patience):
+                await self._reserved.enter_async_context(memory)
+        except TimeoutError:
+            raise RateLimited(_NO_MEMORY) from None
 
     async def _listed(self, fresh: bool) -> FolderList:
         return await self.mailbox.action_connection.folders(await self.connection(), self._began if fresh else 0)

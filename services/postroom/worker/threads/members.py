@@ -12,6 +12,8 @@ from postroom.contract.message import Message
 from postroom.contract.threads import MAX_THREAD_MAILS, Author, HandOff, ThreadMail, ThreadState, person_in
 from postroom.mail.links import LINK_HEADERS, is_by_postroom, links_in
 from postroom.worker.actions.context import ActionContext
+from postroom.worker.imap.connection import HEADERS_AT_ONCE
+from postroom.worker.memory import THREAD_BYTES
 from postroom.worker.reader import Mail, OpenFolder
 from postroom.worker.threads.catch_up import current_index, forget_folder
 from postroom.worker.threads.confined import correspondent_index, turn_index
@@ -155,6 +157,8 @@ async def _members(context: ActionContext, index: ThreadIndex, thread_ids: Seque
         for place, there in uids.items():
             wanted[place] |= dict.fromkeys((there[0], *there[1:][1 - MAX_THREAD_MAILS :]), threads[-1])
         await asyncio.sleep(0)
+    if sum(map(len, wanted.values())) > HEADERS_AT_ONCE:
+        await context.reserve_for_thread(THREAD_BYTES)
     for place, by_uid in wanted.items():
         with contextlib.suppress(NotFound, StaleUid):  # The folder has just gone.
             opened = await context.open(await context.folder(place.name), place.uidvalidity)
