@@ -77,7 +77,7 @@ async def test_what_a_child_writes_to_standard_error_is_logged(caplog, tmp_path,
 
 
 async def test_a_parser_s_bug_is_counted_and_logged_without_the_mail_s_words(caplog, tmp_path, monkeypatch):
-    broken = "import postroom.mail.parts as parts; parts.attachment_markdown = lambda _, data: {}[data]"
+    broken = "import postroom.mail.documents as parts; parts.attachment_markdown = lambda _, data: {}[data]"
     (tmp_path / "sitecustomize.py").write_text(broken)
     monkeypatch.syspath_prepend(tmp_path)
     failures = []

@@ -1,7 +1,8 @@
 import pytest
 
 from postroom.mail import limits
-from postroom.mail.parts import attachment_markdown, extract_attachment
+from postroom.mail.attachments import extract_attachment
+from postroom.mail.documents import attachment_markdown
 from tests.support.mail_parts import docx, file_part, mail, pdf
 
 

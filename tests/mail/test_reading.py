@@ -5,12 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from postroom.mail import limits
-from postroom.mail.parts import extract_attachment
+from postroom.mail.attachments import extract_attachment
+from postroom.mail.charsets import BAD_BYTES
 from postroom.mail.reading import read_headers
 from tests.support.mail_parts import file_part, mail, multipart, part, read
 
 PLAIN, HTML = part("text/plain", "plain"), part("text/html", "<b>rich</b>")
 BASE64, QUOTED = "Content-Transfer-Encoding: base64", "Content-Transfer-Encoding: Quoted-Printable"
+RUSSIAN = "Добрый день! Наш заказ до сих пор не пришёл. Скажите, пожалуйста, когда его доставят?"
 FILES = mail(
     "Subject: =?utf-8?q?Gr=C3=BC=C3=9Fe?=",
     content=multipart(
@@ -36,7 +38,11 @@ FILES = mail(
         (part("TEXT/PLAIN; CHARSET = 'UTF-8'", "Gr=C3=BC= \r\n=C3=9Fe = 1", QUOTED), "Grüße = 1"),
         (b"\r\n" + "会議の資料".encode("iso2022_jp"), "会議の資料"),
         (part("text/plain; charset=us-ascii", "It costs £3".encode("cp1252")), "It costs £3"),
-        (part("text/plain; charset=iso-8859-1", b"Gr\xfc\xdfe\x81"), "Grüße"),
+        (part("text/plain; charset=iso-8859-1", b"Gr\xfc\xdfe\x81"), "Grüße\ufffd"),
+        (part("text/plain", "Ihre Bestellung ist überfällig".encode("cp1252")), "Ihre Bestellung ist überfällig"),
+        (part("text/plain", RUSSIAN.encode("cp1251")), RUSSIAN),
+        (part("text/plain; charset=utf-7", "Gr+APwA3w-e"), "Grüße"),
+        (part("text/plain; charset=cp850", "Grüße".encode("cp850")), "Grüße"),
         (part("text/plain; charset=x-cp1250", "Żółć".encode("cp1250")), "Żółć"),
         (part("text/plain; charset=euc-jp", "①会議".encode("euc_jis_2004")), "①会議"),
         (part("text/plain", "a == b ==C3=BC =\r\r\nc", QUOTED), "a == b =ü c"),
@@ -77,6 +83,31 @@ def test_the_body_is_found_and_decoded(content, markdown):
 def test_a_mail_reads_the_same_however_it_was_saved(saved):
     found, clean = read(saved), read(FILES)
     assert (found.fingerprint, found.markdown, found.warnings) == (clean.fingerprint, clean.markdown, [])
+
+
+@pytest.mark.parametrize(
+    ("charset", "data", "text"),
+    [
+        ("utf-8", "Grüße, 40 € ".encode() + b"\xe9!", "Grüße, 40 € \ufffd!"),
+        ("us-ascii", "Grüße, 40 € ".encode() + b"\xe9!", "Grüße, 40 € \ufffd!"),
+        ("utf-8", "Köln €".encode()[:-1], "Köln \ufffd"),
+        ("euc-kr", "안녕".encode("euc-kr") + b"\xff!", "안녕\ufffd!"),
+        ("windows-1251", "Привет".encode("cp1251") + b"\x98", "Привет\ufffd"),
+        ("iso-2022-jp", b"\x1b$B-!G<4|\x1b(B", "\ufffd納期"),
+    ],
+)
+def test_a_bad_byte_costs_one_character_and_a_warning(charset, data, text):
+    subject = read(mail(f"Subject: =?{charset}?b?{base64.b64encode(data).decode()}?="))
+    assert (subject.subject, subject.warnings) == (text, [BAD_BYTES])
+    for subtype in ("plain", "html"):
+        body = read(mail(content=part(f"text/{subtype}; charset={charset}", data)))
+        assert (body.markdown, body.warnings) == (text, [BAD_BYTES])
+
+
+@pytest.mark.parametrize("written", [b"=?utf-8?q?Gr=C3=BC=C3=9Fe_=E9?=", "Grüße ".encode() + b"\xe9"])
+def test_a_subject_with_a_bad_byte_keeps_the_fingerprint_that_the_first_release_gave_it(written):
+    damaged, as_first_read = read(mail(b"Subject: " + written)), read(mail("Subject: GrÃ¼ÃŸe é"))
+    assert (damaged.subject, damaged.fingerprint) == ("Grüße \ufffd", as_first_read.fingerprint)
 
 
 def test_a_forwarded_mail_is_readable():

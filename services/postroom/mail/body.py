@@ -11,6 +11,7 @@ from postroom.mail import limits, plain
 from postroom.mail.bounces import HEADER_TYPES, REPORT_TYPES, STATUS_TYPES
 from postroom.mail.calendars import describe_calendar
 from postroom.mail.characters import Warnings, one_line, visible
+from postroom.mail.charsets import BAD_BYTES
 from postroom.mail.html.document import Document
 from postroom.mail.mime import MAIL_TYPES, Part
 
@@ -77,6 +78,8 @@ class BodyReader:
             self.is_cut = True
             self._warnings.add("The text is too long to convert in full; the raw source has all of it.")
         text = part.text(room) if room else ""
+        if "\ufffd" in text:
+            self._warnings.add(BAD_BYTES)
         if is_html:
             document = Document(text, self._warnings)
             if document.markdown:

@@ -1,4 +1,4 @@
-"""Turn bytes into text that holds nothing a person could not see.
+"""Remove from a text the characters that a person could not see.
 
 Joiners and variation selectors stay only where they change what is drawn: in emoji, and in scripts such as Persian
 and Devanagari.
@@ -8,31 +8,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from bs4.dammit import UnicodeDammit
-
 INVISIBLE_REMOVED = "Invisible Unicode characters were removed."
-
-# What mail programs mean by these labels: each writes the larger set under the smaller one's name.
-_MEANT = {
-    label: codecs.split()
-    for codecs, labels in {
-        "iso2022_jp_ext utf-8 cp1252": "ascii us-ascii ansi_x3.4-1968",  # The first is ASCII, but for its escapes.
-        "cp1252 latin-1": "iso-8859-1 iso8859-1 iso_8859-1 latin1 latin-1 windows-1252",
-        "cp1254": "iso-8859-9",
-        "cp874": "tis-620 iso-8859-11 windows-874",
-        "cp932": "shift_jis shift-jis sjis windows-31j",
-        "cp949": "euc-kr ks_c_5601-1987 ks_c_5601 windows-949",
-        "cp950 big5hkscs": "big5",
-        "euc_jp euc_jis_2004": "euc-jp",
-        "gb18030": "gb2312 gbk gb_2312-80 euc-cn",
-        "iso2022_jp_ext": "iso-2022-jp cp50220 cp50221",
-        "iso8859_8": "iso-8859-8-i iso-8859-8-e",
-        "utf-7": "unicode-1-1-utf-7",
-        "cp1251": "win-1251",
-    }.items()
-    for label in labels.split()
-}
-_NOT_CHARSETS = re.compile(r"idna|punycode|escape|[^\w.:-]")  # Python's own codecs, one of which is quadratic.
 
 # Controls, and Unicode's Default_Ignorable_Code_Point.
 _UNSEEN = re.compile(
@@ -60,13 +36,6 @@ class Warnings:
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._said)
-
-
-def decode(data: bytes, *charsets: str, is_html: bool = False) -> str:
-    """Text in the first of the charsets that fits."""
-    labels = [name.lower().removeprefix("x-") for name in charsets if name and not _NOT_CHARSETS.search(name.lower())]
-    known = [codec for label in labels for codec in _MEANT.get(label, [label])]
-    return (data and UnicodeDammit(data, known_definite_encodings=known, is_html=is_html).unicode_markup) or ""
 
 
 def visible(text: str, warnings: Warnings, *, mark: str = "") -> str:

@@ -21,8 +21,9 @@ from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 from postroom.contract.message import Attachment, Message
+from postroom.mail.attachments import extract_attachment
+from postroom.mail.documents import attachment_markdown
 from postroom.mail.limits import MIB
-from postroom.mail.parts import attachment_markdown, extract_attachment
 from postroom.mail.quotes import new_text
 from postroom.mail.reading import ReadOptions, read_headers, read_message
 

@@ -26,8 +26,8 @@ from postroom.mail import limits
 from postroom.mail.addresses import parse_mailboxes
 from postroom.mail.characters import Warnings, one_line
 from postroom.mail.fields import Header, decode_words, message_ids
-from postroom.mail.heading import shorten_references
 from postroom.mail.mime import parse_mail
+from postroom.mail.summary import shorten_references
 from postroom.mail.writing import (
     Mailbox,
     address_field,

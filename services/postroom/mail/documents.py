@@ -4,7 +4,8 @@ from postroom.contract.message import Attachment
 from postroom.mail import limits, plain
 from postroom.mail.body import CALENDAR_TYPES, BodyReader
 from postroom.mail.calendars import describe_calendar
-from postroom.mail.characters import Warnings, decode, visible
+from postroom.mail.characters import Warnings, visible
+from postroom.mail.charsets import decode
 from postroom.mail.html.document import Document
 from postroom.mail.mime import MAIL_TYPES, parse_mail
 
@@ -49,7 +50,7 @@ def _from_text(kind: str, data: bytes, charset: str, warnings: Warnings) -> str:
     is_html = kind == "text/html"
     if is_html and len(data) > limits.HTML_BYTES:
         raise ValueError(f"The HTML is larger than {limits.HTML_BYTES // limits.MIB} MiB. Fetch its bytes instead.")
-    text = decode(data, charset, "utf-8", is_html=is_html)
+    text = decode(data, charset, is_html=is_html)
     if is_html:
         return Document(text, warnings).markdown
     text = visible(text, warnings)

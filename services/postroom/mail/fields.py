@@ -4,7 +4,7 @@ A raw value holds one character for each byte, so nothing is lost before its cha
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -13,7 +13,8 @@ from itertools import groupby, islice
 from urllib.parse import unquote
 
 from postroom.mail import limits
-from postroom.mail.characters import Warnings, decode
+from postroom.mail.characters import Warnings
+from postroom.mail.charsets import decode
 from postroom.mail.transfer import from_base64, from_quoted_printable
 
 # Before Python 3.11.5, as on Debian 12, a possessive group whose last round fails part way ends in the wrong place.
@@ -58,9 +59,10 @@ class Header:
 
     def characters(self, value: str) -> str:
         """Raw bytes in a header are UTF-8 (RFC 6532) or, from older programs, in the charset of the body."""
-        if value.isascii():
-            return _decode_short(value.encode(), "iso-2022-jp") if "\x1b$" in value else value
-        return _decode_short(value.encode("latin-1"), "utf-8", self.type_parameters.get("charset", ""))
+        if value.isascii() and "\x1b$" not in value:
+            return value
+        charset = self.type_parameters.get("charset", "")
+        return decode(value.encode("latin-1"), otherwise="latin1" if "utf" in charset.lower() else charset or "latin1")
 
     @cached_property
     def type_parameters(self) -> dict[str, str]:
@@ -125,7 +127,11 @@ def _bounded_fields(
             header.cut.add("from")  # Another From may lie beyond.
 
 
-def decode_words(text: str) -> str:
+def _decode_short(data: bytes, charset: str) -> str:
+    return decode(data, charset, otherwise="latin1")  # A header is too short for a guess.
+
+
+def decode_words(text: str, decode: Callable[[bytes, str], str] = _decode_short) -> str:
     """Decode RFC 2047 words. Neighbours are joined as bytes first, since senders split characters between them."""
     if "=?" not in text:
         return text
@@ -141,14 +147,9 @@ def decode_words(text: str) -> str:
         position = word.end()
     pieces.append((None, text[position:].encode(errors="replace")))
     return "".join(
-        _decode_short(b"".join(data for _, data in run), charset or "")
+        decode(b"".join(data for _, data in run), charset or "utf-8")
         for charset, run in groupby(pieces, key=lambda piece: piece[0])
     )
-
-
-def _decode_short(data: bytes, *charsets: str) -> str:
-    # Latin-1 fits any bytes, so the library never guesses: a header is too short for that, and a guess is slow.
-    return decode(data, *charsets, "utf-8", "cp1252", "latin-1")
 
 
 def parameters(value: str) -> dict[str, str]:

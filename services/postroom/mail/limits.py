@@ -30,6 +30,8 @@ INDENTS = 20
 """Quotes and lists inside each other."""
 SELECTORS = 2000
 """Style rules that need a search of the document."""
+CACHED_HTML = 1000 * KIB
+"""The HTML whose parsed styles a process keeps for the next mail."""
 
 PDF_PAGES = 2000
 DOCX_BYTES = 64 * MIB

@@ -1,7 +1,7 @@
 """Tell mail that a program wrote from mail that a person wrote, by its header alone.
 
 A subject that a person might type counts only beside another signal. Some machine mail shows no signal at all, so
-the loop budgets back this up.
+the loop budgets limit what is missed here.
 """
 
 import re
@@ -105,7 +105,7 @@ def classify(header: Header, senders: list[str], subject: str) -> Machine | None
     is_postmaster = any(map(_POSTMASTER.match, names))
     automatic = (
         no_return
-        or (is_postmaster and "user-agent" not in fields)  # A person may hold the post.
+        or (is_postmaster and "user-agent" not in fields)  # A person may write as postmaster.
         or submitted not in ("", "no")
         or any(map(_UNATTENDED.search, names))
         or "x-cron-env" in fields

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from postroom.mail import limits, transfer
-from postroom.mail.characters import Warnings, decode
+from postroom.mail.characters import Warnings
+from postroom.mail.charsets import decode
 from postroom.mail.fields import Header, only, parameters, split_header, starts_with_field
 from postroom.mail.links import LINK_HEADERS
 from postroom.mail.machine import SIGNAL_HEADERS
@@ -46,11 +47,7 @@ class Part:
         return transfer.undo(self.header.keyword("content-transfer-encoding"), self.source[self.body_start : self.end])
 
     def text(self, limit: int = limits.TEXT_BYTES) -> str:
-        data = self.data()
-        if len(data) > limit:  # Cutting inside a character would make the declared charset look wrong.
-            data = data[: max(data.rfind(b"\n", 0, limit), data.rfind(b" ", 0, limit), 0) or limit]
-        # Japanese mail often has no label. Any other 7-bit text reads the same in its charset.
-        return decode(data, self.charset or "iso-2022-jp", "utf-8", is_html=self.content_type == "text/html")
+        return decode(self.data()[:limit], self.charset, is_html=self.content_type == "text/html")
 
     @property
     def charset(self) -> str:

@@ -8,15 +8,15 @@ from pydantic_core import to_json
 
 from postroom.contract.message import Attachment, Message
 from postroom.mail import limits
+from postroom.mail.attachments import describe_attachment
 from postroom.mail.body import BodyReader, attachments_of
 from postroom.mail.bounces import read_bounce, reconsider
 from postroom.mail.characters import Warnings
 from postroom.mail.fields import Header
-from postroom.mail.heading import bounce_in, describe, trim_headers
 from postroom.mail.mime import LISTING_HEADERS, Part, parse_header, parse_mail
-from postroom.mail.parts import describe_attachment
 from postroom.mail.quotes import new_text
 from postroom.mail.subjects import is_forward
+from postroom.mail.summary import bounce_in, summarise, trim_headers
 
 __all__ = ["LISTING_HEADERS", "ReadOptions", "read_headers", "read_message", "unread_message"]
 
@@ -46,7 +46,7 @@ _DEFAULT = ReadOptions()
 def read_headers(header_block: bytes, options: ReadOptions = _DEFAULT) -> Message:
     """A Message with no body."""
     warnings = Warnings()
-    return _fitted(_heading(parse_header(header_block, warnings), options, warnings), options, warnings)
+    return _fitted(_summary(parse_header(header_block, warnings), options, warnings), options, warnings)
 
 
 def read_message(raw: bytes, options: ReadOptions = _DEFAULT, *, html_failure: str | None = None) -> Message:
@@ -58,7 +58,7 @@ def read_message(raw: bytes, options: ReadOptions = _DEFAULT, *, html_failure: s
         warnings.add(f"{html_failure} Its HTML was left out; the raw source has it.")
     try:
         root = parse_mail(raw, warnings)
-        fields = _heading(root.header, options, warnings) | {"size": len(raw), "truncated": bool(html_failure)}
+        fields = _summary(root.header, options, warnings) | {"size": len(raw), "truncated": bool(html_failure)}
         _add_body(fields, root, BodyReader(warnings, skip_html=bool(html_failure)), options, warnings)
         return _fitted(fields, options, warnings)
     except Exception as error:
@@ -71,17 +71,17 @@ def unread_message(raw: bytes, options: ReadOptions, cause: str) -> Message:
     """The Message for a mail whose body cannot be read at all."""
     warnings = Warnings()
     warnings.add(f"{cause} Only its header was read; the raw source has the rest.")
-    fields = _heading(parse_header(raw, warnings), options, warnings)
+    fields = _summary(parse_header(raw, warnings), options, warnings)
     return _fitted(fields | {"size": len(raw), "markdown": "", "attachments": [], "truncated": True}, options, warnings)
 
 
-def _heading(header: Header, options: ReadOptions, warnings: Warnings) -> dict[str, Any]:
+def _summary(header: Header, options: ReadOptions, warnings: Warnings) -> dict[str, Any]:
     try:
-        return describe(header, options.trust, options.relays, warnings)
+        return summarise(header, options.trust, options.relays, warnings)
     except Exception as error:
         _log.exception("a header could not be read")
         warnings.add(f"The header could not be read ({type(error).__name__}).")
-        return describe(Header({}, set()), options.trust, (), warnings)
+        return summarise(Header({}, set()), options.trust, (), warnings)
 
 
 def _add_body(fields: dict[str, Any], root: Part, reader: BodyReader, options: ReadOptions, warnings: Warnings) -> None:

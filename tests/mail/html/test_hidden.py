@@ -1,6 +1,6 @@
 import pytest
 
-from postroom.mail.html.sight import SIGHTS
+from postroom.mail.html.computed import compute
 from tests.support.mail_parts import read_html
 
 HIDING_STYLES = [
@@ -108,4 +108,4 @@ def test_what_was_learnt_from_one_mail_does_not_colour_the_next():
 
 def test_styles_are_not_remembered_without_end():
     read_html("".join(f"<p style='width:{number}px;x:{'x' * 1000}'>a" for number in range(1000)))
-    assert len(SIGHTS) < 1000
+    assert compute.cache_info().currsize < 1000

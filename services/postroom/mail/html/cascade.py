@@ -6,15 +6,15 @@ Rules for small screens, print, dark mode or a hovering pointer do not apply.
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 from operator import itemgetter
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
 
 from postroom.mail import limits
 from postroom.mail.characters import Warnings
-from postroom.mail.html.declarations import DECLARED, STRING, without_css_comments
+from postroom.mail.html.declarations import STRING, parse_declarations, without_css_comments
 from postroom.mail.html.lengths import VIEWPORT, pixels
-from postroom.mail.html.memo import Memo
 
 _Rule = tuple[tuple[int, int], str]
 """Its rank (specificity, then order) and its declarations, which are parsed only if it matches."""
@@ -52,13 +52,13 @@ class _Sheet:
                     self._rules[selector].append(((_specificity(bare) + 100 * selector.count("["), order), body))
 
     def in_force(self, selector: str) -> list[_Rule]:
-        """Of one selector's rules, those with the last word on a property. They are few, however many there were."""
+        """One selector's rules, without those that later ones override in full."""
         if selector not in self._in_force:
             kept = []
             normal: set[str] = set()
             important: set[str] = set()
             for rule in reversed(self._rules[selector]):
-                declared = DECLARED[rule[1]]
+                declared = parse_declarations(rule[1])
                 if not (normal.issuperset(declared[0]) and important.issuperset(declared[1])):
                     kept.append(rule)
                     normal.update(declared[0])
@@ -67,13 +67,13 @@ class _Sheet:
         return self._in_force[selector]
 
 
-SHEETS = Memo(_Sheet, lambda sheets: sum(map(len, sheets)))
+parse_sheets = cache(_Sheet)
 
 
 class Cascade:
     def __init__(self, tree: LexborHTMLParser, warnings: Warnings) -> None:
         styles = (one for one in tree.tags("style") if _applies(one.attributes.get("media") or "all"))
-        self._sheet = SHEETS[tuple(one.text() for one in styles)]
+        self._sheet = parse_sheets(tuple(one.text() for one in styles))
         self._by_name: dict[tuple[str, str | None, str | None], list[_Rule]] = {}
         self._by_node: defaultdict[int, list[_Rule]] = defaultdict(list)
         if self._sheet.searches:
@@ -97,7 +97,7 @@ class Cascade:
         return rules
 
     def _search(self, tree: LexborHTMLParser, warnings: Warnings) -> None:
-        # Most rules of a template name a class that this mail does not use, and a search is the dear step.
+        # Most rules of a template name a class that this mail does not use, and a search is the costly step.
         used = " ".join([f"{node.attrs.get('class')} {node.id}" for node in tree.css("[class],[id]")])
         names = set(used.lower().split())
         left = limits.SELECTORS

@@ -6,10 +6,10 @@ As in a browser, a declaration that is not valid is ignored, so it cannot undo a
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 
 from postroom.mail.html.colours import parse_colour
 from postroom.mail.html.lengths import pixels
-from postroom.mail.html.memo import Memo
 
 Style = dict[str, str]
 Declared = tuple[Style, Style]
@@ -83,7 +83,9 @@ def without_css_comments(css: str) -> str:
     return _COMMENT.sub(lambda found: found[1] or " ", css) if "/*" in css else css
 
 
-def _parse(css: str) -> Declared:
+@cache
+def parse_declarations(css: str) -> Declared:
+    """What a rule's body or a `style` attribute declares. The result is shared, so it must not be changed."""
     css = without_css_comments(css).lower()
     declared: Declared = ({}, {})
     for declaration in _DECLARATION.findall(css):
@@ -97,16 +99,12 @@ def _parse(css: str) -> Declared:
     return declared
 
 
-DECLARED = Memo(_parse, len)
-"""What a rule's body or a `style` attribute declares."""
-
-
 def merged(layers: tuple[str, ...]) -> Style:
     """The style that comes of these declarations, the weakest first."""
     normal: Style = {}
     important: Style = {}
     for css in layers:
-        declared = DECLARED[css]
+        declared = parse_declarations(css)
         normal |= declared[0]
         important |= declared[1]
     return normal | important

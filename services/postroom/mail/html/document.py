@@ -30,7 +30,7 @@ class Document:
     def __init__(self, source: str, warnings: Warnings) -> None:
         source = _not_too_deep(source, warnings)
         self._tree = LexborHTMLParser(source)
-        layout = remove_hidden(self._tree, warnings)
+        layout = remove_hidden(self._tree, len(source), warnings)
         # The parser remembers a body even after it was removed as hidden.
         self._body = self._tree.css_first("body")
         self._outline = Outline(self._body, layout, warnings)

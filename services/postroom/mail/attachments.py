@@ -6,10 +6,7 @@ from postroom.contract.message import Attachment
 from postroom.mail import limits
 from postroom.mail.body import attachments_of
 from postroom.mail.characters import Warnings, one_line
-from postroom.mail.documents import attachment_markdown
 from postroom.mail.mime import Part, parse_mail
-
-__all__ = ["attachment_markdown", "describe_attachment", "extract_attachment"]
 
 
 def extract_attachment(

@@ -1,5 +1,6 @@
-"""Make the part of a Message that comes from its header. The same header always gives the same identity."""
+"""Summarise a header as the fields of a Message. The same header always gives the same identity."""
 
+import contextlib
 import hashlib
 from collections.abc import Collection
 from typing import Any
@@ -11,7 +12,8 @@ from postroom.mail import limits
 from postroom.mail.addresses import parse_addresses
 from postroom.mail.authentication import authenticate
 from postroom.mail.characters import Warnings, one_line, visible
-from postroom.mail.fields import Header, message_ids, parse_date
+from postroom.mail.charsets import BAD_BYTES, encoding_named
+from postroom.mail.fields import Header, decode_words, message_ids, parse_date
 from postroom.mail.links import LINK_HEADERS, links_of, thread_id_for
 from postroom.mail.machine import classify
 from postroom.mail.mime import LISTING_HEADERS
@@ -24,16 +26,20 @@ _ESSENTIAL_CHARACTERS = 2000
 _SINGLE = frozenset({"subject", "date", "message-id", "content-type", "return-path", *ESSENTIAL_HEADERS})
 
 
-def describe(header: Header, trust: str, relays: Collection[str], warnings: Warnings) -> dict[str, Any]:
+def summarise(header: Header, trust: str, relays: Collection[str], warnings: Warnings) -> dict[str, Any]:
     """The Message's fields, by name."""
     subject = one_line(header.text("subject"), warnings)
     if len(subject) > limits.SUBJECT_CHARACTERS:
         subject = subject[: limits.SUBJECT_CHARACTERS]
         warnings.add(f"The subject is longer than {limits.SUBJECT_CHARACTERS} characters and was cut.")
+    identifying = subject
+    if "\ufffd" in subject:
+        warnings.add(BAD_BYTES)
+        identifying = _subject_for_fingerprint(header)
     senders = _senders(header, warnings)
     own_id = message_ids(header.first("message-id"))[:1]
     reply_to = addresses_in(header, "reply-to", limits.SENDER_BYTES, warnings)
-    fingerprint = _digest(*own_id, " ".join(header.first("date").split()), *senders, " ".join(subject.split()))
+    fingerprint = _digest(*own_id, " ".join(header.first("date").split()), *senders, " ".join(identifying.split()))
     if relayed := find_relayed(header, senders, relays):
         machine = classify(as_the_person_sent_it(header, relayed.person), [relayed.person], subject)
     else:
@@ -135,7 +141,7 @@ def shorten_references(ids: list[str]) -> list[str]:
 
 
 def trim_headers(headers: dict[str, str], room: int) -> dict[str, str]:
-    """The headers that fit in `room` bytes of JSON: the essential always, then the telling, then the short."""
+    """The headers that fit in `room` bytes of JSON: the essential ones, then those of listings, then short ones."""
     kept = set()
     for name in sorted(headers, key=lambda n: (n not in ESSENTIAL_HEADERS, n not in LISTING_HEADERS, len(headers[n]))):
         size = len(to_json([name, headers[name]]))
@@ -143,6 +149,21 @@ def trim_headers(headers: dict[str, str], room: int) -> dict[str, str]:
             kept.add(name)
             room -= size
     return {name: value for name, value in headers.items() if name in kept}
+
+
+def _subject_for_fingerprint(header: Header) -> str:
+    """Release 0.1.0 read a subject with a bad byte in the first charset that fit, and fingerprints must not change."""
+
+    def first_fit(data: bytes, *charsets: str) -> str:
+        for encoding in filter(None, map(encoding_named, (*charsets, "utf-8", "cp1252"))):
+            with contextlib.suppress(UnicodeError):
+                return str(encoding.codec_info.decode(data)[0])
+        return data.decode("latin-1")
+
+    raw = header.first("subject")
+    charsets = ["iso-2022-jp"] if raw.isascii() else ["utf-8", header.type_parameters.get("charset", "")]
+    subject = decode_words(first_fit(raw.encode("latin-1"), *charsets), first_fit)
+    return one_line(subject, Warnings())[: limits.SUBJECT_CHARACTERS]
 
 
 def _digest(*parts: str) -> str:

@@ -5,15 +5,15 @@ clipping, position) removes the whole element.
 """
 
 import re
+from functools import cache
 from typing import NamedTuple
 
 from postroom.mail.html import colours
 from postroom.mail.html.colours import Colour, legacy_colour, parse_colour
 from postroom.mail.html.declarations import Style, Variables, merged, with_variables, words
 from postroom.mail.html.lengths import VIEWPORT, pixels
-from postroom.mail.html.memo import Memo
 
-TELLING = frozenset({"hidden", "popover", "open", "bgcolor", "background", "color", "text", "link", "size"})
+STYLING_ATTRIBUTES = frozenset({"hidden", "popover", "open", "bgcolor", "background", "color", "text", "link", "size"})
 """The attributes, besides `style`, that bear on what is seen."""
 
 _INLINE = frozenset({"span", "font", "a", "b", "strong", "i", "em", "small", "label"})
@@ -24,7 +24,7 @@ _SMALLEST_FONT = 3
 _OFF_SCREEN = 500
 _FAR = 3000
 _ABOVE_THE_PAGE = 100
-_PAINT = frozenset(
+_TEXT_PROPERTIES = frozenset(
     {
         "color",
         "-webkit-text-fill-color",
@@ -48,7 +48,7 @@ _BLUR = re.compile(r"blur\(([^()]{1,20})\)")
 _EDGE_ON = re.compile(r"(?:rotate[xy]\(|^[xy] )\s*+[+-]?(?:(?:90|270)deg|0?\.[27]5turn)")
 
 
-class Paint(NamedTuple):
+class TextStyle(NamedTuple):
     """What an element hands down to its text."""
 
     colour: Colour = colours.BLACK
@@ -66,42 +66,31 @@ class Paint(NamedTuple):
     variables: Variables = Variables({})
 
 
-class Sight(NamedTuple):
+class Computed(NamedTuple):
     removed_by: str | None
-    paint: Paint
+    text_style: TextStyle
     is_made_a_block: bool
     size: tuple[str | None, str | None]
     """Its width and height, as styled."""
 
 
-Element = tuple[Paint, str, tuple[str, ...], tuple[tuple[str, str | None], ...]]
-"""What it inherits, its tag, its layers of declarations, and its telling attributes. A link's tag is `a`, and that of
-a mere anchor `span`."""
-
-
-def _judge(element: Element) -> Sight:
-    paint, tag, layers, telling = element
-    attributes, style = dict(telling), merged(layers)
+@cache
+def compute(
+    text_style: TextStyle, tag: str, layers: tuple[str, ...], styling: tuple[tuple[str, str | None], ...]
+) -> Computed:
+    """From what an element inherits, its declarations and its attributes. An `a` that is no link counts as a `span`."""
+    attributes, style = dict(styling), merged(layers)
     if "--" in "".join(style):
         own = {name: value for name, value in style.items() if name.startswith("--")}
-        paint = paint._replace(variables=Variables(own, paint.variables))
+        text_style = text_style._replace(variables=Variables(own, text_style.variables))
     if "var(" in "".join(style.values()):
-        style = with_variables(style, paint.variables)
-    return Sight(
-        _removed_by(tag, attributes, style, paint.font),
-        _painted(paint, tag, attributes, style),
+        style = with_variables(style, text_style.variables)
+    return Computed(
+        _removed_by(tag, attributes, style, text_style.font),
+        _text_style(text_style, tag, attributes, style),
         tag in _INLINE and style.get("display") == "block",
         (style.get("width"), style.get("height")),
     )
-
-
-def _characters(element: Element) -> int:
-    _, tag, layers, telling = element
-    texts = (tag, *layers, *[value or "" for _, value in telling])
-    return sum(map(len, texts))
-
-
-SIGHTS = Memo(_judge, _characters)
 
 
 def _removed_by(tag: str, attributes: dict[str, str | None], style: Style, font: float) -> str | None:
@@ -109,27 +98,27 @@ def _removed_by(tag: str, attributes: dict[str, str | None], style: Style, font:
     is_closed = "hidden" in attributes or "popover" in attributes or (tag == "dialog" and "open" not in attributes)
     if display in ("none", "table-column", "table-column-group") or (is_closed and not display):
         return "not displayed"
-    if style.keys() <= _PAINT:
+    if style.keys() <= _TEXT_PROPERTIES:
         return None
     if style.get("content-visibility") == "hidden":
         return "not displayed"
-    if _has_no_room(tag, style, font):
+    if _has_zero_size(tag, style, font):
         return "zero size"
     return "off-screen" if _is_off_screen(style, font) else None
 
 
-def _has_no_room(tag: str, style: Style, font: float) -> bool:
-    def is_nil(name: str) -> bool:
+def _has_zero_size(tag: str, style: Style, font: float) -> bool:
+    def is_zero(name: str) -> bool:
         size = pixels(style[name], font) if name in style else None
         return size is not None and size <= 2
 
     contain = style.get("contain", "")
     overflow = "clip" if contain in ("strict", "content") or "paint" in contain else style.get("overflow", "")
     # A table grows to hold its text, whatever its stated size.
-    flat = is_nil("max-height") or (tag not in _TABLE_PARTS and is_nil("height"))
+    flat = is_zero("max-height") or (tag not in _TABLE_PARTS and is_zero("height"))
     flat = flat or (contain == "strict" and "height" not in style)
     if overflow != "visible" and (flat or overflow):
-        narrow = is_nil("max-width") or (tag not in _TABLE_PARTS and is_nil("width"))
+        narrow = is_zero("max-width") or (tag not in _TABLE_PARTS and is_zero("width"))
         if (flat or narrow) if overflow else narrow:
             return True
     if "clip" in style and style["clip"].startswith("rect("):
@@ -179,8 +168,12 @@ def _arguments(style: Style, function: str) -> list[str]:
     return found
 
 
-def _painted(inherited: Paint, tag: str, attributes: dict[str, str | None], style: Style) -> Paint:
-    if _PAINT.isdisjoint(style) and tag not in ("a", "font", "body") and attributes.keys().isdisjoint(_LEGACY):
+def _text_style(inherited: TextStyle, tag: str, attributes: dict[str, str | None], style: Style) -> TextStyle:
+    if (
+        _TEXT_PROPERTIES.isdisjoint(style)
+        and tag not in ("a", "font", "body")
+        and attributes.keys().isdisjoint(_LEGACY)
+    ):
         return inherited
     colour, fill, background, font, opacity, is_visible, keeps_lines, is_flattened, link, _, variables = inherited
     if tag == "body":
@@ -223,7 +216,7 @@ def _painted(inherited: Paint, tag: str, attributes: dict[str, str | None], styl
         hidden_by = "zero size"
     elif not colours.shows(fill or colour, background, opacity):
         hidden_by = "transparent" if (fill or colour)[3] * opacity < 0.2 else "in the colour of its background"
-    return Paint(
+    return TextStyle(
         colour, fill, background, font, opacity, is_visible, keeps_lines, is_flattened, link, hidden_by, variables
     )
 
