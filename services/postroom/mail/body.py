@@ -4,7 +4,7 @@ Attachments are chosen from the structure alone, so an index means the same part
 """
 
 import html
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from postroom.mail import limits, plain
@@ -13,6 +13,7 @@ from postroom.mail.calendars import describe_calendar
 from postroom.mail.characters import Warnings, one_line, visible
 from postroom.mail.charsets import BAD_BYTES
 from postroom.mail.html.document import Document
+from postroom.mail.hyperlinks import Links, Written, typed_in
 from postroom.mail.mime import MAIL_TYPES, Part
 
 CALENDAR_TYPES = ("text/calendar", "application/ics", "text/x-vcalendar")
@@ -25,12 +26,20 @@ _SHOWN_HEADERS = ("From", "Date", "Subject", "To", "Cc")
 
 @dataclass(frozen=True)
 class Passage:
-    markdown: str
     text: str = ""
     """Empty if it was made from HTML."""
     document: Document | None = None
     is_enclosed: bool = False
     """Whether it belongs to an attached mail."""
+
+    def links(self) -> Iterable[Written]:
+        return self.document.outline.links if self.document else typed_in(self.text)
+
+    def as_markdown(self, short: Links | None = None) -> str:
+        """With `short`, long addresses are shortened."""
+        if self.document:
+            return self.document.markdown(short)
+        return plain.inert(short.shorten_typed(self.text) if short else self.text)
 
     def as_text(self) -> str:
         return self.document.text() if self.document else self.text
@@ -53,10 +62,10 @@ def _is_oversized(part: Part) -> bool:
 
 
 class BodyReader:
-    def __init__(self, warnings: Warnings, *, skip_html: bool = False) -> None:
+    def __init__(self, warnings: Warnings, *, skip_html: bool = False, compact: bool = False) -> None:
         self.is_cut = False
         self._warnings = warnings
-        self._skip_html = skip_html
+        self._skip_html, self.is_compact = skip_html, compact
         self._room = {True: limits.HTML_BYTES, False: limits.TEXT_BYTES}
         self._calendars: set[str] = set()
 
@@ -81,9 +90,9 @@ class BodyReader:
         if "\ufffd" in text:
             self._warnings.add(BAD_BYTES)
         if is_html:
-            document = Document(text, self._warnings)
-            if document.markdown:
-                yield Passage(document.markdown, document=document)
+            document = Document(text, self._warnings, compact=self.is_compact)
+            if document.outline.pieces or document.outline.links:
+                yield Passage(document=document)
             return
         text = visible(text, self._warnings)
         parameters = part.header.type_parameters
@@ -122,7 +131,7 @@ class BodyReader:
         for version in sorted(versions, key=rank):
             if version.content_type not in CALENDAR_TYPES:
                 passages = self.read(version)
-                if any(not passage.document or passage.document.has_words for passage in passages):
+                if any(not passage.document or passage.document.outline.has_words for passage in passages):
                     chosen = passages
                     break
                 chosen = chosen or passages
@@ -135,9 +144,9 @@ class BodyReader:
         values = ((name, one_line(mail.header.text(name.lower()), self._warnings)) for name in _SHOWN_HEADERS)
         lines = ["---------- Forwarded message ----------", *(f"{name}: {value}" for name, value in values if value)]
         for passage in (*_plain("\n".join(lines)), *self.read(mail)):
-            yield Passage(passage.markdown, passage.text, passage.document, is_enclosed=True)
+            yield Passage(passage.text, passage.document, is_enclosed=True)
 
 
 def _plain(text: str) -> Iterator[Passage]:
     if text := text.rstrip().lstrip("\n"):
-        yield Passage(plain.inert(text), text)
+        yield Passage(text)

@@ -8,7 +8,17 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
+from postroom.contract.message import Removed
+
 INVISIBLE_REMOVED = "Invisible Unicode characters were removed."
+ROUTINE: dict[Removed, str] = {
+    "preheader": "A hidden preheader was removed.",
+    "repeated_text": "A hidden copy of text that shows was removed.",
+    "tracking_pixel": "A tracking pixel was removed.",
+    "remote_images": "Remote images were removed.",
+    "invisible_characters": INVISIBLE_REMOVED,
+}
+"""What is removed from harmless mail too, with its warning."""
 
 # Controls, and Unicode's Default_Ignorable_Code_Point.
 _UNSEEN = re.compile(
@@ -16,6 +26,7 @@ _UNSEEN = re.compile(
     "\u2060-\u206f\u3164\ud800-\udfff\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufffb\ufffe\uffff\U0001bca0-\U0001bca3"
     "\U0001d173-\U0001d17a\U000e0000-\U000e0fff]+"
 )
+_SPELLS = re.compile("[\U000e0020-\U000e007e\U000e0100-\U000e01ef]{3}")  # Tags and selectors can each carry a letter.
 _ASCII_SEEN = bytes(range(0x20, 0x7F)) + b"\t\n"
 _LINE_ENDS = re.compile("\r\n?|[\x0b\x0c\x85\u2028\u2029]")
 _JOINING_SCRIPT = re.compile("[\u0600-\u0dff\u0f00-\u109f\u1780-\u18af\ua840-\ua8ff\ufb50-\ufdff\ufe70-\ufefc]")
@@ -29,10 +40,20 @@ class Warnings:
     """What was removed or could not be read, each said once."""
 
     def __init__(self) -> None:
-        self._said: dict[str, None] = {}
+        self._said: dict[str, Removed | None] = {}
 
     def add(self, warning: str) -> None:
         self._said[warning] = None
+
+    def routine(self, kind: Removed) -> None:
+        self._said[ROUTINE[kind]] = kind
+
+    def hidden_text(self, reason: str) -> None:
+        self._said[f"Hidden text was removed: {reason}."] = "hidden_text"
+
+    @property
+    def removed(self) -> list[Removed]:
+        return sorted({kind for kind in self._said.values() if kind})
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._said)
@@ -50,7 +71,9 @@ def visible(text: str, warnings: Warnings, *, mark: str = "") -> str:
         needed = _needed(run.string[max(start - 1, 0) : start], run[0], run.string[end : end + 1])
         if needed == run[0]:
             return needed
-        warnings.add(INVISIBLE_REMOVED)
+        warnings.routine("invisible_characters")
+        if _SPELLS.search(run[0], len(needed)):
+            warnings.hidden_text("written in invisible characters")
         return needed + mark
 
     return _UNSEEN.sub(kept, _LINE_ENDS.sub("\n", text))

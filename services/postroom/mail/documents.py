@@ -35,9 +35,9 @@ def attachment_markdown(attachment: Attachment, data: bytes) -> str:
     elif kind == _DOCX:
         from postroom.mail.docx import docx_html
 
-        markdown = Document(docx_html(data), warnings).markdown
+        markdown = Document(docx_html(data), warnings).markdown()
     elif kind in MAIL_TYPES:
-        markdown = "\n\n".join(one.markdown for one in BodyReader(warnings).enclosed(parse_mail(data, warnings)))
+        markdown = "\n\n".join(one.as_markdown() for one in BodyReader(warnings).enclosed(parse_mail(data, warnings)))
     elif kind.startswith(("text/", "message/")) or kind in (*_TEXT_TYPES, *CALENDAR_TYPES):
         markdown = _from_text(kind, data, attachment.charset or "", warnings)
     else:
@@ -52,6 +52,6 @@ def _from_text(kind: str, data: bytes, charset: str, warnings: Warnings) -> str:
         raise ValueError(f"The HTML is larger than {limits.HTML_BYTES // limits.MIB} MiB. Fetch its bytes instead.")
     text = decode(data, charset, is_html=is_html)
     if is_html:
-        return Document(text, warnings).markdown
+        return Document(text, warnings).markdown()
     text = visible(text, warnings)
     return plain.inert((kind in CALENDAR_TYPES and describe_calendar(text)) or text)

@@ -32,6 +32,14 @@ SELECTORS = 2000
 """Style rules that need a search of the document."""
 CACHED_HTML = 1000 * KIB
 """The HTML whose parsed styles a process keeps for the next mail."""
+LINKS = 5000
+LINK_CHARACTERS = 16 * KIB
+SNIPPET_BYTES = 64 * KIB
+"""The start of a mail from which its snippet is taken."""
+QUOTE_SEARCH = 512 * KIB
+"""Characters. A longer text keeps its quotes."""
+THREAD_PHRASES = 300_000
+"""The phrases of a thread by which its quotes are recognised."""
 
 PDF_PAGES = 2000
 DOCX_BYTES = 64 * MIB

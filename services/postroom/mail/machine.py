@@ -48,16 +48,21 @@ _UNATTENDED = _any_of(
     r"(^|[-_.+])(no[-_.]?(reply|responder|return)|do[-_.]?not[-_.]?reply|ne[-_.]?pas[-_.]?repondre|nao[-_.]?responda"
     r"|nicht[-_.]?antworten|keine[-_.]?antwort|non[-_.]?rispondere|auto[-_.]?(reply|responder))($|[-_.+\d])"
 )
+_EXCHANGE = _any_of("microsoftexchange[0-9a-f]*$")
 _ROLE = _any_of(r"(sys)?admin(istrator)?$|.*-(admin|owner|bounces?|request)$|owner-|bounces?$")
 
 _BOUNCE_SUBJECT = _any_of(
-    r"(undeliver(able|ed)( mail| message)?|returned mail|mail delivery failed|failure notice) ?(:|$)",
-    r"(?-i:DELIVERY FAILURE: )",  # Domino's. In small letters it is as likely about a parcel.
+    r"(undeliver(able|ed) (mail|message)|mail delivery failed) ?(:|$)",
     r"undelivered mail returned|delivery status notification|mail system error - returned|delivery notification: deliv",
+    r"warning: (could not send message|message \S+ delayed)|you \S+@\S+ are not member",
+)
+# Servers write these, and so do people whose parcel has not come.
+_FAILURE_PREFIX = _any_of(
+    r"(undeliver(able|ed)|returned mail|failure notice) ?(:|$)",
     r"(unzustellbar|non remis|non recapitabile|no se puede entregar|onbestelbaar|não é possível entregar) ?:",
     r"(olevererbart|kan ikke leveres|ei voi toimittaa|nie można dostarczyć|nedoručitelné|kézbesíthetetlen) ?:",
     r"(teslim edilemez|не удается доставить|配信不能|未送达|无法送达|無法傳遞|배달되지 않음) ?[:：]",
-    r"warning: (could not send message|message \S+ delayed)|you \S+@\S+ are not member",
+    r"(?-i:DELIVERY FAILURE: )",
 )
 _FAILURE_WORDS = _any_of(
     r"undeliver|non.?deliver|not (be )?delivered|returned (e-?)?mail|failure notice|mail (failure|error)|user unknown",
@@ -123,6 +128,11 @@ def classify(header: Header, senders: list[str], subject: str) -> Machine | None
     if _AUTO_REPLY_SUBJECT.match(subject) or (is_answer and _ABSENCE_PREFIX.match(subject)):
         return "auto_reply"
     if any(map(_DAEMON.match, names)) or _DAEMON_NAME.match(header.first("from")) or _BOUNCE_SUBJECT.match(subject):
+        return "bounce"
+    is_system = no_return or is_postmaster or any(_ROLE.match(name) or _EXCHANGE.match(name) for name in names)
+    if _FAILURE_PREFIX.match(subject) and (
+        is_system or submitted not in ("", "no") or not any("@" in s for s in senders)
+    ):
         return "bounce"
     if any(name in fields for name in _AUTO_REPLY_HEADERS) or any(
         header.keyword(name) == value for name, value in _AUTO_REPLY_VALUES.items() if name in fields

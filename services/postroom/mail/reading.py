@@ -1,21 +1,24 @@
 """Turn the bytes of a mail into a Message. Reading never raises: what cannot be read becomes a warning."""
 
 import logging
+from bisect import bisect_left
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 from pydantic_core import to_json
 
-from postroom.contract.message import Attachment, Message
+from postroom.contract.message import Attachment, Link, Message
 from postroom.mail import limits
 from postroom.mail.attachments import describe_attachment
 from postroom.mail.body import BodyReader, attachments_of
 from postroom.mail.bounces import read_bounce, reconsider
 from postroom.mail.characters import Warnings
+from postroom.mail.compact import snippet_of
 from postroom.mail.fields import Header
+from postroom.mail.hyperlinks import Links
 from postroom.mail.mime import LISTING_HEADERS, Part, parse_header, parse_mail
 from postroom.mail.quotes import new_text
-from postroom.mail.subjects import is_forward
 from postroom.mail.summary import bounce_in, summarise, trim_headers
 
 __all__ = ["LISTING_HEADERS", "ReadOptions", "read_headers", "read_message", "unread_message"]
@@ -31,13 +34,15 @@ class ReadOptions:
     trust: str = "none"
     """Whose Authentication-Results to believe: `none`, `topmost`, or a server's id."""
     include: frozenset[str] = frozenset()
-    """Further forms of the body: `text`, `html`, `new_text`."""
+    """Further forms of the body: `text`, `html`, `new_text`, `links`, `snippet`."""
     offset: int = 0
     """Characters to skip, in every form of the body."""
     budget: int = limits.MESSAGE_BYTES
     """The most bytes of the Message as JSON. Addresses, subject and essential headers are never cut to meet it."""
     relays: tuple[str, ...] = ()
     """The mailbox's contact forms and groups."""
+    compact: bool = False
+    """Whether to write compact Markdown. `compact.compacted` does the rest."""
 
 
 _DEFAULT = ReadOptions()
@@ -59,7 +64,9 @@ def read_message(raw: bytes, options: ReadOptions = _DEFAULT, *, html_failure: s
     try:
         root = parse_mail(raw, warnings)
         fields = _summary(root.header, options, warnings) | {"size": len(raw), "truncated": bool(html_failure)}
-        _add_body(fields, root, BodyReader(warnings, skip_html=bool(html_failure)), options, warnings)
+        compact = options.compact or "snippet" in options.include
+        reader = BodyReader(warnings, skip_html=bool(html_failure), compact=compact)
+        _add_body(fields, root, reader, options, warnings)
         return _fitted(fields, options, warnings)
     except Exception as error:
         _log.exception("a mail could not be converted")
@@ -86,30 +93,49 @@ def _summary(header: Header, options: ReadOptions, warnings: Warnings) -> dict[s
 
 def _add_body(fields: dict[str, Any], root: Part, reader: BodyReader, options: ReadOptions, warnings: Warnings) -> None:
     passages = reader.read(root)
-    markdown = fields["markdown"] = "\n\n".join(passage.markdown for passage in passages)
+    compact = reader.is_compact
+    links = Links(link for one in passages for link in one.links()) if compact or "links" in options.include else None
+    written = [one.as_markdown(links if compact else None) for one in passages]
+    markdown = fields["markdown"] = "\n\n".join(filter(None, written))
     fields["truncated"] |= reader.is_cut
     if "text" in options.include:
         fields["text"] = "\n\n".join(passage.as_text() for passage in passages)
     if "html" in options.include:
         fields["html"] = "\n".join(passage.as_html() for passage in passages)
+    if links and "links" in options.include:
+        fields["links"] = links.listed(unwrap=compact)
+    if links and links.is_cut:
+        warnings.add(f"The mail has more than {limits.LINKS} links; the rest are neither listed nor shortened.")
     if "new_text" in options.include:
-        fields["new_text"] = markdown if is_forward(fields["subject"]) else new_text(markdown)
+        fields["new_text"] = new_text(markdown, Message(**fields))
+    if "snippet" in options.include:
+        fields["snippet"] = snippet_of(new_text(markdown, Message(**fields)))
     fields["attachments"] = [
         describe_attachment(index, part, len(part.data()), warnings) for index, part in enumerate(attachments_of(root))
     ]
-    own_text = "\n\n".join(one.as_text() for one in passages if not one.is_enclosed) if fields["machine"] else ""
-    fields["machine"] = reconsider(fields["machine"], root, fields["from_"], own_text)
-    is_bounce = fields["machine"] == "bounce"
-    fields["bounce"] = read_bounce(root, own_text, bounce_in(root.header, warnings), warnings) if is_bounce else None
+    start = "\n\n".join(text[:2000] for one, text in zip(passages, written, strict=True) if not one.is_enclosed)
+    fields["machine"] = reconsider(fields["machine"], root, fields["from_"], start)
+    fields["bounce"] = None
+    if fields["machine"] == "bounce":
+        own_text = "\n\n".join(one.as_text() for one in passages if not one.is_enclosed)
+        fields["bounce"] = read_bounce(root, own_text, bounce_in(root.header, warnings), warnings)
 
 
 def _fitted(fields: dict[str, Any], options: ReadOptions, warnings: Warnings) -> Message:
     """The Message with as much of its body, from the offset on, as the budget holds."""
     offset = max(options.offset, 0)
     bodies = {name: fields.pop(name)[offset:] for name in _BODIES if name in fields}
-    longest = max(map(len, bodies.values()), default=0)
+    # Links are paged like one more form of the body, in which each takes as many characters as its JSON.
+    links: list[Link] | None = fields.pop("links", None)
+    starts = list(accumulate((_size(link) + 1 for link in links or ()), initial=-offset))
+
+    def links_within(length: int) -> list[Link] | None:
+        return links and links[bisect_left(starts, 0) : bisect_left(starts, length)]
+
+    longest = max([starts[-1], 0, *map(len, bodies.values())])
+    fields["removed"] = warnings.removed
     if longest <= options.budget:
-        whole = Message(**fields, **bodies, warnings=list(warnings))
+        whole = Message(**fields, **bodies, links=links_within(longest), warnings=list(warnings))
         if _size(whole) <= options.budget:
             return whole
 
@@ -124,9 +150,12 @@ def _fitted(fields: dict[str, Any], options: ReadOptions, warnings: Warnings) ->
     message = Message(**fields, warnings=list(warnings))
     room = options.budget - _size(message) - 30
     length = min(longest, max(room, _LEAST_PAGE))
-    while length > _LEAST_PAGE and (size := sum(len(to_json(body[:length])) for body in bodies.values())) > room:
+    while True:
+        page: dict[str, object] = {name: body[:length] for name, body in bodies.items()}
+        page["links"] = links_within(length)
+        if length <= _LEAST_PAGE or (size := len(to_json(list(page.values())))) <= room:
+            break
         length = max(min(length * room // size, length * 99 // 100), _LEAST_PAGE)
-    page: dict[str, object] = {name: body[:length] for name, body in bodies.items()}
     if length < longest:
         page |= {"truncated": True, "next_offset": offset + length}
     return message.model_copy(update=page)
@@ -140,5 +169,5 @@ def _first_attachments(attachments: list[Attachment], room: int, warnings: Warni
     return attachments
 
 
-def _size(model: Message | Attachment) -> int:
+def _size(model: Message | Attachment | Link) -> int:
     return len(model.__pydantic_serializer__.to_json(model))

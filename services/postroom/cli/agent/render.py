@@ -14,12 +14,13 @@ from postroom.contract.message import Message
 def render(
     files: Annotated[list[Path], typer.Argument(help="Mail files, such as saved .eml files.", metavar="FILE...")],
     include: Annotated[
-        list[str] | None, typer.Option(help="Add a form of the body to the JSON: text, html or new_text.")
+        list[str] | None, typer.Option(help="Add a form of the body to the JSON: text, html, new_text or links.")
     ] = None,
     trust: Annotated[
         str, typer.Option(help="Whose Authentication-Results to believe: none, topmost or a server's id.")
     ] = "none",
     offset: Annotated[int, typer.Option(min=0, help="Go on from the next_offset of a truncated body.")] = 0,
+    compact: Annotated[bool, typer.Option("--compact", help="Give only what a model needs, with short links.")] = False,
 ) -> None:
     """Show mail files as an agent would get them. With --json, each file's Message is one line.
 
@@ -27,15 +28,18 @@ def render(
       postroom render saved.eml --json
     """
     forms = frozenset(form.strip().lower() for given in include or () for form in given.split(","))
-    if unknown := forms - {"text", "html", "new_text"}:
-        raise typer.BadParameter(f"{min(unknown)!r} is not text, html or new_text.", param_hint="--include")
-    if not asyncio.run(_render(files, output.JSON.get(), forms, trust, offset)):
+    if unknown := forms - {"text", "html", "new_text", "links"}:
+        raise typer.BadParameter(f"{min(unknown)!r} is not text, html, new_text or links.", param_hint="--include")
+    if not asyncio.run(_render(files, output.JSON.get(), forms, trust, offset, compact)):
         raise typer.Exit(1)
 
 
-async def _render(files: list[Path], as_json: bool, include: frozenset[str], trust: str, offset: int) -> bool:
+async def _render(
+    files: list[Path], as_json: bool, include: frozenset[str], trust: str, offset: int, compact: bool
+) -> bool:
     """Whether every file could be opened."""
     # Imported here so that the other commands start without the parsers.
+    from postroom.mail.compact import compact_json, compacted
     from postroom.mail.converter import Converter
     from postroom.mail.reading import ReadOptions
 
@@ -48,8 +52,14 @@ async def _render(files: list[Path], as_json: bool, include: frozenset[str], tru
                 typer.echo(f"Cannot read {_printable(str(file))}: {error.strerror}.", err=True)
                 all_opened = False
                 continue
-            message = await converter.read(raw, ReadOptions(trust=trust, include=include, offset=offset))
-            typer.echo((message.model_dump_json() if as_json else _view(file, message)).encode())
+            message = await converter.read(
+                raw, ReadOptions(trust=trust, include=include, offset=offset, compact=compact)
+            )
+            message = compacted(message) if compact else message
+            if as_json:
+                typer.echo(compact_json(message) if compact else message.model_dump_json().encode())
+            else:
+                typer.echo(_view(file, message).encode())
     return all_opened
 
 
@@ -72,10 +82,11 @@ def _view(file: Path, message: Message) -> str:
             ("Attached", f"{one.index}: {one.filename or 'no name'} ({one.content_type}, {one.size} bytes)")
             for one in message.attachments or ()
         ),
+        *(("Link", f"#{number} {link.url}") for number, link in enumerate(message.links or (), 1)),
         *(("Warning", warning) for warning in message.warnings),
         ("More", message.next_offset and f"run again with --offset {message.next_offset}"),
     ]
-    return "".join(f"{name + ':':<10}{value}\n" for name, value in facts if value) + f"\n{message.markdown}\n"
+    return "".join(f"{name + ':':<10}{value}\n" for name, value in facts if value) + f"\n{message.markdown or ''}\n"
 
 
 def _printable(name: str) -> str:

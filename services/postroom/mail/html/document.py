@@ -9,6 +9,7 @@ from postroom.mail.characters import Warnings, visible
 from postroom.mail.html.hidden import remove_hidden
 from postroom.mail.html.markdown import to_markdown, to_text
 from postroom.mail.html.outline import Outline
+from postroom.mail.hyperlinks import Links
 
 _TAG = re.compile(r"<(/?)([a-zA-Z][^\s/<>]*+)")
 _CLOSE_THEMSELVES = frozenset(
@@ -27,17 +28,19 @@ _SAFE_ATTRIBUTES: dict[str, set[str]] = {
 
 
 class Document:
-    def __init__(self, source: str, warnings: Warnings) -> None:
+    def __init__(self, source: str, warnings: Warnings, *, compact: bool = False) -> None:
         source = _not_too_deep(source, warnings)
         self._tree = LexborHTMLParser(source)
         layout = remove_hidden(self._tree, len(source), warnings)
         # The parser remembers a body even after it was removed as hidden.
         self._body = self._tree.css_first("body")
-        self._outline = Outline(self._body, layout, warnings)
-        self.markdown, self.has_words = to_markdown(self._outline.pieces), self._outline.has_words
+        self.outline = Outline(self._body, layout, warnings, compact=compact)
+
+    def markdown(self, short: Links | None = None) -> str:
+        return to_markdown(self.outline.pieces, short)
 
     def text(self) -> str:
-        return to_text(self._outline.pieces)
+        return to_text(self.outline.pieces)
 
     def sanitised(self) -> str:
         """HTML with no script, style, form or image."""

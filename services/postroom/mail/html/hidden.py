@@ -1,11 +1,12 @@
 """Remove from a document whatever a person would not see, and say why."""
 
+import re
 from typing import NamedTuple
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from postroom.mail import limits
-from postroom.mail.characters import Warnings, visible
+from postroom.mail.characters import Warnings
 from postroom.mail.html.cascade import Cascade, parse_sheets
 from postroom.mail.html.computed import STYLING_ATTRIBUTES, Computed, TextStyle, compute
 from postroom.mail.html.declarations import parse_declarations
@@ -17,6 +18,8 @@ _NOT_DRAWN = frozenset(
         *("progress", "svg", "annotation", "annotation-xml", "mphantom", "xml", "-comment"),
     }
 )
+_PREHEADER_CHARACTERS = 400
+_WORD = re.compile(r"\w+")
 _STYLED_BY_DEFAULT = frozenset({"a", "dialog", "img"})
 
 
@@ -45,16 +48,39 @@ def remove_hidden(tree: LexborHTMLParser, characters: int, warnings: Warnings) -
             _cached_characters = 0
             for cache in _CACHES:
                 cache.cache_clear()
+    hidden = [(_words(node), reason) for node, reason in reversed(unseen) if reason]
     for node, reason in unseen:
-        if reason and visible(node.text(), Warnings()).strip():
-            warnings.add(f"Hidden text was removed: {reason}.")
-        elif reason and node.tag == "img":
-            warnings.add("A tracking pixel was removed.")
+        if reason and node.tag == "img":
+            warnings.routine("tracking_pixel")
+        elif not reason:
+            node.decompose(recursive=False)
+    page = _words(tree.body) if any(words for words, _ in hidden) else []
+    for node, reason in unseen:
         if node.tag == "html":
             node.inner_html = ""
-        else:
+        elif reason:
             node.decompose(recursive=False)
+    if any(words for words, _ in hidden):
+        _warn_of(hidden, page, set(_words(tree.css_first("body"))), warnings)
     return layout
+
+
+def _warn_of(hidden: list[tuple[list[str], str]], page: list[str], shown: set[str], warnings: Warnings) -> None:
+    """A preheader is the short text that a mail program shows beside the subject. It comes before all that shows."""
+    position = 0
+    for words, reason in (one for one in hidden if one[0]):
+        end = position + len(words)
+        if shown and page[position:end] == words and len(" ".join(page[:end])) <= _PREHEADER_CHARACTERS:
+            position = end
+            warnings.routine("preheader")
+        elif shown.issuperset(words):  # Such as the same menu, laid out for a phone.
+            warnings.routine("repeated_text")
+        else:
+            warnings.hidden_text(reason)
+
+
+def _words(node: LexborNode | None) -> list[str]:
+    return _WORD.findall(node.text(separator=" ")) if node else []
 
 
 def _find_unseen(tree: LexborHTMLParser, layout: Layout, warnings: Warnings) -> list[tuple[LexborNode, str | None]]:
@@ -102,5 +128,5 @@ def _is_unseen_image(attributes: dict[str, str | None], computed: Computed, warn
     is_unseen = any(size is not None and size <= 3 for size in sizes)
     is_unseen = is_unseen or not computed.text_style.is_visible or computed.text_style.opacity < 0.1
     if not (attributes.get("src") or "cid:").lstrip().lower().startswith(("cid:", "data:")):
-        warnings.add("A tracking pixel was removed." if is_unseen else "Remote images were removed.")
+        warnings.routine("tracking_pixel" if is_unseen else "remote_images")
     return is_unseen

@@ -8,6 +8,7 @@ from bs4.element import NavigableString, PageElement, Tag
 from markdownify import ATX, MarkdownConverter
 
 from postroom.mail.html.pieces import KEPT_SPACE, Element, Piece, settled, text_of
+from postroom.mail.hyperlinks import SHOWN_SCHEME, Links
 from postroom.mail.plain import inert
 
 _Converter: Any = MarkdownConverter  # Its type stub leaves out the methods that are meant to be overridden.
@@ -16,8 +17,9 @@ _KEPT_ANGLE = "\x02"
 _UNSAFE_IN_TARGET = re.compile(r"[^!-~]+|[()<>\\`|]")
 
 
-def to_markdown(pieces: list[Piece]) -> str:
-    markdown, words = _MARKDOWN.write(pieces), text_of(pieces)
+def to_markdown(pieces: list[Piece], short: Links | None) -> str:
+    """With `short`, long targets are shortened."""
+    markdown, words = (_Compact(short) if short else _MARKDOWN).write(pieces), text_of(pieces)
     if "`" in words or "\\" in words:  # Either may end a piece of code early, and so bring its tags to life.
         markdown = markdown.replace(_KEPT_ANGLE, "<")
     return inert(markdown).replace(_KEPT_ANGLE, "<")
@@ -59,9 +61,12 @@ class _Markdown(_Text):
     convert_hN = _Converter.convert_hN
 
     def convert_a(self, el: Tag, text: str, parent_tags: set[str]) -> str:
-        target = _UNSAFE_IN_TARGET.sub(lambda unsafe: quote(unsafe[0]), str(el["href"]))
+        target = self.target(el)
         label = " ".join(text.split()).replace("\\", "\\\\").replace("[", "\\[").replace("]", "\\]")
         return f"[{label}]({target})" if label else f" ({target})"
+
+    def target(self, link: Tag) -> str:
+        return _safe(str(link["href"]))
 
     def convert_pre(self, el: Tag, text: str, parent_tags: set[str]) -> str:
         fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
@@ -71,6 +76,24 @@ class _Markdown(_Text):
         return super().convert_td(el, " ".join(text.replace(_KEPT_ANGLE, "<").replace("|", "\\|").split()), parent_tags)
 
     convert_th = convert_td
+
+
+class _Compact(_Markdown):
+    def __init__(self, links: Links) -> None:
+        super().__init__(heading_style=ATX, bullets="-")
+        self._links = links
+
+    def process_text(self, el: NavigableString, parent_tags: set[str]) -> str:
+        text = super().process_text(el, parent_tags)
+        return text if "_noformat" in parent_tags else self._links.shorten_typed(text)
+
+    def target(self, link: Tag) -> str:
+        target, is_short = self._links.target(str(link["text"]), str(link["href"]))
+        return target if is_short else _safe(target) if SHOWN_SCHEME.match(target) else "#"
+
+
+def _safe(url: str) -> str:
+    return _UNSAFE_IN_TARGET.sub(lambda unsafe: quote(unsafe[0]), url)
 
 
 _MARKDOWN = _Markdown(heading_style=ATX, bullets="-")

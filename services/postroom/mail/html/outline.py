@@ -6,6 +6,7 @@ spans paragraphs. So it is given few elements, each well formed.
 
 import re
 from collections.abc import Callable
+from itertools import islice
 
 from selectolax.lexbor import LexborNode
 
@@ -14,6 +15,7 @@ from postroom.mail.characters import Warnings, one_line, visible
 from postroom.mail.html import tables
 from postroom.mail.html.hidden import Layout
 from postroom.mail.html.pieces import BREAK, KEPT_SPACE, LINE, PARAGRAPH, Element, Piece, text_of, trimmed
+from postroom.mail.hyperlinks import SHOWN_SCHEME, Written, is_link, typed_in
 
 _HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
 _GAP_AROUND = {
@@ -26,22 +28,30 @@ _GAP_AROUND = {
 _TEXT_FOR = {"br": "\n", "hr": f"{PARAGRAPH}---{PARAGRAPH}"}
 _INLINE = {"strong": "b", "em": "i", "del": "s", "strike": "s", "kbd": "code", "samp": "code"}
 _INLINE |= {name: name for name in _INLINE.values()}
-_SHOWN_SCHEME = re.compile(r"(?:https?|ftps?|mailto|tel|sms|webcal):", re.IGNORECASE)
 _ALT_CHARACTERS = 100
+_DECORATION = re.compile(
+    r"(?i)\b(logo|icon|spacer|divider|banner|alt.text)\b|^\S+\.(png|jpe?g|gif)$|^(image|img|photo)$"
+)
 _LONGEST_LABEL = 400
 _NEXT_ITEM = Element("li", [])
 
 
 class Outline:
-    def __init__(self, body: LexborNode | None, layout: Layout, warnings: Warnings) -> None:
-        self.has_words = False
-        """Whether there are any besides the names of images."""
+    def __init__(self, body: LexborNode | None, layout: Layout, warnings: Warnings, *, compact: bool) -> None:
+        self.links: list[Written] = []
         self._keeping_lines, self._blocks = layout
         self._warnings = warnings
         self._out: list[Piece] = []
         self._open: list[str] = []
         self._tables = 0
+        self._compact = compact
+        self._said: set[str] = set()
+        """With `compact`, the names of images so far."""
+        self._words = 0
+        """How many pieces of text had words."""
         self.pieces = trimmed(self._inside(body, 0))[1] if body else []
+        self.has_words = self._words > 0
+        """Whether there are any besides the names of images."""
 
     def _children(self, node: LexborNode, depth: int) -> None:
         if depth > limits.LAYOUT_DEPTH:
@@ -81,7 +91,9 @@ class Outline:
         if not (text.isascii() and text.isprintable()):
             text = visible(text, self._warnings)
         words = " ".join(text.split())
-        self.has_words |= bool(words)
+        self._words += bool(words)
+        if "://" in words and "a" not in self._open:
+            self.links += islice(typed_in(words), limits.LINKS + 1)
         if "pre" in self._open:
             self._out.append(text.expandtabs(4).replace("\xa0", " ").replace(" ", KEPT_SPACE))
         elif self._keeping_lines and node.mem_id in self._keeping_lines:
@@ -104,7 +116,8 @@ class Outline:
 
     def _inline(self, node: LexborNode, depth: int) -> None:
         name = _INLINE[node.tag or ""]
-        if name in self._open or "code" in self._open or ("heading" in self._open and name != "code"):
+        is_needless = name in ("b", "i") and (self._compact or "heading" in self._open)
+        if is_needless or name in self._open or "code" in self._open:
             self._children(node, depth)
             return
         before, core, after = trimmed(self._inside(node, depth, name))
@@ -129,22 +142,36 @@ class Outline:
         href = (node.attrs.get("href") or "").strip()
         if not (href.isascii() and href.isprintable()):
             href = visible(href, self._warnings).replace("\n", "").replace("\t", "")
-        if "a" in self._open or not _SHOWN_SCHEME.match(href):
+        if "a" in self._open or not is_link(href):
             self._children(node, depth)
             return
-        before, core, after = trimmed(self._inside(node, depth, "a"))
-        label = text_of(core)
-        if not label or label in (href, href.removeprefix("mailto:")):
+        words_before, is_shown = self._words, self._compact or SHOWN_SCHEME.match(href)
+        before, core, after = trimmed(self._inside(node, depth, "a" if is_shown else ""))
+        label, is_bare = text_of(core), self._words == words_before
+        is_typed = label in (href, href.removeprefix("mailto:"))
+        text = " ".join(label.replace(KEPT_SPACE, " ").split())[:_LONGEST_LABEL]
+        if is_bare and (image := node.css_first("img[alt]")):
+            text = self._alt(image)
+        self.links.append(("" if label == href else text, href))
+        target = {"href": href, "text": text}
+        if not label or is_typed or not is_shown or (is_bare and self._compact):
             self._out += (before, *core, after)
         elif len(label) > _LONGEST_LABEL or PARAGRAPH in label or _has_blocks(core) or "pre" in self._open:
-            self._out += (before, *core, Element("a", [], {"href": href}), after)
+            self._out += (before, *core, Element("a", [], target), after)
         else:
-            self._out += (before, Element("a", core, {"href": href}), after)
+            self._out += (before, Element("a", core, target), after)
+
+    def _alt(self, image: LexborNode) -> str:
+        return " ".join(one_line(image.attrs.get("alt") or "", self._warnings).split())[:_ALT_CHARACTERS]
 
     def _image(self, node: LexborNode, depth: int) -> None:
-        alt = " ".join(one_line(node.attrs.get("alt") or "", self._warnings).split())[:_ALT_CHARACTERS]
+        alt = self._alt(node)
         if alt and len(alt) < 8 and not any(map(str.isalnum, alt)):  # An emoji, sent as a picture.
             self._out.append(alt)
+        elif self._compact:
+            if alt and alt not in self._said and not _DECORATION.search(alt):
+                self._said.add(alt)
+                self._out.append(f" [image: {alt}] ")
         elif "a" in self._open:
             self._out.append(f" image: {alt} " if alt else " image ")
         elif alt:
