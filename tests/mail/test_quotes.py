@@ -62,6 +62,12 @@ def test_text_that_may_hold_an_answer_is_kept_whole(text):
     assert new_text(text) == text
 
 
+@pytest.mark.parametrize("gap", ["\n", "\n\n"])
+def test_a_last_line_with_a_colon_is_no_part_of_the_header_below_it(gap):
+    assert new_text(f"Answer: yes{gap}{CZECH}\n\nLunch?") == "Answer: yes"
+    assert in_thread(QUESTION, f"Answer: yes{gap}{CZECH}\n\n{QUESTION}")[1] == "Answer: yes"
+
+
 def test_inline_answers_stay_when_the_last_quote_goes():
     assert new_text("> Lunch?\n\nYes.\n\n> Bye\n> Ada") == "> Lunch?\n\nYes."
 
@@ -103,6 +109,7 @@ def quoted(text):
         (f"Hi\n\n{COMPLAINT}", f"Hi\n\n{COMPLAINT}"),
         (f"Hi\n\n{COMPLAINT}\n\n{CZECH}\n\n{QUESTION}", f"Hi\n\n{COMPLAINT}"),
         (f"Adding you.\n\n{WROTE}\n> The pump leaks.", f"Adding you.\n\n{WROTE}\n> The pump leaks."),
+        (f"Day: 1.7.\nAt: 12:30\nFor: two\n\n{WROTE}\n{quoted(QUESTION)}", "Day: 1.7.\nAt: 12:30\nFor: two"),
         (QUESTION, QUESTION),
     ],
 )

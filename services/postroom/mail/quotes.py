@@ -90,7 +90,7 @@ class ThreadQuotes:
 
 def _without_repeats(lines: list[str], held: list[bool | None]) -> Iterator[str]:
     """An answer inside a quote stays, with the quoted line above it."""
-    introductions, copied_from = _introductions(lines)
+    introductions, copied_from = _introductions(lines, held)
     is_repeat = [bool(held[n]) and (n >= copied_from or _is_quoted(line)) for n, line in enumerate(lines)]
     if not any(is_repeat[n] and n not in introductions for n in range(len(lines))):
         yield from lines
@@ -115,8 +115,8 @@ def _without_repeats(lines: list[str], held: list[bool | None]) -> Iterator[str]
             pending, previous = [], ""
 
 
-def _introductions(lines: list[str]) -> tuple[set[int], int]:
-    """The lines that say who wrote a quote, and the first below which quoted text bears no mark."""
+def _introductions(lines: list[str], held: list[bool | None]) -> tuple[set[int], int]:
+    """The lines that say who wrote a quote that the thread holds, and the first below which quotes bear no mark."""
     found: set[int] = set()
     copied_from = len(lines)
     for number, line in enumerate(lines):
@@ -130,7 +130,8 @@ def _introductions(lines: list[str]) -> tuple[set[int], int]:
             number, end = number + 1 - count, number + 1
         else:
             continue
-        found.update(range(number, end))
+        if next((one for one in held[end : end + 8] if one is not None), False):
+            found.update(range(number, end))
         if not _is_quoted(next(filter(str.strip, lines[end : end + 4]), "")):
             copied_from = min(copied_from, number)
     return found, copied_from
@@ -153,26 +154,28 @@ def _without_copied_mail(lines: list[str], mail: Message) -> list[str]:
 
 
 def _header_at(lines: list[str], start: int) -> list[str]:
-    """The lines of a copied header: three fields or more that tell a time, or any below a rule with a title."""
+    """The lines of a copied header: three fields or more with a date, or any below a rule with a title."""
     is_titled = bool(_TITLED_RULE.match(lines[start]))
     if not is_titled and not _FIELD.match(lines[start]):
         return []
-    fields, end = 0, start + is_titled
-    for number in range(end, min(start + 20, len(lines))):
+    rows: list[int] = []
+    for number in range(start + is_titled, min(start + 20, len(lines))):
         if _FIELD.match(lines[number]):
-            if fields >= 4 and not lines[number - 1].strip():
+            # Blank lines stand between all of a header's fields, or between none.
+            if len(rows) > 1 and bool(lines[number - 1].strip()) != bool(lines[rows[1] - 1].strip()):
                 break
-            fields, end = fields + 1, number + 1
-        elif number > end or (lines[number].strip() and "@" not in lines[number]):  # A list of addresses may wrap.
-            break
-    header = lines[start:end]
+            rows.append(number)
+        elif (lines[number].strip() and "@" not in lines[number]) or number > max(rows, default=start) + 1:
+            break  # A list of addresses may wrap.
+    header = lines[start : max(rows, default=start) + 1]
     if is_titled:
-        return header if fields or _WROTE.search(header[0]) or "original" in header[0].lower() else []
-    if fields < 3:
+        return header if rows or _WROTE.search(header[0]) or "original" in header[0].lower() else []
+    if len(rows) < 3:
         return []
-    # A list of details, such as an order's, seldom has a time of day or begins with an address.
-    is_dated = any(map(_TIME.search, header)) or ("@" in header[0] and any(map(_DATE.search, header)))
-    return header if is_dated or _is_in_english(header) else []
+    dated = [n for pattern in (_TIME, _DATE) for n, row in enumerate(rows) if pattern.search(lines[row])]
+    if dated and dated[0] > 1 and len(rows) - dated[0] > 2:
+        return []  # The sender is just above the date, so this first line is the end of the new text.
+    return header if dated or _is_in_english(header) else []
 
 
 def _is_in_english(header: list[str]) -> bool:
@@ -185,13 +188,17 @@ def _is_answered(header: list[str], mail: Message) -> bool:
     values = [field[1].strip("* ") for field in map(_FIELD.match, header) if field]
     is_linked = not mail.headers.keys().isdisjoint(("in-reply-to", "references"))
     is_from_a_recipient = any(to.lower() in value.lower() for to in mail.to[:20] for value in values[:1])
+    subject = bare_subject(mail.subject)
+    # A list of details, such as an order's, seldom has a time of day, begins with an address or ends with the subject.
+    is_like_a_header = any(map(_TIME.search, header)) or "@" in header[0] or _is_in_english(header)
+    if not (is_like_a_header or _TITLED_RULE.match(header[0]) or bare_subject(values[-1][:300]) == subject):
+        return False
     if is_linked and is_from_a_recipient and len(values) > 3:
         return True
     if not is_reply(mail.subject):
         return False
     if _TITLED_RULE.match(header[0]) and len(values) < 3:
         return True
-    subject = bare_subject(mail.subject)
     has_its_subject = any(bare_subject(value[:300]) == subject for value in values[1:])
     if is_linked:  # Under another subject, it was pasted into the reply.
         return has_its_subject
