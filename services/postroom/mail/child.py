@@ -24,7 +24,7 @@ from postroom.contract.message import Attachment, Message
 from postroom.mail.attachments import extract_attachment
 from postroom.mail.documents import attachment_markdown
 from postroom.mail.limits import MIB
-from postroom.mail.quotes import new_text
+from postroom.mail.quotes import ThreadQuotes
 from postroom.mail.reading import ReadOptions, read_headers, read_message
 
 LENGTHS = struct.Struct("!II")
@@ -83,7 +83,7 @@ def _answer(job: dict[str, Any], data: bytes) -> tuple[dict[str, Any], bytes]:
             return {}, "\n".join(message.model_dump_json() for message in messages).encode()
         if job["do"] == "quotes":
             thread = map(Message.model_validate_json, data.splitlines())
-            return {}, to_json([new_text(mail.markdown or "") for mail in thread])
+            return {}, to_json([*map(ThreadQuotes().new_text, thread)])
         if job["do"] == "extract":
             attachment, content = extract_attachment(data, **job["which"])
             return {"attachment": attachment.model_dump()}, content if len(content) <= job["limit"] else b""
