@@ -267,3 +267,25 @@ async def test_a_listing_does_bounded_work_and_goes_on_behind_a_wall_of_hidden_m
         assert page.next
         page = await rig.call("list_messages", before_uid=page.next)
     assert ([each.subject for each in page.messages], page.next) == (["inside"], None)
+
+
+async def test_a_compact_answer_has_short_links_snippets_and_nothing_empty(rig):
+    url = "https://shop.test/track?" + "x" * 200
+    page = f'<p>Your parcel has left. <a href="{url}">Follow it</a></p>'
+    rig.put(letter("Parcel", body=page, Content_Type="text/html", Message_ID="<first@x>"))
+    rig.put(letter("Re: Parcel", body="Thanks!\r\n" + "word " * 30_000, References="<first@x>"))
+    mail = await rig.call("get_message", uid=1, compact=True, include=["links"])
+    assert url not in mail.markdown and "shop.test" in mail.markdown and [each.url for each in mail.links] == [url]
+    assert "headers" not in mail and all(value not in (None, [], {}, "") for value in mail.values())
+    assert url in (await rig.call("get_message", uid=1)).markdown
+
+    for action in ("list_messages", "list_unread", "search"):
+        long, short = (await rig.call(action, compact=True)).messages
+        assert long.snippet.startswith("Thanks! word") and short.snippet == "Your parcel has left. Follow it"
+        assert long.thread_id == mail.thread_id and not {"headers", "markdown"} & short.keys()
+    assert (await rig.call("list_messages")).messages[0].snippet is None
+
+    assert (await rig.call("get_thread", uid=2, compact=True, include=["links"])).messages[0] == mail
+    assert (await rig.call("get_thread", uid=2, compact=True, bodies=False)).messages[0].snippet == short.snippet
+    assert url not in (await rig.call("get_thread", uid=2, compact=True, format="transcript")).transcript
+    assert (await rig.call("summarize_threads", compact=True)).threads[0].snippet == long.snippet

@@ -11,14 +11,14 @@ from itertools import zip_longest
 
 from postroom.contract.errors import NotFound, StaleUid
 from postroom.contract.message import Message
-from postroom.mail.limits import KIB, MIB
+from postroom.mail.limits import MIB, SNIPPET_BYTES
 from postroom.mail.reading import ReadOptions
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.actions.reading import read
 from postroom.worker.reader import Mail
 
 BATCH = 20
-_START_BYTES = 64 * KIB
+_START_BYTES = SNIPPET_BYTES
 """A longer mail is fetched again, alone."""
 _GROWTH = 8
 """Bytes of a Message for each byte of its mail: a character may be escaped, and one emoji makes each take four."""

@@ -12,12 +12,14 @@ from postroom.contract.answers import parse_request
 from postroom.contract.errors import Forbidden, Invalid, PostroomError, RateLimited, TooLarge, Unavailable
 from postroom.contract.internal import NOT_OWNER, WORKER_TASKS, Described, MailboxCall, NotOwner
 from postroom.contract.message import Message
+from postroom.contract.requests import Compactable
 from postroom.contract.results import Listing
 from postroom.contract.scopes import expand
 from postroom.contract.wire import Model
 from postroom.runtime.registry import Registry
 from postroom.runtime.secret import NoSecret
 from postroom.worker.actions import doctor, filing, listing, looking, reading, tasks, thread_listing, threads, turns
+from postroom.worker.actions.compacting import compact_answer
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.confinement import Confinement
 from postroom.worker.imap.faults import LoginRefused, Refused, ServerFault, Throttled
@@ -60,7 +62,7 @@ class Dispatcher:
             return await self._answer(call)
         return NOT_OWNER
 
-    async def _answer(self, call: MailboxCall) -> Model:
+    async def _answer(self, call: MailboxCall) -> Model | bytes:
         deadline = time.monotonic() + max(call.timeout - _MARGIN, call.timeout / 2)
         if call.action not in HANDLERS:
             raise Invalid(f"action: a worker does not carry out {call.action[:50]!r}.")
@@ -74,7 +76,10 @@ class Dispatcher:
         try:
             async with asyncio.timeout(deadline - time.monotonic()):
                 result = await context.once_more_if_broken(partial(HANDLERS[call.action], context, request))
-                return await _with_thread_ids(context, result)
+                result = await _with_thread_ids(context, result)
+                if isinstance(request, Compactable) and request.compact:
+                    return await context.once_more_if_broken(partial(compact_answer, context, result))
+                return result
         except (ServerFault, NoSecret, TimeoutError) as fault:
             context.account.note(fault)
             raise _explained(fault, context.has_changed, is_confined=bool(confinement)) from None

@@ -31,7 +31,7 @@ _MARKDOWN_CHARACTERS = 160 * KIB
 
 
 async def get_message(context: ActionContext, request: ask.GetMessage) -> Message:
-    options = ReadOptions(include=frozenset(request.include), offset=request.offset)
+    options = ReadOptions(include=frozenset(request.include), offset=request.offset, compact=request.compact)
     _, mail = await read(
         context, await context.folder(request.folder), request.uidvalidity, request.uid, options, is_last=True
     )

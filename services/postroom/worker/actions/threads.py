@@ -24,7 +24,8 @@ _ROOM = ANSWER_BYTES - 128 * KIB
 _LEAST_BODY = 4 * KIB
 _QUOTED = 4
 """A quote is looked for in the thread's first mail, and in at least this many before the one that has it."""
-_FOR_TRANSCRIPT = ReadOptions(budget=128 * KIB)
+_MAIL_BYTES = 128 * KIB
+"""Of each mail, a transcript reads this much."""
 
 
 async def get_thread(context: ActionContext, request: ask.GetThread) -> get.Thread:
@@ -35,7 +36,7 @@ async def get_thread(context: ActionContext, request: ask.GetThread) -> get.Thre
         raise no_thread()
     messages, text = list[Message](), None
     if request.format == "transcript":
-        text, is_cut = await _transcript(context, thread.members, min(request.max_chars, _ROOM))
+        text, is_cut = await _transcript(context, thread.members, request)
     else:
         messages, is_cut = await _messages(context, [member.message for member in thread.members], request)
     state = thread.state
@@ -57,7 +58,7 @@ async def _messages(context: ActionContext, mails: list[Message], request: ask.G
             break
         room -= size_of(message)
         newest.append(message)
-    options, place = ReadOptions(include=frozenset(request.include)), 0
+    options, place = ReadOptions(include=frozenset(request.include), compact=request.compact), 0
     async for message in with_bodies(context, newest[:] if request.bodies else (), options):
         if room < _LEAST_BODY:
             break
@@ -71,11 +72,12 @@ async def _messages(context: ActionContext, mails: list[Message], request: ask.G
     return newest[::-1], len(newest) < len(mails) or (request.bodies and any(each.markdown is None for each in newest))
 
 
-async def _transcript(context: ActionContext, members: list[Member], max_chars: int) -> Transcript:
+async def _transcript(context: ActionContext, members: list[Member], request: ask.GetThread) -> Transcript:
     """The first mail is read, and then the others from the newest back, until there is more text than fits."""
     first, *others = members
+    max_chars, options = min(request.max_chars, _ROOM), ReadOptions(budget=_MAIL_BYTES, compact=request.compact)
     unwritten, read, newest, length = others[::-1], list[Message](), list[str](), 0
-    bodies = with_bodies(context, [member.message for member in (first, *unwritten)], _FOR_TRANSCRIPT)
+    bodies = with_bodies(context, [member.message for member in (first, *unwritten)], options)
     opening = await anext(bodies)
     while True:
         async for message in bodies:
