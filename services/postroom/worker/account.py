@@ -33,7 +33,7 @@ class Account:
         self._settings, self._registry, self._dialler, self._worker = settings, registry, dialler, worker
         self._gate = asyncio.Lock()
         self._connections: dict[Connection, tuple[bytes, Callable[[], None]]] = {}
-        """For each, what stands for its secret, and how to end it."""
+        """For each, a digest of its secret, and the function that ends it."""
         self._parking = LoginParking()
         self._throttled_until = 0.0
 

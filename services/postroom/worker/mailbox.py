@@ -65,7 +65,7 @@ class OwnedMailbox:
             self._service.spawn(self._watchers.pop(folder).stop(), "stopping a watcher")
         for folder in settings.watch:
             if watcher := self._watchers.get(folder):
-                watcher.nudge()
+                watcher.on_settings_changed()
             else:
                 self._watchers[folder] = self._new_watcher(self.account, folder, self._on_state, self._prepare)
         self._on_state()

@@ -32,7 +32,7 @@ class BufferedSocket:
         self.start_deadline()
 
     def start_deadline(self) -> None:
-        """Start the time that the server has for an answer."""
+        """Call it before each command."""
         self.deadline = time.monotonic() + self._timeout
 
     def cut(self) -> None:

@@ -106,12 +106,12 @@ class FolderChanges:
         """Have the server tell of changes until the time, or until `is_needed`. False if it will not."""
         return await self._session.idle(until, is_needed)
 
-    async def linger(self, until: float, is_needed: Callable[[], bool]) -> None:
+    async def wait_for_notices(self, until: float, is_needed: Callable[[], bool]) -> None:
         """Wait likewise without asking the server for anything."""
-        await self._session.linger(until, is_needed)
+        await self._session.wait_for_notices(until, is_needed)
 
     def interrupt(self) -> None:
-        """Make `idle` or `linger` ask `is_needed` again."""
+        """Make `idle` or `wait_for_notices` ask `is_needed` again."""
         self._session.interrupt()
 
     def on_new_count(self) -> None:
@@ -135,6 +135,6 @@ class FolderChanges:
 
 
 def _as_byte(flags: list[str]) -> int:
-    """0, which also means unknown, where there are keywords, which do not fit."""
+    """The system flags as bits, plus one. With any keyword it is 0, which stands for unknown."""
     bits = {_BITS.get(flag.lower(), 0) for flag in flags}
     return 0 if 0 in bits else 1 + sum(bits)

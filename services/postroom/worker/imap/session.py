@@ -195,11 +195,11 @@ class Session:
                 return False
             self._owed = dict.fromkeys(self._owed, (-1, b"IDLE"))
             self.is_idling = True
-        await self.linger(until, lambda: not self._owed or is_needed())
+        await self.wait_for_notices(until, lambda: not self._owed or is_needed())
         self.is_idling = bool(self._owed)  # A server may end it unasked, but one that does so at once has no IDLE.
         return self.is_idling or time.monotonic() > self._idle_began + 1
 
-    async def linger(self, until: float, is_needed: Callable[[], bool]) -> None:
+    async def wait_for_notices(self, until: float, is_needed: Callable[[], bool]) -> None:
         """Park the socket, and handle what comes. A keep-alive costs one read."""
         self._handle_buffered(Answer())
         while not is_needed() and time.monotonic() < until:
@@ -207,7 +207,7 @@ class Session:
                 self._handle_buffered(Answer())
 
     def interrupt(self) -> None:
-        """Make `idle` or `linger` ask `is_needed` again."""
+        """Make `idle` or `wait_for_notices` ask `is_needed` again."""
         self._stream.interrupt()
 
     def is_alive(self) -> bool:

@@ -98,7 +98,7 @@ class Announcer:
                 continue
             await self._announce_small(opened, small, noticed)
             small = []
-            with self._fetcher.blaming([fetched.uid]):
+            with self._fetcher.counting_failures([fetched.uid]):
                 mail = await self._reader.read_large(connection, opened, fetched)
             if mail.cut:
                 self._report(opened, fetched, mail.cut)

@@ -222,7 +222,7 @@ class Follower:
         return bool(self.opened.index[uid] & JUDGED)
 
     def _settle(self, uids: list[int]) -> None:
-        self._fetcher.forgive(uids)
+        self._fetcher.clear_failures(uids)
         for uid in uids:
             if self.opened.index[uid] == UNREAD:  # It has left the folder, or cannot be fetched.
                 self.opened.index[uid] = 0
@@ -239,7 +239,7 @@ class Follower:
         while wanted:
             async with self._memory.for_batch(self._connection.share_key, _HEADER_BATCH):
                 batch = await self._fetch(wanted[:HEADERS_AT_ONCE], header_only=True)
-                with self._fetcher.blaming(batch.uids):
+                with self._fetcher.counting_failures(batch.uids):
                     async for _ in self._reader.read_headers(self._connection, self.opened, batch.mails):
                         pass  # Reading a header notes its visibility.
             self._settle(batch.uids)

@@ -86,14 +86,13 @@ class Watcher:
         self._polls_until = 0.0
         self._task = service.spawn(self._run(), "watching a folder")
 
-    def nudge(self) -> None:
-        """Look again at the mailbox's settings."""
+    def on_settings_changed(self) -> None:
         if self.follower:
             self.follower.changes.interrupt()
 
     def retry(self) -> None:
         """End the wait after a failure."""
-        self._is_retry_asked |= not self.follower  # One that comes during an attempt must not be lost.
+        self._is_retry_asked |= not self.follower  # If it is connecting just now, it skips the next wait.
         if self._pause:
             self._pause.set()
 
@@ -148,7 +147,7 @@ class Watcher:
             return min(SECRET_POLL_SECONDS, self._settings.login_retry_seconds) * random.uniform(0.7, 1)
         if isinstance(fault, Throttled):
             return fault.seconds + FIRST_BACKOFF
-        if isinstance(fault, Unavailable) and not self._connection:  # The mail server was not asked.
+        if isinstance(fault, Unavailable) and not self._connection:  # It has no lease or cursor yet.
             return _RETRY_SECONDS * random.uniform(0.5, 1)
         self._failures += 1
         return backoff_seconds(self._failures - 1, FIRST_BACKOFF, LONGEST_BACKOFF)
@@ -204,7 +203,7 @@ class Watcher:
         self._opened = opened = self._reader.open_folder(self._account, folder.name, selected.uidvalidity, role)
         if not await self._resume(connection, opened, selected):
             opened.index.keep(0)
-            self._fetcher.forget()
+            self._fetcher.reset()
             self.announcer.count = self.announcer.count or 0
         self.follower = Follower(
             connection,
@@ -254,7 +253,7 @@ class Watcher:
             return follower.due < wake or follower.has_new_rules or follower.count != count
 
         if self.state == "polling":
-            await follower.changes.linger(wake, is_needed)
+            await follower.changes.wait_for_notices(wake, is_needed)
         elif not await follower.changes.idle(wake, is_needed):
             self._polls_until = time.monotonic() + DISTRUST_SECONDS
             raise Broken("The mail server offers IDLE, but does not keep to it.")
