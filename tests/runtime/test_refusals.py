@@ -12,6 +12,8 @@ from postroom.runtime.refusals import classify
         ("[UNAVAILABLE] Temporary authentication failure.", "passing", "passing"),
         ("[ALERT] Too many simultaneous connections. (Failure)", "passing", "passing"),
         ("Server Unavailable. 15", "passing", "passing"),
+        ("Maximum concurrent IMAP connections exceeded.", "passing", "passing"),
+        ("[TEMPFAIL] SELECT completed", "passing", "passing"),
         ("User is authenticated but not connected.", "passing", "passing"),
         ("Command Argument Error. 11", "final", "bad_login"),
         ("[OVERQUOTA] Too many messages", "final", "bad_login"),

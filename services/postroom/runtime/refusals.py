@@ -19,12 +19,12 @@ _RULES = (
     # Gmail sends this under [OVERQUOTA], though the mailbox is not full.
     (r"exceeded command or bandwidth limits", Refusal("throttled", 300)),
     (r"\[THROTTLED\]", Refusal("throttled", 30)),
-    (r"\[(?:UNAVAILABLE|INUSE|LIMIT|SERVERBUG)\]", Refusal("passing")),  # RFC 5530
+    (r"\[(?:UNAVAILABLE|INUSE|LIMIT|SERVERBUG|TEMPFAIL)\]", Refusal("passing")),  # RFC 5530
     (r"\[(?:AUTHENTICATIONFAILED|AUTHORIZATIONFAILED|EXPIRED)\]", Refusal("bad_login")),
     (r"\[(?:OVERQUOTA|NOPERM|CANNOT|TOOBIG|NONEXISTENT|TRYCREATE)\]", Refusal("final")),
     (r"server unavailable|authenticated but not connected", Refusal("passing")),  # Exchange
     (r"generic failure|system i/o error|mailbox is locked", Refusal("passing")),  # Cyrus: its password store or disk.
-    (r"too many|try again|temporar|system error|internal error", Refusal("passing")),
+    (r"too many|maximum.{0,30}connections|try again|temporar|system error|internal error", Refusal("passing")),
 )
 """The first pattern that occurs in the server's words decides."""
 
