@@ -56,7 +56,7 @@ LIST_UNREAD = Action("list_unread", ask.ListMail, get.Listing, _READ, "looks",
 LIST_MESSAGES = Action("list_messages", ask.ListMail, get.Listing, _READ, "looks",
     "List the mail in a folder, newest first, without bodies.", for_turns=True)
 SEARCH = Action("search", ask.Search, get.Listing, _READ, "looks",
-    "List the mail in a folder that meets every given condition, newest first.", for_turns=True)
+    "List the mail in a folder, or in all, that meets every given condition, newest first.", for_turns=True)
 
 GET_MESSAGE = Action("get_message", ask.GetMessage, Message, _READ, "looks",
     "Read one mail as Markdown. It stays unread.", for_turns=True)

@@ -91,6 +91,8 @@ class Message(Model):
     headers: dict[str, str] = Field(default_factory=dict)
     """Lower-case names to decoded text."""
     flags: list[str] = Field(default_factory=list)
+    labels: list[str] | None = None
+    """Gmail's labels. Null on other servers."""
     size: int | None = None
     """Bytes of the raw mail."""
     markdown: str | None = None

@@ -52,6 +52,7 @@ def _few(value: object) -> object:
 Uid = Annotated[int, Field(ge=1, le=2**32 - 1), BeforeValidator(_number)]
 Line = Annotated[str, Field(max_length=900), AfterValidator(_one_line)]
 Flag = Annotated[str, Field(pattern=r"^\\?[A-Za-z0-9$_][A-Za-z0-9$_.:/+-]{0,63}$")]
+Label = Annotated[str, Field(min_length=1, max_length=225), AfterValidator(_one_line)]
 _HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,100}$")]
 Wait = Annotated[float, Field(ge=0, le=300)]
 Claim = Annotated[float, Field(gt=0, le=86400)]
@@ -125,6 +126,24 @@ class Search(ListMail):
     flags: list[Flag] = Field([], max_length=20)
     """Flags or keywords that the mail must have."""
     without_flags: list[Flag] = Field([], max_length=20)
+    labels: list[Label] = Field([], max_length=20)
+    """Gmail's labels that the mail must have."""
+    has_attachment: bool | None = None
+    """A picture in the text, such as a logo, does not count."""
+    attachment: Line | None = None
+    """Part of an attachment's file name or type, such as `invoice` or `pdf`."""
+    all_folders: bool = False
+    """Search every folder, one after the other, in place of `folder`."""
+    before_uid: Annotated[int, Field(ge=1, le=2**53 - 1), BeforeValidator(_number)] | None = None
+    """The `next` of the page before."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.attachment and self.has_attachment is False:
+            raise ValueError("attachment contradicts has_attachment: false")
+        if not self.all_folders and (self.before_uid or 0) >= 2**32:
+            raise ValueError("before_uid is no UID. If it is the `next` of a search with all_folders, pass that too")
+        return self
 
 
 class BodyForms(Compactable):
@@ -208,6 +227,9 @@ class SetFlags(SomeMail):
     add: list[Flag] = Field([], max_length=20)
     """Flags such as `\\Flagged`, or keywords. With neither `add` nor `remove`, `\\Flagged` is added."""
     remove: list[Flag] = Field([], max_length=20)
+    add_labels: list[Label] = Field([], max_length=20)
+    """Gmail's labels. With these or `remove_labels`, `\\Flagged` is not added by default."""
+    remove_labels: list[Label] = Field([], max_length=20)
 
 
 class Refile(SomeMail):

@@ -76,6 +76,8 @@ def attaches_other_mail(request: ask.Reply) -> bool:
 def _effects(request: Model) -> list[tuple[Scope, str]]:
     effects = []
     if isinstance(request, ask.SetFlags):
+        if request.add_labels or request.remove_labels:
+            effects.append((Scope.ORGANIZE, "Changing labels"))
         for flag in [*request.add, *request.remove] or ["\\Flagged"]:
             effects.append((Scope.DELETE if flag.lower() == "\\deleted" else Scope.ORGANIZE, f"Changing {flag}"))
     if isinstance(request, ask.Content) and any(part.uid for part in request.attachments):

@@ -38,6 +38,7 @@ def shown_mail(message: Message, role: Role | None) -> Message:
         update={
             "headers": {name: value for name, value in message.headers.items() if not _PRIVATE_NAME.fullmatch(name)},
             "flags": [flag for flag in message.flags if flag.lower() in _SYSTEM_FLAGS],
+            "labels": None,
             "size": None if role == "sent" else message.size,  # It would tell the length of the Bcc.
         }
     )

@@ -146,7 +146,7 @@ class Reader:
         self, opened: OpenFolder, fetched: FetchedMail, options: ReadOptions = _DEFAULT, raw: Data = b""
     ) -> Mail:
         """The mail with its body, from `raw` if that is given, and else from what was fetched."""
-        room = options.budget - len(ascii([opened.name, shown_flags(fetched.flags)]))
+        room = options.budget - len(ascii([opened.name, shown_flags(fetched.flags), shown_flags(fetched.labels or [])]))
         options = opened.read_options(replace(options, budget=room))
         message = await self._converter.read(raw or fetched.data or b"", options, tenant=opened.account.ref.tenant)
         return self._judged(opened, fetched, await self._link_bounce(opened, message))
@@ -219,9 +219,10 @@ class Reader:
         # A header that could not be had must not hide a mail for good.
         if fetched.data is not None or visibility & PASSES:
             opened.index[fetched.uid] = opened.visibility(fetched.uid) & UNREAD | visibility
+        labels = fetched.labels and shown_flags(fetched.labels)
         place: dict[str, Any] = {"folder": opened.name, "uidvalidity": opened.uidvalidity, "uid": fetched.uid}
         message = message.model_copy(
-            update=place | {"flags": shown_flags(fetched.flags), "size": message.size or fetched.size}
+            update=place | {"flags": shown_flags(fetched.flags), "labels": labels, "size": message.size or fetched.size}
         )
         if opened.correspondent is not None:
             message = shown_mail(message, opened.role)

@@ -18,7 +18,18 @@ from postroom.contract.scopes import expand
 from postroom.contract.wire import Model
 from postroom.runtime.registry import Registry
 from postroom.runtime.secret import NoSecret
-from postroom.worker.actions import doctor, filing, listing, looking, reading, tasks, thread_listing, threads, turns
+from postroom.worker.actions import (
+    doctor,
+    filing,
+    listing,
+    looking,
+    reading,
+    searching,
+    tasks,
+    thread_listing,
+    threads,
+    turns,
+)
 from postroom.worker.actions.compacting import compact_answer
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.confinement import Confinement
@@ -30,7 +41,7 @@ Handler = Callable[[ActionContext, Any], Awaitable[Model]]
 
 _HANDLERS: tuple[Handler, ...] = (
     *(looking.folders, looking.status, looking.quota, looking.has_unread),
-    *(listing.list_unread, listing.list_messages, listing.search),
+    *(listing.list_unread, listing.list_messages, searching.search),
     *(reading.get_message, reading.get_raw, reading.get_attachment),
     *(threads.get_thread, thread_listing.summarize_threads),
     *(filing.mark_seen, filing.mark_unseen, filing.flag, filing.move, filing.copy),

@@ -1,5 +1,9 @@
 """Flag, move, copy and erase mail that agents can see, and no other."""
 
+import re
+import unicodedata
+from itertools import chain
+
 from postroom.contract import requests as ask
 from postroom.contract import results as get
 from postroom.contract.errors import Forbidden, Invalid
@@ -10,7 +14,7 @@ from postroom.worker.actions.listing import normal_flag
 from postroom.worker.confinement import is_opaque
 from postroom.worker.imap.faults import Refused
 from postroom.worker.imap.fetched import FLAGGED, SEEN
-from postroom.worker.imap.folders import Folder
+from postroom.worker.imap.folders import USUAL_NAMES, Folder
 from postroom.worker.reader import OpenFolder
 
 
@@ -27,7 +31,12 @@ async def flag(context: ActionContext, request: ask.SetFlags) -> get.Changed:
     remove = [normal_flag(name, "remove") for name in request.remove]
     if both := {name.lower() for name in add} & {name.lower() for name in remove}:
         raise Invalid(f"remove: {min(both)} is also in add. Name it in one of them.")
-    return await _change(context, request, add if add or remove else [FLAGGED], remove)
+    if not (labels := [*request.add_labels, *request.remove_labels]):
+        return await _change(context, request, add if add or remove else [FLAGGED], remove)
+    await _check_labels(context, labels)
+    changed = await _change(context, request, add, remove)
+    await (await context.connection()).set_labels(changed.uids, request.add_labels, request.remove_labels)
+    return changed
 
 
 async def move(context: ActionContext, request: ask.Refile) -> get.Refiled:
@@ -98,6 +107,26 @@ async def _refile(
             raise no_folder(target.name) from None
         raise
     return _renumbered(done.model_copy(update={"warnings": filed.warnings}), filed.uidvalidity, filed.new_uids)
+
+
+async def _check_labels(context: ActionContext, labels: list[str]) -> None:
+    """A label is a folder too, and filing in Trash or a watched one has a scope or limit that `flag` does not check."""
+    if context.confinement:
+        raise Forbidden("A turn key cannot change labels.")
+    if not (await context.connection()).has_labels:
+        raise Invalid("Only Gmail has labels. Use a keyword in `add`, or a folder.")
+    listed, settings = await context.folders(), context.settings
+    names = [*listed.roles(settings.folders), *settings.watch, *chain(*USUAL_NAMES.values())]
+    kept = {_label_key(name) for name in names}
+    for label in labels:
+        is_system = label.strip().startswith(("\\", "[", "^")) and label not in ("\\Important", "\\Starred")
+        if is_system or _label_key(label) in kept:
+            raise Invalid(f"The label {label!r} is a watched or special folder. Use `move`, `archive` or `trash`.")
+
+
+def _label_key(name: str) -> str:
+    """Gmail may take another case or punctuation for the same label."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFC", name).casefold())
 
 
 async def _check_scope(context: ActionContext, target: Folder) -> None:

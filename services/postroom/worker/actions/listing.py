@@ -1,6 +1,6 @@
-"""List and search, newest first and without bodies. Filters apply before the limit, and a call does bounded work."""
+"""List mail, newest first and without bodies. Filters apply before the limit, and a call does bounded work."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from postroom.contract import requests as ask
 from postroom.contract import results as get
@@ -9,9 +9,9 @@ from postroom.contract.message import Message
 from postroom.contract.wire import MAX_PAYLOAD
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.actions.scan import Scan
-from postroom.worker.imap.faults import Refused
-from postroom.worker.imap.fetched import ANSWERED, FLAGGED, SEEN, SYSTEM_FLAGS
+from postroom.worker.imap.fetched import SYSTEM_FLAGS
 from postroom.worker.imap.query import EVERYTHING, Query, unread_query
+from postroom.worker.reader import Mail
 from postroom.worker.visibility import is_work
 
 ANSWER_BYTES = MAX_PAYLOAD - 4096
@@ -28,18 +28,27 @@ def normal_flag(name: str, field: str) -> str:
     return known or name
 
 
-def query_of(request: ask.Search) -> Query:
-    named = {SEEN: None if request.unread is None else not request.unread}
-    named |= {FLAGGED: request.flagged, ANSWERED: request.answered}
-    flags = [*request.flags, *(name for name, is_set in named.items() if is_set)]
-    without_flags = [*request.without_flags, *(name for name, is_set in named.items() if is_set is False)]
-    message_id = (request.message_id or "").strip()
-    return Query(
-        **request.model_dump(include={"from_", "to", "subject", "text", "since", "before"}, by_alias=False),
-        headers=request.header | ({"message-id": message_id} if message_id else {}),
-        flags=[normal_flag(name, "flags") for name in flags],
-        without_flags=[normal_flag(name, "without_flags") for name in without_flags],
-    )
+class Page:
+    """The mails of one answer, from one folder or from several."""
+
+    def __init__(self, limit: int) -> None:
+        self.messages: list[Message] = []
+        self._limit, self._room = limit, ANSWER_BYTES
+
+    async def fill(
+        self, scan: Scan, before_uid: int | None, shown: Callable[[Mail], Awaitable[Message | None]] | None = None
+    ) -> int | None:
+        """Add the scan's mails, or what `shown` makes of them. Gives the UID below which the folder has more."""
+        last = None
+        # One more than is given shows whether there is a next page, without betraying that hidden mail matched.
+        async for mail in scan.mails(self._limit + 1 - len(self.messages), before_uid):
+            if message := await shown(mail) if shown else mail.message:
+                self._room -= size_of(message)
+                if len(self.messages) == self._limit or self._room < 0:
+                    return last or mail.uid + 1
+                self.messages.append(message)
+                last = mail.uid
+        return scan.stopped_at
 
 
 async def list_unread(context: ActionContext, request: ask.ListMail) -> get.Listing:
@@ -50,15 +59,6 @@ async def list_messages(context: ActionContext, request: ask.ListMail) -> get.Li
     return await _page(context, request, EVERYTHING)
 
 
-async def search(context: ActionContext, request: ask.Search) -> get.Listing:
-    try:
-        return await _page(context, request, query_of(request))
-    except Refused as refused:
-        if refused.may_pass:
-            raise
-        raise Invalid(f"{refused} Search with fewer or plainer terms.") from None
-
-
 async def _page(
     context: ActionContext,
     request: ask.ListMail,
@@ -66,12 +66,6 @@ async def _page(
     is_wanted: Callable[[int], bool] | None = None,
 ) -> get.Listing:
     opened = await context.open(await context.folder(request.folder), request.uidvalidity)
-    scan = Scan(context, opened, query, is_wanted or opened.shows)
-    page: list[Message] = []
-    room = ANSWER_BYTES
-    # One more than is given shows whether there is a next page, without betraying that hidden mail matched.
-    async for mail in scan.mails(request.limit + 1, request.before_uid):
-        if len(page) == request.limit or (room := room - size_of(mail.message)) < 0:
-            return get.Listing(messages=page, next=page[-1].uid)
-        page.append(mail.message)
-    return get.Listing(messages=page, next=scan.stopped_at)
+    page = Page(request.limit)
+    following = await page.fill(Scan(context, opened, query, is_wanted or opened.shows), request.before_uid)
+    return get.Listing(messages=page.messages, next=following)

@@ -9,7 +9,7 @@ import socket
 import ssl
 import time
 
-from postroom.worker.imap.faults import Broken, Silent
+from postroom.worker.imap.faults import Broken, Silent, TooLong
 
 _READ = 65536
 _SLOWEST = 16384
@@ -71,7 +71,7 @@ class BufferedSocket:
 
     def _read_more(self) -> None:
         if len(self.buffer) > _LONGEST_LINE:
-            raise Broken("The mail server's answer is too long.")
+            raise TooLong
         self._block()
         self._receive()
 

@@ -21,7 +21,7 @@ from postroom.worker.imap.filing import GMAIL, Filed
 from postroom.worker.imap.folders import Folder, FolderList
 from postroom.worker.imap.query import EVERYTHING, Query
 from postroom.worker.imap.session import Answer, Selected, Session, fetching
-from postroom.worker.imap.syntax import fetch_items, read_string, string
+from postroom.worker.imap.syntax import fetch_items, may_have_attachment, read_string, string
 
 __all__ = ["HEADERS_AT_ONCE", "HEADER_BYTES", "WINDOW", "Connection", "Filed", "FolderCounts", "Matches", "Selected"]
 
@@ -30,7 +30,7 @@ HEADER_BYTES = 128 * KIB
 """Where the header fields of one mail are cut."""
 _YAHOO_VIEW = 10_000
 _MATCHED_BYTES = 16 * KIB
-_FOLDERS_AT_ONCE = 100
+_FOLDERS_AT_ONCE = _PARTS_AT_ONCE = 100
 _STATUS = re.compile(rb"\* STATUS (.+) \(([^()]*)\)\s*", re.IGNORECASE)
 
 
@@ -171,6 +171,11 @@ class Connection:
         items = fetch_items(limit, LISTING_HEADERS if header_only else (), gmail=self.has_labels)
         return dict((await self._session.fetch(uids, items)).rows())
 
+    async def may_have_attachment(self, uids: Sequence[int], text: str = "") -> list[int]:
+        """These mails, less those that by the server's account have no attachment with `text` in its name or type."""
+        rows = (await self._session.fetch(uids, b"(UID BODYSTRUCTURE)")).rows()
+        return [uid for uid in uids if uid not in rows or may_have_attachment(rows[uid].parts, text)]
+
     async def end_uids(self) -> list[int]:
         """The UIDs of the first and the last mail of a folder that is not empty."""
         return await self._session.search(b"1,*")
@@ -203,7 +208,8 @@ class Connection:
         for start in sorted(starts, reverse=True):
             if below is None or start < below:
                 async for matches in self._search_window(possible, start, below, start if start > first else None):
-                    yield matches
+                    async for narrowed in self._by_attachment(matches, query.attachment):
+                        yield narrowed
                 below = start
 
     async def set_flags(self, uids: Sequence[int], add: Sequence[str], remove: Sequence[str]) -> None:
@@ -245,6 +251,13 @@ class Connection:
 
         is_possible = len(existing(query.flags)) == len(query.flags)
         return replace(query, without_flags=existing(query.without_flags)) if is_possible else None
+
+    async def _by_attachment(self, matches: Matches, text: str | None) -> AsyncIterator[Matches]:
+        uids, rest = matches
+        while text is not None and len(uids) > _PARTS_AT_ONCE:
+            some, uids = uids[:_PARTS_AT_ONCE], uids[_PARTS_AT_ONCE:]
+            yield Matches(await self.may_have_attachment(some, text), some[-1])
+        yield Matches(await self.may_have_attachment(uids, text) if uids and text is not None else uids, rest)
 
     async def _search_window(
         self, query: Query, start: int, below: int | None, rest: int | None

@@ -22,6 +22,11 @@ class Silent(Broken):
     """The server owed an answer, and gave none in time."""
 
 
+class TooLong(Broken):
+    def __init__(self) -> None:
+        super().__init__("The mail server's answer is too long.")
+
+
 class Throttled(ServerFault):
     """The server names a time for which it wants to be left alone."""
 

@@ -54,8 +54,6 @@ async def set_flags(session: Session, uids: Sequence[int], add: Sequence[str], r
 
 
 async def set_labels(session: Session, uids: Sequence[int], add: Sequence[str], remove: Sequence[str]) -> None:
-    if not session.offers(GMAIL):
-        raise Refused("to change labels", "[CANNOT] Only Gmail has labels. Use a keyword, or a folder.")
     for sign, labels in ((b"+", add), (b"-", remove)):
         listed = b"(%b)" % b" ".join(string(imap_utf7.encode(label)) for label in labels)
         for some in _batches(session, uids) if labels else ():

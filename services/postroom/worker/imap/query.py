@@ -35,6 +35,8 @@ class Query:
     flags: Sequence[str] = ()
     without_flags: Sequence[str] = ()
     labels: Sequence[str] = ()
+    attachment: str | None = None
+    """Part of an attachment's name or type, or empty for any. Mail that only may have such a one matches too."""
     any_of: Sequence[tuple[str, str]] = ()
     """Header names and texts, of which one must match. It only saves work, so a server that refuses it goes without."""
     uids: Sequence[int] = ()
@@ -84,7 +86,11 @@ def _either(keys: list[list[bytes]]) -> list[bytes]:
     return [word for place, key in enumerate(keys, 1) for word in ([b"OR", *key] if place < len(keys) else key)]
 
 
-def unread_query(since: datetime | None) -> Query:
+def arrived_query(since: datetime | None) -> Query:
     """The server's days are not ours, so `since` only narrows the search."""
     is_useful = since and since.date() > date(1971, 1, 1)
-    return Query(without_flags=(SEEN, DELETED), since=since.date() - timedelta(days=2) if since and is_useful else None)
+    return Query(without_flags=(DELETED,), since=since.date() - timedelta(days=2) if since and is_useful else None)
+
+
+def unread_query(since: datetime | None) -> Query:
+    return replace(arrived_query(since), without_flags=(SEEN, DELETED))

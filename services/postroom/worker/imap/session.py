@@ -18,7 +18,7 @@ from postroom.worker import metrics
 from postroom.worker.fair_semaphore import ShareKey
 from postroom.worker.imap.buffered_socket import BufferedSocket
 from postroom.worker.imap.client import Client
-from postroom.worker.imap.faults import Broken, Refused, Throttled, refusal
+from postroom.worker.imap.faults import Broken, Refused, Throttled, TooLong, refusal
 from postroom.worker.imap.pool import Pool
 from postroom.worker.imap.syntax import Command, Literal, Response, Row, string, take_response, uid_set
 
@@ -291,7 +291,7 @@ class Session:
                 size += len(response.text) + sum(map(len, response.literals))
                 self._handle(response, answer)
             elif size + len(self._stream.buffer) > _LONGEST_ANSWER:
-                raise Broken("The mail server's answer is too long.")
+                raise TooLong
             else:
                 await self._stream.receive()
 

@@ -13,12 +13,13 @@ from typing import NamedTuple
 
 from imapclient import imap_utf7
 
-from postroom.worker.imap.faults import Broken
+from postroom.worker.imap.faults import TooLong
 from postroom.worker.imap.fetched import DRAFT, FetchedMail
 
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _LONGEST_TEXT, _MOST_LITERALS = 1_000_000, 200
 """In one response. It is scanned again as each packet of it comes, on the event loop."""
+_LONGEST_PARTS = 16384
 _QUOTABLE = re.compile(rb"[ -~]*")
 _FLAG = re.compile(r"\\?[A-Za-z0-9$_][A-Za-z0-9$_.:/+-]*")
 _LITERAL = re.compile(rb"\{(\d{1,12})\}\Z")
@@ -31,9 +32,13 @@ _ITEM = re.compile(
     rb"[( ](?:UID (?P<uid>\d{1,10})|RFC822\.SIZE (?P<size>\d{1,19})|FLAGS \((?P<flags>[^)]*)\)?"
     rb'|INTERNALDATE "(?P<arrived>[^"]*)"'
     rb'|X-GM-THRID (?P<thread>\d{1,20})|X-GM-LABELS \((?P<labels>(?:%b|[^)"])*+)\)?'
-    rb"|BODY\[[^][]*\](?:<\d+>)? (?:NIL|(?P<data>~?\{\d+\}|%b)))" % (_QUOTED, _QUOTED),
+    rb'|BODYSTRUCTURE (?P<parts>(?:%b|[^" ]++| (?!UID \d))*+)'
+    rb"|BODY\[[^][]*\](?:<\d+>)? (?:NIL|(?P<data>~?\{\d+\}|%b)))" % (_QUOTED, _QUOTED, _QUOTED),
     re.IGNORECASE,
 )
+_FILE_PART = re.compile(rb'"(?:file)?name[*"]|"attachment"|\((?!"text" "(?:plain|html)")"[^"]*" "[^"]*" (?:nil|\()')
+_UNREADABLE = re.compile(rb'[{\\]|=\?|name\*|tnef|octet-stream|"message"')
+"""An encoded name, or a part whose real name or type shows only when it is read."""
 _TIME = re.compile(r" ?(\d\d?)-(\w{3})-(\d{4}) (\d\d:\d\d:\d\d) ([+-]\d{4})")
 
 
@@ -105,7 +110,7 @@ def take_response(buffer: bytearray) -> Response | None:
     room = _LONGEST_TEXT
     while (end := buffer.find(b"\n", start)) >= 0:
         if (room := room - (end - start)) < 0 or len(spans) > _MOST_LITERALS:
-            raise Broken("The mail server's answer is too long.")
+            raise TooLong
         line = bytes(buffer[start:end]).removesuffix(b"\r")
         lines.append(line)
         literal = line.endswith(b"}") and not _STATUS.match(lines[0]) and _LITERAL.search(line[-14:])
@@ -125,6 +130,8 @@ class Row(FetchedMail):
 
     number: int = 0
     """Its place in the folder, from 1."""
+    parts: bytes | None = None
+    """Its BODYSTRUCTURE in lower case and unparsed, unless that is long."""
 
     def take(self, response: Response) -> set[str]:
         """Add the items of a FETCH response, and say which they were."""
@@ -147,12 +154,23 @@ class Row(FetchedMail):
             self.flags = [each for each in value.decode(errors="replace").split() if each.lower() != "\\recent"]
         elif name == "arrived":
             self.arrived = _time(value.decode(errors="replace"))
+        elif name == "parts":
+            self.parts = value.lower() if len(value) < _LONGEST_PARTS else None
         elif name == "thread":
             self.provider_thread = int(value)
         elif name == "labels":
             self.labels = [decode_name(read_string(word, literals)) for word in _STRING.findall(value)]
         else:
             self.data = read_string(value, literals)
+
+
+def may_have_attachment(parts: bytes | None, text: str) -> bool:
+    """False only if `Row.parts` rules out an attachment with this text in its name or type."""
+    if parts is None:
+        return True
+    if not _FILE_PART.search(parts):
+        return False
+    return not text.isascii() or bool(_UNREADABLE.search(parts)) or text.lower().encode() in parts.replace(b'" "', b"/")
 
 
 def read_string(word: bytes, literals: Iterator[bytes]) -> bytes:
