@@ -42,16 +42,17 @@ tests:
   - name: ShareNearlyUsed
     interval: 1m
     input_series:
-      - {series: 'postroom_share_nearly_used{tenant="acme", store="AUDIT"}', values: 1x10}
-      - {series: 'postroom_share_nearly_used{tenant="globex", store="AUDIT"}', values: 0x10}
+      - {series: 'postroom_share_nearly_used{tenant="acme", store="EVENTS"}', values: 1x10}
+      - {series: 'postroom_share_nearly_used{tenant="globex", store="EVENTS"}', values: 0x10}
+      - {series: 'postroom_share_nearly_used{tenant="globex", store="AUDIT"}', values: 1x10}
     alert_rule_test:
       - {alertname: PostroomShareNearlyUsed, eval_time: 4m}
       - alertname: PostroomShareNearlyUsed
         eval_time: 6m
         exp_alerts:
-          - exp_labels: {severity: warning, tenant: acme, store: AUDIT}
+          - exp_labels: {severity: warning, tenant: acme, store: EVENTS}
             exp_annotations:
-              summary: "acme has used most of its share of the store AUDIT."
+              summary: "acme has used most of its share of the store EVENTS."
               runbook: docs/monitoring.md#postroomsharenearlyused
 
   - name: EventLoopStalled

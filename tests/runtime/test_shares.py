@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from postroom.policy.settings import PolicySettings
 from postroom.runtime import stores, tally
 from postroom.runtime.shares import Fill, OverShare, Shares
 from postroom.runtime.streams import delete_message, purge, stream_info
@@ -129,3 +130,18 @@ def test_however_many_tenants_take_all_they_may_each_of_the_others_still_has_its
 
 def test_the_stores_together_take_no_more_than_the_storage():
     assert round(sum(stream.share for stream in stores.STREAMS), 6) <= 1
+
+
+@pytest.mark.parametrize(
+    ("store", "bytes_a_day", "days"),
+    [
+        (stores.EVENTS, 600 * 2500, 7),
+        (stores.RECORDS, 30 * 1800, 30),
+        (stores.ONCE, 30 * 300, 90),
+        (stores.AUDIT, 30 * 400, 90),
+    ],
+)
+def test_the_default_storage_serves_200_tenants_at_the_documented_load(store, bytes_a_day, days):
+    storage = PolicySettings.model_fields["storage_mb"].default * MIB
+    capacity, used = int(storage * store.stream.share * store.stream.divided), bytes_a_day * days
+    assert not Fill(200 * used, capacity, 200).usage(used).is_tight

@@ -27,7 +27,7 @@ groups:
           runbook: docs/monitoring.md#postroomstorefilling
 
       - alert: PostroomShareNearlyUsed
-        expr: max by (namespace, tenant, store) (postroom_share_nearly_used) > 0
+        expr: max by (namespace, tenant, store) (postroom_share_nearly_used{store!="AUDIT"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
