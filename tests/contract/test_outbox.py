@@ -23,7 +23,7 @@ def test_only_an_operator_can_queue_mail_that_may_have_gone_out():
         step for (state, step), (after, _) in STEPS.items() if state is State.UNCERTAIN and after is State.QUEUED
     }
     assert ways_back == {Step.RETRY}
-    assert not any(state is State.SENT for state, _ in STEPS)
+    assert {after for (state, _), (after, _) in STEPS.items() if state is State.SENT} == {State.SENT}
 
 
 @given(st.lists(st.sampled_from(Step), max_size=30))

@@ -36,7 +36,9 @@ def mailbox(**settings):
 def reply(to=(ADA,), senders=(ADA,), again=False, **original):
     answers = Message(thread_id="", fingerprint="", from_=list(senders), **original)
     scopes = frozenset({Scope.REPLY})
-    return Proposal(recipients=list(to), subject="", scopes=scopes, answers=answers, to_its_sender=True, again=again)
+    return Proposal(
+        recipients=list(to), subject="", scopes=scopes, answers=answers, sender=answers.correspondent, again=again
+    )
 
 
 LIST = {"machine": "list", "headers": {"list-id": "Users <users.lists.test>"}}

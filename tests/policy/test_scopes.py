@@ -11,9 +11,9 @@ NEEDS = {
     "get_attachment outbox list_outbox",
     "organize": "mark_seen mark_unseen flag move copy archive junk create_folder",
     "delete": "trash expunge move",
-    "draft": "draft upload",
-    "reply": "upload",
-    "send": "send upload outbox",
+    "draft": "draft delete_draft upload",
+    "reply": "upload cancel",
+    "send": "send upload cancel outbox",
     "approve": "preview approve reject outbox list_outbox",
     "read reply": "reply",
     "read send": "forward send_draft",
@@ -27,7 +27,7 @@ def arguments(action, tenant):
     given |= {"to": tenant.partner, "body": "Hello"}
     fields = action.request.model_fields
     wanted = {name for name, field in fields.items() if field.is_required()}
-    wanted |= {"uid"} if "uids" in fields else set()
+    wanted |= {"uid"} if "uids" in fields or action.name == "reply" else set()
     wanted |= {"index"} if "index" in fields else set()
     wanted |= {"to"} if "bcc" in fields and "to" in fields else set()
     return {name: given[name] for name in wanted}

@@ -167,3 +167,13 @@ async def test_a_lock_of_format_1_still_holds_for_the_form_mail_that_it_was_take
         await once.erase(key)
     assert (await agent.refusal("reply", uid=first.uid, body="Hello")).code == "already_replied"
     assert (await agent.call("reply", uid=second.uid, body="Hello")).state == "held"
+
+
+async def test_a_draft_to_an_address_that_cyrus_would_alter_is_refused(make_tenant, cyrus, tenant, agent):
+    on_cyrus = await make_tenant(mail=cyrus)
+    refusal = await (await on_cyrus.connect()).refusal("draft", to=f"jörg@{on_cyrus.partners}", body="Hello")
+    assert (refusal.code, "not ASCII" in refusal.message) == ("invalid", True)
+    assert not cyrus.messages(on_cyrus.address(), "Drafts")
+    draft = await agent.call("draft", to=f"jörg@{tenant.partners}", body="Hello")
+    verdict = await agent.call("send_draft", uid=draft.uid, dry_run=True)
+    assert [each.address for each in verdict.recipients] == [f"jörg@{tenant.partners}"]

@@ -93,13 +93,15 @@ CREATE_FOLDER = Action("create_folder", ask.CreateFolder, get.FolderCreated, _OR
 SEND = Action("send", ask.Send, Outgoing, _SEND, "sends",
     "Send a new mail. Every recipient must be allowed.", for_turns=True)
 REPLY = Action("reply", ask.Reply, Outgoing, (Scope.REPLY,), "sends",
-    "Answer a mail in its thread, once, and mark it read.", needs_read=True, for_turns=True)
+    "Answer a mail or a thread, once, and mark it read; or follow up own mail.", needs_read=True, for_turns=True)
 FORWARD = Action("forward", ask.Forward, Outgoing, _SEND, "sends",
     "Forward a mail, whole, as an attachment.", needs_read=True, for_turns=True)
 SEND_DRAFT = Action("send_draft", ask.SendDraft, Outgoing, _SEND, "sends",
     "Send a draft as it now stands in the Drafts folder.", needs_read=True, for_turns=True)
 DRAFT = Action("draft", ask.Draft, get.Saved, (Scope.DRAFT,), "adds",
-    "Save a new mail, or with `uid` an answer, in the Drafts folder. It sends nothing.", for_turns=True)
+    "Save a new mail, or an answer to a mail or thread, in the Drafts folder. It sends nothing.", for_turns=True)
+DELETE_DRAFT = Action("delete_draft", ask.DeleteDraft, get.Counted, (Scope.DRAFT,), "destroys",
+    "Erase a draft that this agent saved.", for_turns=True)
 UPLOAD = Action("upload", ask.Upload, get.Uploaded, (Scope.DRAFT, Scope.REPLY, Scope.SEND), "adds",
     "Upload a file in chunks, to attach it within the hour.", for_turns=True)
 
@@ -112,6 +114,8 @@ OUTBOX = Action("outbox", ask.GetOutgoing, Outgoing, (*_OVERSEE, Scope.SEND), "l
     "Give the state of an outgoing mail. With only the send scope, of the agent's own.", for_turns=True)
 LIST_OUTBOX = Action("list_outbox", ask.ListOutbox, get.Outbox, _OVERSEE, "looks",
     "List outgoing mail, newest first.", for_turns=True)
+CANCEL = Action("cancel", ask.OneOutgoing, Outgoing, (Scope.REPLY, Scope.SEND), "destroys",
+    "Withdraw this agent's own mail while it is scheduled, queued or held.", for_turns=True)
 PREVIEW = Action("preview", ask.Preview, get.Previewed, _APPROVE, "looks",
     "Show exactly what a held mail would send, and to whom.")
 APPROVE = Action("approve", ask.Decide, Outgoing, _APPROVE, "sends",

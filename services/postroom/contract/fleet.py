@@ -55,14 +55,18 @@ Count = Annotated[int, Field(ge=0, le=10_000_000)]
 
 
 class Limits(Input):
+    subject_per_day: Count | None = None
+    """Mails to one correspondent in a day under one subject, its prefixes aside. By default, `thread_per_day`."""
     thread_per_day: Count = 8
-    """Mails to one correspondent under one subject, its prefixes aside."""
+    """The older name of `subject_per_day`. It has nothing to do with `thread_id`."""
     correspondent_per_10m: Count = 10
     """Mails to one correspondent in ten minutes."""
     correspondent_per_day: Count = 40
     """Mails to one correspondent in a day."""
     mailbox_per_day: Count = 500
     """Recipients of all the mailbox's mail in a day."""
+    replies_per_mail: int = Field(1, ge=1, le=100)
+    """How often `reply_to_sender` admits the sender of one mail. Follow-ups and `again` count."""
     held: Count = 100
     """Mails that may wait for approval at once. More are refused with `rate_limited`."""
     refile_per_day: Count = 5000
@@ -85,11 +89,13 @@ _UNNAMED_FOLDERS, _USUAL_LIMITS = SpecialFolders(), Limits()
 
 class Mailbox(Input):
     address: Address
-    """The From address of all its mail."""
+    """The From address of its mail."""
     name: str = Field("", max_length=200)
     """The display name on outgoing mail."""
+    signature: str = Field("", max_length=4000)
+    """Markdown that goes below every mail and draft, after a `-- ` line."""
     aliases: Listed[Address] = ()
-    """Further own addresses."""
+    """Further own addresses. An answer goes out from the one that was written to."""
     watch: Listed[Folder] = Field(("INBOX",), min_length=1, max_length=MAX_WATCHED_FOLDERS)
     """Folders held in IDLE, one connection each."""
     since: Time | None = None
@@ -103,7 +109,7 @@ class Mailbox(Input):
     send_to: AddressList = ()
     """Who may receive mail. Empty means nobody."""
     reply_to_sender: bool = False
-    """Whether `reply` may also go, once, to the From of the mail it answers."""
+    """Whether `reply` may also go to the correspondent of the mail it answers, `limits.replies_per_mail` times."""
     approval: Words[Literal["send", "reply"]] = ()
     """Scopes whose mail a person must approve."""
     converse: AddressList = ()

@@ -218,6 +218,8 @@ class Named(Selection):
 class AskClearance(Model):
     key: str
     """Of the outbox record."""
+    may_have_gone: bool = True
+    """Whether to look in the mailbox for signs that it has gone out before."""
 
 
 class States(Model):
@@ -236,7 +238,7 @@ REVOKE_LEASES = Endpoint("leases.revoke", RevokeLeases, Counted)
 ERASE_SECRETS = Endpoint("leases.erase", Erase, Counted)
 CHECK_VAULT = Endpoint("leases.check", Empty, Findings)
 CLEAR_MAIL = Endpoint("policy.clear", AskClearance, Empty)
-"""Policy compares a queued mail with the mailbox. If the mail is still queued afterwards, it may go out now."""
+"""Policy looks at a queued mail again, with its thread. If it is still queued afterwards, it may go out now."""
 CHECK_SMTP = Endpoint("sender.check", ForMailbox, Findings)
 
 SECRET_CHANGED = "notice.secret"

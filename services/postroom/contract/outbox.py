@@ -7,8 +7,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from postroom.contract.ids import Caller, MailboxRef
-from postroom.contract.outgoing import Outgoing
+from postroom.contract.addresses import comparable
+from postroom.contract.ids import Caller, MailboxRef, digest
+from postroom.contract.outgoing import Outgoing, State
 from postroom.contract.scopes import Scope
 from postroom.contract.wire import BlobRef, Model
 
@@ -27,6 +28,10 @@ class Work(StrEnum):
     MARK_ANSWERED = "mark_answered"
     SENT_COPY = "sent_copy"
     REMOVE_DRAFT = "remove_draft"
+    NOTE_TURN = "note_turn"
+    """Start the timer of `expect_reply_within`, or raise a turn for mail that did not arrive."""
+    REOPEN_TURN = "reopen_turn"
+    """Put the mail that is left unanswered into the thread's next turn."""
 
 
 class MailRef(Model):
@@ -37,6 +42,12 @@ class MailRef(Model):
     uidvalidity: int
     message_id: str | None
     fingerprint: str
+
+
+class FolderUids(Model):
+    folder: str
+    uidvalidity: int
+    uids: list[int]
 
 
 class OutboxRecord(Model):
@@ -59,7 +70,21 @@ class OutboxRecord(Model):
     hold_seconds: float
     """How long it may wait for a decision, each time it is held."""
     answers: MailRef | None = None
+    also_answers: list[FolderUids] = Field(default_factory=list)
+    """The thread's earlier unread mail, which is marked as read with `answers`."""
     draft: MailRef | None = None
+    admission: str | None = None
+    """The key of its claim on one of the `replies_per_mail`, if Once does not stand for that."""
+    approval_scopes: frozenset[Scope] = frozenset()
+    """The entries of `approval` that would hold it."""
+    correspondent: str | None = None
+    """Whom a turn about this mail is with."""
+    is_confined: bool = False
+    """Whether a turn key sent it. Only turns with the same agent and correspondent then see it."""
+    latest: str | None = None
+    """The fingerprint of the newest mail that a person had written to the thread when it was accepted."""
+    yields_to_newer_mail: bool = False
+    """Whether it is cancelled if a person writes after `latest`."""
 
     owed: frozenset[Work] = frozenset()
     unannounced: list[Outgoing] = Field(default_factory=list)
@@ -86,12 +111,24 @@ class OutboxRecord(Model):
     unchecked: bool = False
     """Whether it was accepted under an idempotency key while the mailbox could not be asked for an earlier copy."""
 
-    def needs_clearance(self, store_seen_since: datetime) -> bool:
-        """Whether the mailbox must be consulted before the mail goes out.
-
-        A record that is older than the reader's unbroken connection to NATS may have come from a backup.
-        """
+    def may_have_gone(self, store_seen_since: datetime) -> bool:
+        """A record that is older than the reader's unbroken connection to NATS may have come from a backup."""
         return self.unchecked or self.outgoing.created < store_seen_since
+
+    def needs_clearance(self, store_seen_since: datetime) -> bool:
+        """Whether policy must look at the mail again just before it goes out."""
+        return self.may_have_gone(store_seen_since) or self.yields_to_newer_mail or self.outgoing.send_at is not None
+
+    @property
+    def is_scheduled(self) -> bool:
+        """Whether it only waits for its `send_at`. The senders hear of it when that is due."""
+        mail = self.outgoing
+        is_queued = self.phase == "committed" and mail.state is State.QUEUED
+        return is_queued and mail.send_at is not None and self.not_before == mail.send_at
+
+    @property
+    def turn_owner(self) -> str | None:
+        return turn_owner(self.outgoing.agent, self.correspondent) if self.is_confined else None
 
     @property
     def key(self) -> str:
@@ -104,6 +141,11 @@ class OutboxRecord(Model):
     @property
     def caller(self) -> Caller:
         return Caller(self.outgoing.tenant, self.outgoing.agent)
+
+
+def turn_owner(agent: str, correspondent: str | None) -> str | None:
+    """What the turn keys of one agent and one correspondent have in common."""
+    return correspondent and digest(agent, comparable(correspondent) or correspondent)
 
 
 def message_id_for(outgoing_id: str, tag: str, address: str) -> str:

@@ -31,6 +31,8 @@ class Delivery(Model):
     address: str
     state: Literal["pending", "sent", "failed"] = "pending"
     reason: str | None = None
+    bounced: bool = False
+    """Whether the server took the mail, and a bounce then said that it was not delivered. The state is `failed`."""
     rule: str = ""
     """What admitted it: `send_to:<entry>` or `reply_to_sender`."""
 
@@ -50,6 +52,12 @@ class Outgoing(Model):
     recipients: list[Delivery]
     """The whole envelope: To, Cc and Bcc."""
     in_reply_to: str | None = None
+    thread_id: str | None = None
+    """The thread that it answers or starts. Null for mail that release 0.1.0 accepted."""
+    send_at: datetime | None = None
+    """When it is to go out, if it was scheduled."""
+    cancel_if_reply: bool = False
+    expect_reply_within: float | None = None
     size: int = 0
     revision: int = 1
     """Grows with every step."""
@@ -69,4 +77,5 @@ class Outgoing(Model):
 
     @property
     def has_reached_anyone(self) -> bool:
-        return any(each.state == "sent" for each in self.recipients)
+        """Whether the server has taken it for any recipient."""
+        return any(each.state == "sent" or each.bounced for each in self.recipients)

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from postroom.contract.addresses import parse_recipients
 from postroom.contract.errors import TooLarge
-from postroom.contract.fleet import Folder
+from postroom.contract.fleet import Folder, Time
 from postroom.contract.outgoing import State
 from postroom.contract.threads import Digest, WaitingOn
 from postroom.contract.turns import MAX_DETAIL
@@ -15,6 +15,7 @@ from postroom.contract.wire import CHUNK_SIZE, Base64, Request, few_keys
 
 MAX_UIDS = 1000
 MAX_RECIPIENTS = 100
+MAX_DAYS_AHEAD = 366
 _MAX_FIELD_CHARACTERS = 32_000
 
 
@@ -275,6 +276,14 @@ class Submission(InMailbox):
     """With no `idempotency_key`: for this many seconds, the very same request returns the first Outgoing."""
     dry_run: bool = False
     """Give the verdict and send nothing."""
+    send_at: Time | None = None
+    """Keep it queued until this time, at most 366 days ahead, and judge it again then. With no zone it is UTC."""
+    cancel_if_reply: bool = False
+    """Cancel it if a person writes in its thread before it goes out."""
+    expect_reply_within: Annotated[float, Field(gt=0, le=MAX_DAYS_AHEAD * 86400), BeforeValidator(_number)] | None = (
+        None
+    )
+    """Seconds after it is sent. If nobody has answered by then, the agent gets a `no_reply` turn."""
     wait: Wait = 0
     """Seconds to wait until the mail is neither queued nor sending."""
 
@@ -284,11 +293,36 @@ class Send(Submission, Content):
     subject: Line = ""
 
 
-class Reply(Submission, Content, OneMail):
+class Answer(Content, InFolder):
+    uid: Uid | None = None
+    """The mail to answer, in `folder`. One that the mailbox sent is followed up, to the same people."""
+    uidvalidity: int | None = Field(None, ge=0)
+    """If given, the request fails with `stale_uid` when the folder has been renumbered."""
+    thread_id: Digest | None = None
+    """In place of `uid`: the thread whose newest mail is answered, or followed up."""
     reply_all: bool = False
     """Also write to its To and Cc."""
+
+    @model_validator(mode="after")
+    def _names_at_most_one(self) -> Self:
+        if self.uid and self.thread_id:
+            raise ValueError("give uid or thread_id, and not both")
+        return self
+
+
+class Reply(Submission, Answer):
+    if_latest: Digest | None = None
+    """The turn's `latest`. If a person has written in the thread since, the error is `superseded`."""
+    rsvp: Literal["accept", "decline", "tentative"] | None = None
+    """Answer the mail's calendar invitation. The reply goes to its organizer, whose calendar then shows it."""
     again: bool = False
     """Answer a mail that has been answered before."""
+
+    @model_validator(mode="after")
+    def _names_one(self) -> Self:
+        if not (self.uid or self.thread_id):
+            raise ValueError("uid or thread_id is required")
+        return self
 
 
 class Forward(Submission, Content, OneMail):
@@ -307,15 +341,19 @@ class SendDraft(Submission):
     """Send it although the mail that it answers has been answered before."""
 
 
-class Draft(Content, InFolder):
+class Draft(Answer):
     to: Recipients = Field([])
     subject: Line | None = None
     body: str = ""
     """Markdown."""
-    uid: Uid | None = None
-    """The mail that the draft answers, in `folder`. It gives the recipients, subject and thread."""
+    replaces: Uid | None = None
+    """The `uid` of a draft that this agent saved. It is erased once the new one is saved."""
+
+
+class DeleteDraft(InMailbox):
+    uid: Uid
+    """As `draft` gave it."""
     uidvalidity: int | None = Field(None, ge=0)
-    reply_all: bool = False
 
 
 class Upload(InMailbox):

@@ -87,14 +87,15 @@ class ThreadState(Model):
             return "person"
         return "agent" if any(mail.is_work and mail.is_answerable for mail in self.mails) else "correspondent"
 
-    def written_since(self, fingerprint: str | None, time: datetime | None = None) -> list[ThreadMail]:
-        """The answerable mail that came after `time`, and after the mail with this fingerprint if that is there."""
+    def mails_since(self, fingerprint: str | None, time: datetime | None = None) -> list[ThreadMail]:
+        """The mail that came after `time`, and after the mail with this fingerprint if that is there."""
         start = max((place for place, mail in enumerate(self.mails, 1) if mail.fingerprint == fingerprint), default=0)
         return [
-            mail
-            for mail in self.mails[start:]
-            if mail.is_answerable and not (time and mail.arrived and mail.arrived < time - _CLOCK_SKEW)
+            mail for mail in self.mails[start:] if not (time and mail.arrived and mail.arrived < time - _CLOCK_SKEW)
         ]
+
+    def written_since(self, fingerprint: str | None, time: datetime | None = None) -> list[ThreadMail]:
+        return [mail for mail in self.mails_since(fingerprint, time) if mail.is_answerable]
 
     def went_to_person_since(self, time: datetime) -> bool:
         return self.is_with_person or (self.went_to_person is not None and self.went_to_person > time)

@@ -4,7 +4,7 @@ There is one record for each agent and thread, and it holds the only claim, so a
 when to look at the thread. What the turn then holds is read from the mailbox.
 """
 
-from collections.abc import Iterable, Set
+from collections.abc import Collection, Iterable, Set
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple, Self
 
@@ -77,6 +77,8 @@ class LiveTurn(NamedTuple):
     until: datetime
     keys: tuple[str, ...]
     """The ids of the agent's keys that were in use when it was claimed."""
+    has_mail: bool = True
+    """Whether the turn brings unread mail."""
 
 
 class Cause(Model):
@@ -186,6 +188,12 @@ class TurnRecord(Model):
             return self
         claim = self.claim.model_copy(update={"is_superseded": True})
         return self.with_mail(None, now, settle)._with(claim=claim)
+
+    def reopened(self, unread: Collection[str], now: datetime) -> Self:
+        """An answer was cancelled after its turn, so the mail with these identities needs a turn again."""
+        record = self.superseded(now, 0) if self.claim and self.claim.content else self.with_mail(None, now, 0)
+        finished = tuple(each for each in self.finished if each not in unread)
+        return record._with(finished=finished, mail_due=self.mail_due or now)
 
     def released(self, not_before: datetime | None = None, *, was_tried: bool = True) -> Self:
         return self._with(claim=None, not_before=not_before, tries=self.tries - (not was_tried))

@@ -7,14 +7,17 @@ from datetime import datetime
 from postroom.policy.spending import Exhausted, Meter, Spending
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
+from postroom.runtime.shares import OverShare, Shares
 from postroom.runtime.table import Table
 
 Stages = Sequence[Sequence[Meter]]
 """The narrowest meters come first, so that mail which one of them stops never takes room in a wider one."""
+_CLAIM_BYTES = 64
 
 
 class Budgets:
-    def __init__(self, bus: Bus) -> None:
+    def __init__(self, bus: Bus, shares: Shares) -> None:
+        self._shares = shares
         self._table = Table(bus, stores.BUDGETS, Spending)
 
     async def look(self, stages: Stages, now: datetime) -> Exhausted | None:
@@ -25,7 +28,18 @@ class Budgets:
         return next(filter(None, found), None)
 
     async def claim(self, stages: Stages, tag: str, now: datetime, *, force: bool = False) -> Exhausted | None:
-        """Claim all, or nothing and say what had no room. A repeat with the same tag claims no more."""
+        """Claim all, or nothing and say what had no room. A repeat with the same tag claims no more.
+
+        Raises `OverShare` if the tenant has no room in the bucket. With `force` no limit holds, and nothing is raised.
+        """
+        if meters := [meter for stage in stages for meter in stage]:
+            try:
+                tenant = meters[0].key.partition(".")[0]
+                await self._shares.take(stores.BUDGETS, tenant, _CLAIM_BYTES * len(meters), messages=len(meters))
+            except OverShare:
+                if force:
+                    return None
+                raise
         for reached, stage in enumerate(stages, 1):
             outcomes = await asyncio.gather(*(self._claim(meter, tag, now, force) for meter in stage))
             if exhausted := next(filter(None, outcomes), None):

@@ -49,12 +49,13 @@ class Gauges:
             if record.phase == "committed" and (mail.tenant, mail.state) in mails:
                 mails[mail.tenant, mail.state] += 1
                 if mail.state is State.QUEUED and not self._registry.pause(record.mailbox):
-                    since = mail.updated if mail.decided_by and not mail.attempts else mail.created
+                    since = mail.updated if mail.decided_by and not mail.attempts else mail.send_at or mail.created
                     oldest[mail.tenant,] = max(oldest[mail.tenant,], (now - since).total_seconds())
             owing += bool(record.owed or record.unannounced)
+        mails |= {(tenant, "scheduled"): self._records.scheduled.counts[tenant] for tenant in self._registry.tenants}
         self._show(metrics.OUTBOX, mails)
         self._show(metrics.OUTBOX_OLDEST, oldest)
-        metrics.CHORES.set(owing)
+        metrics.FOLLOW_UP_WORK.set(owing)
 
     async def of_feeds(self, consumers: Consumers, turns: TurnView, dead_letters: DeadLetters) -> None:
         backlog = Counter[str]()

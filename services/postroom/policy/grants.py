@@ -10,6 +10,7 @@ from postroom.contract.addresses import comparable
 from postroom.contract.errors import Forbidden, Invalid
 from postroom.contract.fleet import Agent, Mailbox, Tenant
 from postroom.contract.ids import Caller, MailboxRef
+from postroom.contract.outbox import turn_owner
 from postroom.contract.scopes import Scope
 from postroom.contract.turns import LiveTurn
 from postroom.contract.wire import Model
@@ -28,6 +29,11 @@ class Grant:
     def correspondent(self) -> str | None:
         """The one person whose mail a turn key sees. Null for any other key."""
         return self.turn.correspondent if self.turn else None
+
+    @property
+    def turn_owner(self) -> str | None:
+        """Marks the outgoing mail, drafts and idempotency keys of a turn key. Null for any other key."""
+        return turn_owner(self.caller.agent, self.correspondent)
 
     def require(self, scope: Scope, doing: str) -> None:
         if scope not in self.scopes:
@@ -68,9 +74,8 @@ def mailboxes_of(agent: Agent, turn: LiveTurn | None) -> Set[str]:
     return agent.mailboxes.keys() & {turn.ref.mailbox} if turn else agent.mailboxes.keys()
 
 
-def attaches_other_mail(request: ask.Reply) -> bool:
-    answered = (request.folder, request.uid)
-    return any(part.uid and (part.folder, part.uid) != answered for part in request.attachments)
+def attaches_other_mail(request: ask.Reply, folder: str | None, uid: int | None) -> bool:
+    return any(part.uid and (part.folder, part.uid) != (folder, uid) for part in request.attachments)
 
 
 def _effects(request: Model) -> list[tuple[Scope, str]]:
@@ -82,9 +87,9 @@ def _effects(request: Model) -> list[tuple[Scope, str]]:
             effects.append((Scope.DELETE if flag.lower() == "\\deleted" else Scope.ORGANIZE, f"Changing {flag}"))
     if isinstance(request, ask.Content) and any(part.uid for part in request.attachments):
         effects.append((Scope.READ, "Attaching stored mail"))
-    if isinstance(request, ask.Reply) and attaches_other_mail(request):
+    if isinstance(request, ask.Reply) and request.uid and attaches_other_mail(request, request.folder, request.uid):
         effects.append((Scope.SEND, "Attaching parts of other mail"))
-    if isinstance(request, ask.Draft) and request.uid:
+    if isinstance(request, ask.Draft) and (request.uid or request.thread_id):
         effects.append((Scope.READ, "Drafting an answer"))
     return effects
 

@@ -18,9 +18,13 @@ LOCKS = Counter("postroom_locks_tripped_total", "Mails that a loop lock refused 
 LOGINS = Counter("postroom_agent_logins_total", "Logins of agents and operators.", ["outcome"])
 DISCONNECTS = Counter("postroom_agent_disconnects_total", "Connections cut for a changed key or grant, or a flood.")
 
-OUTBOX = Gauge("postroom_outbox_mails", "Outgoing mail that is not yet finished.", ["tenant", "state"])
+OUTBOX = Gauge(
+    "postroom_outbox_mails",
+    "Unfinished outgoing mail. Queued mail that waits for its `send_at` is `scheduled`.",
+    ["tenant", "state"],
+)
 OUTBOX_OLDEST = Gauge("postroom_outbox_oldest_seconds", "The age of the oldest queued mail, unless paused.", ["tenant"])
-CHORES = Gauge("postroom_outbox_work", "Outgoing mail that is still owed an event, a flag or a copy in Sent.")
+FOLLOW_UP_WORK = Gauge("postroom_outbox_chores", "Outgoing mail that is still owed an event, a flag or a copy in Sent.")
 BACKLOG = Gauge("postroom_feed_backlog", "Unacknowledged events in the tenant's feeds.", ["tenant"])
 SET_ASIDE = Gauge("postroom_feed_set_aside", "Events that an agent failed on five times.", ["tenant"])
 RETENTION_USED = Gauge(

@@ -28,10 +28,12 @@ from postroom.policy.mailboxes import MailboxActions
 from postroom.policy.outbox.acceptance import Acceptance
 from postroom.policy.outbox.actions import OutboxActions
 from postroom.policy.outbox.claims import Claims
+from postroom.policy.outbox.clearance import Clearance
 from postroom.policy.outbox.drafts import Drafts
 from postroom.policy.outbox.follow_up_work import FollowUpWork
 from postroom.policy.outbox.history import MailboxHistory
 from postroom.policy.outbox.limiter import ComposeLimiter
+from postroom.policy.outbox.originals import Originals
 from postroom.policy.outbox.proposals import Proposer
 from postroom.policy.outbox.records import Records
 from postroom.policy.outbox.repeats import Repeats
@@ -50,6 +52,7 @@ from postroom.policy.turns.view import TurnView
 from postroom.policy.workers import Workers
 from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus
+from postroom.runtime.events import Events
 from postroom.runtime.registry import Registry
 from postroom.runtime.shares import Shares
 from postroom.runtime.stores import DAY
@@ -72,7 +75,7 @@ class Wiring:
         bus, registry = self.bus, self.registry
         self.workers = Workers(bus, registry)
         self.storage = StorageWatch(registry, self.shares)
-        self.budgets = Budgets(bus)
+        self.budgets = Budgets(bus, self.shares)
         self.records = Records(bus)
         self.consumers = Consumers(bus)
         self.turns = TurnRecords(bus, registry, self.shares)
@@ -81,10 +84,13 @@ class Wiring:
         self.dead_letters = DeadLetters(bus, self.shares, self.turns)
         self.retention = Retention(bus, registry, self.consumers, self.workers, self.settings.events_days * DAY)
         self.claims = Claims(bus, registry, self.records, self.budgets)
-        self.work = FollowUpWork(bus, registry, self.records, self.claims, self.workers, self.audit)
+        self.work = FollowUpWork(
+            bus, registry, self.records, self.claims, self.workers, self.turns, Events(bus, self.shares), self.audit
+        )
         self.history = MailboxHistory(self.workers, self.records, self.claims)
+        self.clearance = Clearance(registry, self.records, self.claims, self.history, self.workers)
         self.limiter = ComposeLimiter()
-        self.outbox = OutboxActions(bus.service, registry, self.records, self.limiter, self.audit)
+        self.outbox = OutboxActions(bus.service, registry, self.records, self.clearance, self.limiter, self.audit)
         self.keys = KeyAdmin(bus, registry, self.keyring, self.audit)
         self.fleet = FleetAdmin(bus, registry, self.consumers, self.dead_letters, self.keys, self.audit)
         self.erasure = Erasure(
@@ -97,7 +103,7 @@ class Wiring:
         sweeper = Sweeper(self.bus, self.registry, self.records, self.claims, self.work, self.history, self.replicas)
         sweeper.start()
         self.retention.start()
-        await self.bus.serve(CLEAR_MAIL, self.history.clear)
+        await self.bus.serve(CLEAR_MAIL, self.clearance.clear)
         every, kept = self.bus.service.every, self.settings.removal_seconds
         every(1, self.workers.replicas.refresh, "listing the workers")
         every(_HOUR, sweeper.forget_old, "dropping old outbox records")
@@ -119,19 +125,23 @@ class Wiring:
     def _for_agents(self) -> dict[str, Handler]:
         bus, registry, settings, outbox = self.bus, self.registry, self.settings, self.outbox
         mailboxes = MailboxActions(registry, self.workers, self.budgets, self.storage)
-        uploads = Uploads(bus, registry, self.budgets, settings)
-        proposer = Proposer(Sources(self.workers, uploads, settings.max_mail_mb), self.limiter)
+        uploads = Uploads(bus, registry, self.budgets, self.shares, settings)
+        sources = Sources(self.workers, uploads, settings.max_mail_mb)
+        proposer = Proposer(sources, Originals(sources, self.turns), self.claims, self.limiter)
+        drafts = Drafts(registry, proposer, self.records.bodies, self.shares, self.workers)
         acceptance = Acceptance(
-            registry, self.records, self.claims, proposer, self.history, self.work, self.audit, settings
+            registry, self.records, self.claims, proposer, self.history, self.work, self.shares, self.audit, settings
         )
-        repeats = Repeats(bus, registry, acceptance.submit)
+        repeats = Repeats(bus, registry, self.shares, acceptance.submit)
         feed = self._feed()
         return {
             **dict.fromkeys(ACTIONS, mailboxes.by_worker),
             **{name: repeats.submit for name, action in ACTIONS.items() if issubclass(action.request, Submission)},
-            **_named_after_actions(mailboxes, uploads, feed, HandOffs(registry, self.workers, self.turns, self.audit)),
+            **_named_after_actions(
+                mailboxes, drafts, uploads, feed, HandOffs(registry, self.workers, self.turns, self.audit)
+            ),
             **_named_after_actions(ThreadActions(registry, self.workers)),
-            "draft": Drafts(registry, proposer, self.records.bodies, self.workers).save,
+            "cancel": outbox.cancel,
             "outbox": outbox.get,
             "list_outbox": outbox.listing,
             "preview": outbox.preview,

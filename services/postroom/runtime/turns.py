@@ -53,6 +53,11 @@ class TurnRecords:
             await self._shares.take(stores.TURNS, ref.tenant, _NOTE_BYTES + len(cause.model_dump_json()), force=True)
             await self.change(ref, lambda record: record.with_cause(cause))
 
+    async def note(self, ref: TurnRef, step: Callable[[TurnRecord], TurnRecord]) -> None:
+        """For what follows from mail that the outbox has accepted, and so is never refused."""
+        await self._shares.take(stores.TURNS, ref.tenant, 2 * _NOTE_BYTES, force=True)
+        await self.change(ref, step)
+
     async def note_superseded(self, mailbox: MailboxRef, agent: str, thread_id: str) -> None:
         """An answer was refused as stale, so the mail of the claimed turn must come again in the next."""
         if settings := self.agent_of(ref := TurnRef(*mailbox, thread_id, agent)):

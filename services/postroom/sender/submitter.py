@@ -167,7 +167,11 @@ class Submitter:
         """None if the mail may go out now."""
         asked = datetime.now(UTC)
         try:
-            await self._bus.call(CLEAR_MAIL, AskClearance(key=record.key), timeout=_CLEARANCE_LIFE.seconds)
+            await self._bus.call(
+                CLEAR_MAIL,
+                AskClearance(key=record.key, may_have_gone=record.may_have_gone(self._bus.unbroken_since)),
+                timeout=_CLEARANCE_LIFE.seconds,
+            )
         except (Unavailable, RateLimited):
             await self._block(record, _UNCLEARED)
             return Later(_WHILE_UNCLEARED_SECONDS)
@@ -340,6 +344,6 @@ def _report(record: OutboxRecord) -> None:
     outcome = _OUTCOMES[outgoing.state]
     metrics.ATTEMPTS.labels(outgoing.tenant, outcome).inc()
     if outgoing.state is State.SENT and outgoing.decided_by is None:
-        metrics.ACCEPT_TO_SENT.observe((outgoing.updated - outgoing.created).total_seconds())
+        metrics.ACCEPT_TO_SENT.observe((outgoing.updated - (outgoing.send_at or outgoing.created)).total_seconds())
     say = log.info if outgoing.state is State.SENT else log.warning
     say("attempt", mailbox=str(record.mailbox), outgoing=outgoing.id, outcome=outcome, cause=outgoing.reason)

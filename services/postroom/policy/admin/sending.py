@@ -97,7 +97,7 @@ class SendingAdmin:
             subject=request.subject,
             scopes=frozenset({Scope(request.action)}),
             answers=original if is_reply else None,
-            to_its_sender=is_reply,
+            sender=original.correspondent if is_reply else None,
             once=f"{grant.ref}.{digest(request.fingerprint)}" if is_reply and request.fingerprint else None,
         )
         verdict = await verdict_on(proposal, grant, self._claims)

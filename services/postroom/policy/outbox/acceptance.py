@@ -9,19 +9,21 @@ import contextlib
 import secrets
 from collections import defaultdict
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from postroom.contract import requests as ask
 from postroom.contract.addresses import matching_entry
-from postroom.contract.errors import Conflict, PostroomError, RateLimited, Unavailable
+from postroom.contract.errors import Conflict, Invalid, PostroomError, RateLimited, Unavailable
 from postroom.contract.ids import MailboxRef, digest
 from postroom.contract.lifecycle import commit
 from postroom.contract.message import Message
 from postroom.contract.outbox import OutboxRecord, message_id_for
 from postroom.contract.outgoing import Delivery, Outgoing, State
 from postroom.contract.scopes import Scope
+from postroom.contract.wire import CHUNK_SIZE
+from postroom.mail.links import thread_id_for
 from postroom.policy import metrics
-from postroom.policy.access import authorize
+from postroom.policy.access import agent_of, authorize
 from postroom.policy.call import Call
 from postroom.policy.grants import Grant
 from postroom.policy.outbox.claims import Claims
@@ -31,22 +33,24 @@ from postroom.policy.outbox.history import MailboxHistory, confirmed_by, is_copy
 from postroom.policy.outbox.proposals import Proposer, mail_ref
 from postroom.policy.outbox.records import Records
 from postroom.policy.outbox.room import check_room
-from postroom.policy.outbox.verdict import LOCK_OF, Proposal, Rule, Taken, Verdict, judge, meters
+from postroom.policy.outbox.verdict import LOCK_OF, Proposal, Rule, Taken, Verdict, is_by_sender, judge, meters
 from postroom.policy.settings import PolicySettings
 from postroom.policy.spending import Exhausted, new_tag
 from postroom.runtime import stores
 from postroom.runtime.audit import Audit
 from postroom.runtime.blobs import blob_ref
 from postroom.runtime.registry import Registry
+from postroom.runtime.shares import Shares
 from postroom.runtime.table import Outdated
 
 _SKETCHED_RECIPIENTS = 3
+_CLOCK_SKEW = timedelta(seconds=5)
 
 
 async def verdict_on(proposal: Proposal, grant: Grant, claims: Claims) -> Verdict:
     """What would become of the mail now. Nothing is claimed."""
     taken = await claims.look_once(proposal.once) if proposal.once else None
-    stages = meters(grant.ref, grant.mailbox, proposal.recipients, proposal.subject)
+    stages = [] if proposal.is_scheduled else meters(grant.ref, grant.mailbox, proposal.recipients, proposal.subject)
     verdict = judge(proposal, grant.mailbox, taken, await claims.budgets.look(stages, datetime.now(UTC)))
     if not verdict.refusal:
         require_somebody(proposal.recipients, is_answer=Scope.SEND not in proposal.scopes)
@@ -64,6 +68,7 @@ class Acceptance:
         proposer: Proposer,
         history: MailboxHistory,
         work: FollowUpWork,
+        shares: Shares,
         audit: Audit,
         settings: PolicySettings,
     ) -> None:
@@ -73,6 +78,7 @@ class Acceptance:
         self._proposer = proposer
         self._history = history
         self._work = work
+        self._shares = shares
         self._audit = audit
         self._settings = settings
         self._mailbox_locks: dict[MailboxRef, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -81,8 +87,8 @@ class Acceptance:
         await self._registry.sync()  # A list that was narrowed a moment ago, through any replica, holds for this mail.
         grant = await authorize(self._registry, call, request)
         key = request.idempotency_key
-        outgoing_id = digest(call.caller, key) if key else secrets.token_hex(16)
-        asked = request.model_dump_json(exclude=set(ask.Submission.model_fields), exclude_defaults=True)
+        outgoing_id = digest(call.caller, key, *filter(None, [grant.turn_owner])) if key else secrets.token_hex(16)
+        asked = request.model_dump_json(exclude={*ask.Submission.model_fields, "if_latest"}, exclude_defaults=True)
         request_digest = digest(call.action.name, grant.ref, asked)
         if key and (first := await self._first(grant, outgoing_id, request_digest)):
             return first
@@ -109,12 +115,18 @@ class Acceptance:
     ) -> Outgoing:
         tag = new_tag()
         message_id = message_id_for(outgoing_id, tag, grant.mailbox.address)
+        self._check_times(grant, request)
         mail = await self._proposer.propose(grant, request, message_id)
+        mail = replace(mail, confined_to=grant.correspondent, is_scheduled=request.send_at is not None)
+        if request.cancel_if_reply and mail.thread_id is None:
+            raise Invalid("cancel_if_reply: nobody can answer a mail that starts a thread. Use it with `reply`.")
         copy, unchecked = await self._earlier_copy(grant, request, outgoing_id)
         if copy:
             body, verdict = b"", _as_sent(copy, mail)
         else:
-            mail = replace(mail, is_answered=await self._is_answered(grant, mail))
+            may_need_admission = grant.mailbox.reply_to_sender and (mail.again or mail.is_follow_up)
+            admissions = await self._claims.first_free(mail.admissions if may_need_admission else ())
+            mail = replace(mail, answered_by=await self._answered_by(grant, mail), admissions=admissions)
             verdict = await verdict_on(mail, grant, self._claims)
             self._refuse_if_so(call, grant, mail, verdict, dry_run=request.dry_run)
             body = await self._proposer.render(grant, mail)
@@ -133,6 +145,10 @@ class Acceptance:
                 subject=mail.subject,
                 recipients=verdict.deliveries,
                 in_reply_to=mail.in_reply_to,
+                thread_id=mail.thread_id or thread_id_for(message_id),
+                send_at=request.send_at and request.send_at.astimezone(UTC),
+                cancel_if_reply=request.cancel_if_reply,
+                expect_reply_within=request.expect_reply_within,
                 size=len(body),
                 created=now,
                 updated=now,
@@ -148,7 +164,14 @@ class Acceptance:
                 once=mail.once,
                 again=mail.again,
                 hold_seconds=self._settings.hold_seconds,
-                answers=mail.answers and mail_ref(mail.answers),
+                answers=mail_ref(mail.answers) if mail.answers and not mail.is_follow_up else None,
+                also_answers=list(mail.also_answers),
+                admission=mail.admissions[0] if mail.admissions and is_by_sender(verdict.deliveries) else None,
+                approval_scopes=mail.approval_scopes,
+                correspondent=grant.correspondent or mail.sender or next(iter(mail.recipients), None),
+                is_confined=grant.turn is not None,
+                latest=mail.latest,
+                yields_to_newer_mail=request.cancel_if_reply or (mail.is_conditional and not mail.is_scheduled),
                 draft=mail.draft,
                 unchecked=unchecked,
             )
@@ -162,6 +185,14 @@ class Acceptance:
         with contextlib.suppress(Unavailable):  # The sweeper finishes whatever fails here.
             await self._work.do(record)
         return record.outgoing
+
+    def _check_times(self, grant: Grant, request: ask.Submission) -> None:
+        now, agent = datetime.now(UTC), agent_of(self._registry, grant.caller)
+        if request.send_at and not -_CLOCK_SKEW <= request.send_at - now <= timedelta(days=ask.MAX_DAYS_AHEAD):
+            fault = "in the past" if request.send_at < now else f"more than {ask.MAX_DAYS_AHEAD} days ahead"
+            raise Invalid(f"send_at: {request.send_at.isoformat()} is {fault}. It is now {now:%Y-%m-%dT%H:%M:%SZ}.")
+        if request.expect_reply_within and not agent.takes_turns(grant.ref.mailbox):
+            raise Invalid("expect_reply_within: it ends in a turn, so the agent needs `read` and `turn` in its feed.")
 
     async def _earlier_copy(
         self, grant: Grant, request: ask.Submission, outgoing_id: str
@@ -177,19 +208,26 @@ class Acceptance:
                 raise
             return None, True
 
-    async def _is_answered(self, grant: Grant, mail: Proposal) -> bool:
-        if mail.once and mail.answers and await self._claims.has_format_1_claim(mail.once, mail.answers):
-            return True
-        return await self._history.shows_answer(grant.ref, mail)
+    async def _answered_by(self, grant: Grant, mail: Proposal) -> Taken | None:
+        if mail.once and mail.answers and (taken := await self._claims.look_format_1(mail.once, mail.answers)):
+            return taken
+        return Taken(None) if await self._history.shows_answer(grant.ref, mail) else None
 
     async def _remember(self, grant: Grant, prepared: OutboxRecord, copy: Message, mail: Proposal) -> Outgoing:
         """Give a mail that went out under this idempotency key the record that it has lost."""
-        shown = {"subject": copy.subject, "size": copy.size or 0, "dry_run": False}
+        shown = {
+            "thread_id": copy.thread_id,
+            "expect_reply_within": None,
+            "subject": copy.subject,
+            "size": copy.size or 0,
+            "dry_run": False,
+        }
         lost: dict[str, object] = {"outgoing": prepared.outgoing.model_copy(update=shown), "body": None}
         if not is_copy_of(copy, mail):
             lost |= {"request_digest": "", "once": None, "answers": None, "draft": None}
         record = confirmed_by(copy, commit(prepared.model_copy(update=lost), State.QUEUED, None))
         record = record.model_copy(update={"unannounced": [record.outgoing]})
+        await self._take_shares(record)
         await self._records.table.change(record.key, lambda stored: stored or record)
         if first := await self._first(grant, record.outgoing.id, prepared.request_digest):
             return first
@@ -204,6 +242,7 @@ class Acceptance:
             earlier, revision = await self._records.table.read(prepared.key)
         if earlier:
             raise Outdated("A request with the same idempotency_key is under way. Try again.")
+        await self._take_shares(prepared)
         revision = await self._records.table.put(prepared.key, prepared, revision)
         try:
             await self._records.bodies.put(_body_name(grant, prepared.outgoing.id, prepared.tag), body)
@@ -218,15 +257,30 @@ class Acceptance:
         _count(grant, verdict)
         return record
 
+    async def _take_shares(self, record: OutboxRecord) -> None:
+        """The record grows with its steps, and holds copies of the Outgoing until their events are stored."""
+        tenant = record.outgoing.tenant
+        await self._shares.take(stores.RECORDS, tenant, 2 * len(record.model_dump_json()))
+        if record.body:
+            await self._shares.take(
+                stores.BODIES, tenant, record.body.size, messages=record.body.size // CHUNK_SIZE + 1
+            )
+        for key in filter(None, (record.once, record.admission)):
+            await self._shares.take(stores.ONCE, tenant, len(key))
+
     async def _claim(
         self, call: Call, grant: Grant, mail: Proposal, prepared: OutboxRecord, revision: int
     ) -> tuple[Verdict, int]:
         """Take what the mail needs, and judge it again by what there was to take."""
-        taken: Taken | None = await self._claims.take_once(prepared)
+        taken: Taken | None = await self._claims.take_once(prepared, prepared.once)
         exhausted: Exhausted | None = None
-        if judge(mail, grant.mailbox, taken, None).outcome == "allowed":
-            stages = self._claims.meters_of(prepared)
-            exhausted = await self._claims.budgets.claim(stages, prepared.tag, datetime.now(UTC))
+        if mail.needs_admission(taken) and await self._claims.take_once(prepared, prepared.admission):
+            raise Outdated("Another answer to the same mail was accepted at the same moment. Try again.")
+        if judge(mail, grant.mailbox, taken, None).outcome == "allowed" and not mail.is_scheduled:
+            stages, now, budgets = self._claims.meters_of(prepared), datetime.now(UTC), self._claims.budgets
+            if prepared.outgoing.state is State.HELD:  # A claim that fails would still leave a key for each recipient.
+                exhausted = await budgets.look(stages, now)
+            exhausted = exhausted or await budgets.claim(stages, prepared.tag, now)
         verdict = judge(mail, grant.mailbox, taken, exhausted)
         self._refuse_if_so(call, grant, mail, verdict, dry_run=False)
         if verdict.outcome == "held":
@@ -260,10 +314,17 @@ class Acceptance:
         others = [
             row.value
             for row in self._records.unfinished_of(grant.ref.tenant)
-            if row.value.phase == "committed" or row.revision < before
+            if row.value.mailbox == grant.ref and (row.value.phase == "committed" or row.revision < before)
         ]
         bucket = self._settings.room_in(stores.BODIES)
-        check_room(prepared, others, grant.mailbox, held=verdict.outcome == "held", bucket=bucket)
+        check_room(
+            prepared,
+            others,
+            grant.mailbox,
+            held=verdict.outcome == "held",
+            bucket=bucket,
+            scheduled=self._records.scheduled.bytes[grant.ref],
+        )
 
     def _refuse_if_so(self, call: Call, grant: Grant, mail: Proposal, verdict: Verdict, *, dry_run: bool) -> None:
         if verdict.refusal:

@@ -6,21 +6,25 @@ import heapq
 import re
 import time
 from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import NamedTuple
 
 from postroom.contract import requests as ask
 from postroom.contract.admission import readmit
 from postroom.contract.errors import Conflict, Forbidden, Invalid, NotFound, Unavailable
 from postroom.contract.ids import MailboxRef
 from postroom.contract.lifecycle import Step, advance, overdue
-from postroom.contract.outbox import OutboxRecord
+from postroom.contract.outbox import OutboxRecord, turn_owner
 from postroom.contract.outgoing import IN_FLIGHT, Outgoing, State
 from postroom.contract.results import Outbox, Previewed
 from postroom.contract.scopes import Scope
 from postroom.policy.access import agent_of, authorize
 from postroom.policy.call import Call
+from postroom.policy.grants import Grant
+from postroom.policy.outbox.clearance import Clearance
 from postroom.policy.outbox.limiter import ComposeLimiter
-from postroom.policy.outbox.preview import digest_of, preview
-from postroom.policy.outbox.records import Listed, Records
+from postroom.policy.outbox.preview import digest_of, preview, text_of
+from postroom.policy.outbox.records import WAITING, Listed, Records
 from postroom.policy.pages import chunk_of, fitting, is_under
 from postroom.runtime.audit import Audit
 from postroom.runtime.registry import Registry
@@ -41,29 +45,50 @@ _REASONS = {
 _NO_SUCH = "No outgoing mail with this id is visible to this key. `list_outbox` gives the ids."
 _FOLLOW_UP_SECONDS = 2
 _REPEATED_CLICK = timedelta(minutes=1)
+_MOST_WAITING = 20
+
+
+class WaitingMail(NamedTuple):
+    outgoing: Outgoing
+    text: str
+    """As the agent wrote it."""
 
 
 class OutboxActions:
     def __init__(
-        self, service: Service, registry: Registry, records: Records, limiter: ComposeLimiter, audit: Audit
+        self,
+        service: Service,
+        registry: Registry,
+        records: Records,
+        clearance: Clearance,
+        limiter: ComposeLimiter,
+        audit: Audit,
     ) -> None:
         self._service = service
         self._registry = registry
         self._records = records
+        self._clearance = clearance
         self._limiter = limiter
         self._audit = audit
 
     async def get(self, call: Call, request: ask.GetOutgoing) -> Outgoing:
+        record = await self._find(call, request)
+        if not (record.is_scheduled and record.outgoing.thread_id):
+            return record.outgoing
+        await self._clearance.review(record.mailbox, record.outgoing.thread_id)  # Nobody watches the Sent folder.
         return (await self._find(call, request)).outgoing
 
     async def listing(self, call: Call, request: ask.ListOutbox) -> Outbox:
         await self._records.mirror.sync()
         before = _place(request.before) if request.before else None
+        owner = _turn_owner(call)
         found = (
             each
             for mailbox in await self._visible(call, request)
             for each in self._records.listed.get(mailbox, {}).values()
-            if request.state in (None, each.state) and (before is None or each[:2] < before)
+            if request.state in (None, each.state)
+            and (before is None or each[:2] < before)
+            and owner in (None, each.turn_owner)
         )
         newest: list[Listed] = heapq.nlargest(request.limit + 1, found)
         records = await asyncio.gather(*(self._records.read(each.key) for each in newest[: request.limit]))
@@ -116,6 +141,39 @@ class OutboxActions:
             self._audit.note(entry)
         return mail
 
+    async def cancel(self, call: Call, request: ask.OneOutgoing) -> Outgoing:
+        """It and the sender's step to `sending` are compare-and-sets, so a mail that is cancelled never goes out."""
+        seen = await self._find(call, request)
+        if seen.caller != call.caller:
+            raise Forbidden("An agent can cancel only its own mail.")
+
+        def withdraw(record: OutboxRecord | None) -> OutboxRecord:
+            if record is None or record.tag != seen.tag:
+                raise NotFound(_NO_SUCH)
+            if record.outgoing.state is State.CANCELLED:
+                return record
+            reason = "The agent cancelled it."
+            return advance(record, Step.WITHDRAW, datetime.now(UTC), reason=reason, decided_by=str(call.caller))
+
+        return (await self._records.table.change(seen.key, withdraw) or seen).outgoing
+
+    async def waiting(self, grant: Grant, thread_id: str) -> list[WaitingMail]:
+        """A thread's newest held, scheduled and queued mail that the caller may see, oldest first."""
+        await self._records.mirror.sync()
+        await self._clearance.review(grant.ref, thread_id)
+        listed = (self._records.listed[grant.ref][key] for key in self._records.waiting[grant.ref].get(thread_id, ()))
+        mails = []
+        for each in heapq.nlargest(
+            _MOST_WAITING, (each for each in listed if grant.turn_owner in (None, each.turn_owner))
+        ):
+            record = await self._records.read(each.key)
+            if record and record.body and record.outgoing.state in WAITING:
+                with contextlib.suppress(NotFound):  # It has been sent meanwhile.
+                    start = await self._records.bodies.get_chunk(record.body.name, 0)
+                    text = await self._limiter.run(grant.caller, partial(text_of, start))
+                    mails.append(WaitingMail(record.outgoing, text))
+        return mails[::-1]
+
     async def outcome(self, mail: Outgoing, wait: float) -> Outgoing:
         """Wait until the mail is neither queued nor sending, and then briefly for its flags and its copy in Sent."""
         key, deadline = f"{mail.tenant}.{mail.id}", time.monotonic() + wait
@@ -125,6 +183,8 @@ class OutboxActions:
                 if (record := await self._records.table.get(key)) is None:
                     break
                 mail = record.outgoing
+                if record.is_scheduled and mail.send_at and mail.send_at > datetime.now(UTC) + timedelta(seconds=wait):
+                    break
                 if mail.state not in IN_FLIGHT:
                     deadline = min(deadline, time.monotonic() + _FOLLOW_UP_SECONDS) if record.owed else 0
                 if (left := deadline - time.monotonic()) <= 0:
@@ -160,6 +220,8 @@ class OutboxActions:
     def _may_see(self, call: Call, request: ask.OneOutgoing, record: OutboxRecord, visible: list[MailboxRef]) -> bool:
         if call.caller.is_operator:
             return is_under(request.mailbox, str(record.mailbox))
+        if _turn_owner(call) not in (None, record.turn_owner):
+            return False
         scopes = agent_of(self._registry, call.caller).scopes(record.mailbox.mailbox)
         return record.mailbox in visible and (
             record.caller == call.caller or bool(scopes & {Scope.READ, Scope.APPROVE})
@@ -175,11 +237,15 @@ class OutboxActions:
             raise Forbidden("An agent sees only its own tenant. Leave `tenant` out.")
         agent = agent_of(self._registry, caller)
         allowed = [name for name in agent.mailboxes if call.action.allowed_by(agent.scopes(name))]
-        if request.mailbox is None and len(agent.mailboxes) > 1:
+        if request.mailbox is None and len(agent.mailboxes) > 1 and not call.turn:
             if not allowed:
                 raise Forbidden(f"`{call.action.name}` needs the {call.action.scope[0]} scope, which this agent lacks.")
             return [MailboxRef(caller.tenant, name) for name in allowed]
         return [(await authorize(self._registry, call, request)).ref]
+
+
+def _turn_owner(call: Call) -> str | None:
+    return turn_owner(call.caller.agent, call.turn.correspondent) if call.turn else None
 
 
 def _check_attempt(record: OutboxRecord, step: Step, attempt: int | None, now: datetime) -> None:

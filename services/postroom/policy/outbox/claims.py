@@ -4,8 +4,10 @@ A claim is only as good as the record that it names, so one that a crash leaves 
 """
 
 import asyncio
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
+from postroom.contract.addresses import comparable
 from postroom.contract.message import Message
 from postroom.contract.outbox import OutboxRecord
 from postroom.contract.outgoing import UNDELIVERED
@@ -74,20 +76,28 @@ class Claims:
     async def look_once(self, key: str) -> Taken | None:
         return await self._holder(await self._once.get(key))
 
-    async def has_format_1_claim(self, key: str, original: Message) -> bool:
+    async def look_format_1(self, key: str, original: Message) -> Taken | None:
         """Format 1 locked a mail with no Message-ID by its fingerprint alone. Only its record tells which was meant."""
         claim = None if original.message_id else await self._once.get(key.rpartition(".")[0])
-        if claim is None or not await self._holder(claim):
-            return False
+        if claim is None or not (taken := await self._holder(claim)):
+            return None
         record = await self._records.read(claim.record)
         if not (record and (meant := record.answers)):
-            return True
-        return (meant.folder, meant.uidvalidity) != (original.folder, original.uidvalidity) or meant.uid == original.uid
+            return taken
+        has_moved = (meant.folder, meant.uidvalidity) != (original.folder, original.uidvalidity)
+        return taken if has_moved or meant.uid == original.uid else None
 
-    async def take_once(self, record: OutboxRecord) -> Taken | None:
+    async def first_free(self, keys: Sequence[str]) -> list[str]:
+        """The first of the keys that no mail holds, or none."""
+        for key in keys:
+            if not await self.look_once(key):
+                return [key]
+        return []
+
+    async def take_once(self, record: OutboxRecord, key: str | None) -> Taken | None:
         """Take it for the record, or say who has it. A mail that has gone out takes it from one that has not."""
-        while record.once:
-            claim, revision = await self._once.read(record.once)
+        while key:
+            claim, revision = await self._once.read(key)
             if claim and claim.tag == record.tag:
                 break
             taken = await self._holder(claim)
@@ -97,15 +107,15 @@ class Claims:
                 return taken
             try:
                 mine = OnceClaim(record=record.key, tag=record.tag, time=record.outgoing.created)
-                await self._once.put(record.once, mine, revision)
+                await self._once.put(key, mine, revision)
             except Outdated:
                 continue
             break
         return None
 
     async def free_once(self, record: OutboxRecord) -> None:
-        if record.once:
-            await self._once.change(record.once, lambda claim: None if claim and claim.tag == record.tag else claim)
+        for key in filter(None, (record.once, record.admission)):
+            await self._once.change(key, lambda claim: None if claim and claim.tag == record.tag else claim)
 
     async def _holder(self, claim: OnceClaim | None) -> Taken | None:
         if claim is None:
@@ -114,4 +124,6 @@ class Claims:
         if record is None or record.tag != claim.tag:
             return Taken(None) if datetime.now(UTC) - claim.time >= RECORD_LIFE else None
         mail = record.outgoing
-        return None if mail.state in UNDELIVERED and not mail.has_reached_anyone else Taken(mail)
+        if mail.state in UNDELIVERED and not mail.has_reached_anyone:
+            return None
+        return Taken(mail, comparable(record.correspondent or "") if record.is_confined else None)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from postroom.contract.addresses import Recipient, comparable, normal_address, parse_recipients
+from postroom.contract.addresses import Recipient, comparable, normal_address, parse_recipients, untagged
 from postroom.contract.errors import Invalid, RecipientNotAllowed, TooLarge
 from postroom.contract.fleet import Mailbox
 from postroom.contract.intake import is_own
@@ -56,6 +56,18 @@ def answering(original: Message, mailbox: Mailbox, *, to_all: bool) -> tuple[lis
     others = [address for address in [*original.to, *original.cc] if "@" in address and not mailbox.owns(address)]
     senders = [address for address in to if not mailbox.owns(address)]
     return (found(senders), found(others)) if senders else (found(others or to), [])
+
+
+def following_up(own: Message, mailbox: Mailbox) -> tuple[list[Recipient], list[Recipient]]:
+    """To and Cc of a mail that follows the mailbox's own. A Bcc is never inherited."""
+    to, cc = ([each for each in field if "@" in each and not mailbox.owns(each)] for field in (own.to, own.cc))
+    return found(to), found(cc)
+
+
+def own_address_in(addresses: Iterable[str], mailbox: Mailbox) -> str:
+    """The first of the mailbox's addresses that is among these, as the fleet file spells it, or else its main one."""
+    own = {untagged(address): address for address in (*mailbox.aliases, mailbox.address)}
+    return next(filter(None, (own.get(untagged(address)) for address in addresses)), mailbox.address)
 
 
 def goes_beyond(original: Message, mailbox: Mailbox, recipients: Envelope) -> bool:

@@ -3,16 +3,19 @@
 Work in the stores needs only NATS. Work in the mailbox is done apart, so a slow mail server never holds up an event.
 """
 
-from collections.abc import Set
+import contextlib
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from postroom.contract import internal, subjects
+from postroom.contract import actions, internal, subjects
 from postroom.contract.audit import AuditEntry
-from postroom.contract.errors import PostroomError, RateLimited, Unavailable
+from postroom.contract.errors import NotFound, PostroomError, RateLimited, StaleUid, Unavailable
 from postroom.contract.outbox import OutboxRecord, Work
 from postroom.contract.outgoing import UNDELIVERED, Outgoing, State
+from postroom.contract.requests import SomeMail
 from postroom.contract.scopes import Scope
+from postroom.contract.turns import TurnRef
+from postroom.policy.outbox.causes import with_causes
 from postroom.policy.outbox.claims import Claims
 from postroom.policy.outbox.records import Records
 from postroom.policy.workers import Workers
@@ -20,14 +23,15 @@ from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus
 from postroom.runtime.events import Events
 from postroom.runtime.registry import Registry
-from postroom.runtime.shares import Shares
+from postroom.runtime.turns import TurnRecords
 
-IN_STORES = frozenset({Work.WAKE, Work.CHARGE, Work.TAKE_ONCE, Work.FREE_ONCE})
+IN_STORES = frozenset({Work.WAKE, Work.CHARGE, Work.TAKE_ONCE, Work.FREE_ONCE, Work.NOTE_TURN})
 _FLAGS: dict[Work, dict[str, Any]] = {
     Work.MARK_SEEN: {"add": ["\\Seen"]},
     Work.MARK_UNSEEN: {"remove": ["\\Seen"], "unless_answered": True},
     Work.MARK_ANSWERED: {"add": ["\\Answered"]},
 }
+_MARK_SEVERAL = {Work.MARK_SEEN: actions.MARK_SEEN, Work.MARK_UNSEEN: actions.MARK_UNSEEN}
 _RESERVED_SECONDS = 10
 _BYTES_PER_SECOND = 200_000
 _GIVE_UP = timedelta(days=7)
@@ -40,7 +44,15 @@ def is_reserved(record: OutboxRecord, now: datetime) -> bool:
 
 class FollowUpWork:
     def __init__(
-        self, bus: Bus, registry: Registry, records: Records, claims: Claims, workers: Workers, audit: Audit
+        self,
+        bus: Bus,
+        registry: Registry,
+        records: Records,
+        claims: Claims,
+        workers: Workers,
+        turns: TurnRecords,
+        events: Events,
+        audit: Audit,
     ) -> None:
         self._bus = bus
         self._registry = registry
@@ -48,7 +60,8 @@ class FollowUpWork:
         self._claims = claims
         self._workers = workers
         self._audit = audit
-        self._events = Events(bus, Shares(bus, registry))
+        self._turns = turns
+        self._events = events
 
     def reserved(self, record: OutboxRecord) -> OutboxRecord:
         """The record with its work in the mailbox reserved, so that two replicas never change one flag at once."""
@@ -86,7 +99,10 @@ class FollowUpWork:
                 stages = self._claims.meters_of(record)
                 await self._claims.budgets.claim(stages, record.tag, datetime.now(UTC), force=True)
             elif work is Work.TAKE_ONCE:
-                await self._claims.take_once(record)
+                await self._claims.take_once(record, record.once)
+                await self._claims.take_once(record, record.admission)
+            elif work is Work.NOTE_TURN and (turn := self._turn_of(record)):
+                await self._turns.note(turn, lambda stored: with_causes(stored, record))
             elif work is Work.FREE_ONCE:
                 await self._claims.free_once(record)
             done[work] = None
@@ -100,7 +116,16 @@ class FollowUpWork:
 
     def _would_miss_it(self, record: OutboxRecord) -> bool:
         agent = self._registry.agent(record.caller)
-        return agent is not None and not ("outbox" in agent.feed and Scope.READ in agent.scopes(record.mailbox.mailbox))
+        if agent is None or agent.takes_only_turns:
+            return False
+        return not ("outbox" in agent.feed and Scope.READ in agent.scopes(record.mailbox.mailbox))
+
+    def _turn_of(self, record: OutboxRecord) -> TurnRef | None:
+        """None unless the mail's agent takes turns. A confined turn must not tell of mail that no turn key sent."""
+        mail = record.outgoing
+        ref = TurnRef(mail.tenant, mail.mailbox, mail.thread_id or "", mail.agent)
+        agent = self._turns.agent_of(ref)
+        return ref if mail.thread_id and agent and (record.is_confined or not agent.confine) else None
 
     async def _in_mailbox(self, record: OutboxRecord, done: dict[Work, str | None]) -> None:
         for work in filter(record.owed.difference(IN_STORES).__contains__, Work):
@@ -126,6 +151,16 @@ class FollowUpWork:
         if work in _FLAGS and record.answers:
             mark = internal.MarkMail(mail=record.answers, **_FLAGS[work])
             await self._workers.call(ref, internal.MARK_MAIL, mark, timeout=timeout)
+            for earlier in record.also_answers if work in _MARK_SEVERAL else ():
+                with contextlib.suppress(NotFound, StaleUid):
+                    await self._workers.call(
+                        ref, _MARK_SEVERAL[work], SomeMail(**earlier.model_dump()), timeout=timeout
+                    )
+        elif work is Work.REOPEN_TURN and (turn := self._turn_of(record)):
+            request = internal.ReadThread(thread_id=turn.thread_id)
+            thread = await self._workers.call(ref, internal.READ_THREAD, request, timeout=timeout)
+            unread, now = tuple(each.identity for each in thread.mails if each.is_work), datetime.now(UTC)
+            await self._turns.note(turn, lambda stored: stored.reopened(unread, now))
         elif work is Work.REMOVE_DRAFT and record.draft:
             await self._workers.call(ref, internal.REMOVE_DRAFT, record.draft, timeout=timeout)
         elif work is Work.SENT_COPY and record.body and wants_copy:
@@ -139,10 +174,9 @@ class FollowUpWork:
             if record is None or record.tag != before.tag:
                 return record
             mail, told = record.outgoing, {each.revision for each in announced}
-            # Only a person's step can make work owed a second time. After one, it is done again.
-            finished: Set[Work] = (
-                set() if mail.decided_by and mail.revision != before.outgoing.revision else done.keys()
-            )
+            finished = set(done)
+            if mail.revision != before.outgoing.revision:  # A person's step can make any work owed again.
+                finished = set() if mail.decided_by else finished - {Work.NOTE_TURN}
             warnings = [*mail.warnings, *filter(None, map(done.get, finished))][-10:]
             is_mine = release and record.settling_until == before.settling_until
             changes = {

@@ -10,7 +10,6 @@ from postroom.contract.lifecycle import Step, advance
 from postroom.contract.message import Message
 from postroom.contract.outbox import OutboxRecord, outgoing_id_in
 from postroom.contract.outgoing import State
-from postroom.contract.wire import Empty
 from postroom.policy.outbox.claims import RECORD_LIFE, Claims
 from postroom.policy.outbox.records import Records
 from postroom.policy.outbox.verdict import Proposal
@@ -67,10 +66,6 @@ class MailboxHistory:
             if is_forgotten and not recipients.isdisjoint(map(comparable, copy.to)):
                 return True
         return False
-
-    async def clear(self, request: internal.AskClearance) -> Empty:
-        await self.compare(request.key)
-        return Empty()
 
     async def compare(self, key: str) -> None:
         """End a waiting mail that the mailbox shows as done. Raises `Unavailable` if the mailbox cannot be read."""

@@ -22,8 +22,10 @@ class ComposeLimiter:
 
     def reserve(self, caller: Caller, request: ask.InMailbox) -> contextlib.AbstractAsyncContextManager[None]:
         """To be held for as long as the mail is in memory."""
-        is_bulky = isinstance(request, ask.Forward | ask.SendDraft | ask.Preview) or (
-            isinstance(request, ask.Content) and (request.attachments or len(request.body) > _LONG_BODY)
+        is_bulky = (
+            isinstance(request, ask.Forward | ask.SendDraft | ask.Preview)
+            or getattr(request, "rsvp", None)
+            or (isinstance(request, ask.Content) and (request.attachments or len(request.body) > _LONG_BODY))
         )
         return self._bulky[caller.tenant] if is_bulky else contextlib.nullcontext()
 

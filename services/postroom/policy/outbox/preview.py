@@ -32,6 +32,12 @@ def preview(record: OutboxRecord, body: bytes) -> Previewed:
     return Previewed(outgoing=record.outgoing, digest=digest_of(record), headers=_headers(root), parts=parts)
 
 
+def text_of(start: bytes) -> str:
+    """The text of a mail, from its first bytes."""
+    texts = (part for part in parse_mail(start, Warnings()).walk(into_mail=False) if part.content_type == "text/plain")
+    return next((part.text().replace("\r\n", "\n") for part in texts if not part.is_attached), "")
+
+
 def _headers(root: Part) -> list[list[str]]:
     """Policy wrote this header itself, so each field is on lines of its own."""
     block = root.source[root.start : root.body_start].replace(b"\r\n ", b" ").replace(b"\r\n\t", b" ")

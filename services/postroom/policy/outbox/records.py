@@ -14,11 +14,14 @@ from postroom.contract.ids import MailboxRef
 from postroom.contract.lifecycle import FINAL
 from postroom.contract.outbox import OutboxRecord
 from postroom.contract.outgoing import State
+from postroom.policy.outbox.schedule import ScheduledMail
 from postroom.runtime import stores
 from postroom.runtime.blobs import Blobs
 from postroom.runtime.bus import Bus
 from postroom.runtime.mirror import Mirror
 from postroom.runtime.table import Row, Table
+
+WAITING = frozenset({State.HELD, State.QUEUED, State.SENDING})
 
 
 class Listed(NamedTuple):
@@ -28,6 +31,8 @@ class Listed(NamedTuple):
     id: str
     key: str
     state: State
+    thread_id: str | None
+    turn_owner: str | None
 
 
 class Records:
@@ -36,6 +41,9 @@ class Records:
         self.bodies = Blobs(bus, stores.BODIES)
         self.mirror = Mirror(bus, stores.RECORDS, self._apply)
         self.listed: dict[MailboxRef, dict[str, Listed]] = defaultdict(dict)
+        self.waiting: dict[MailboxRef, dict[str, set[str]]] = defaultdict(dict)
+        """The keys of the mail that may yet go out, by thread."""
+        self.scheduled = ScheduledMail()
         self.tombstones: dict[str, int] = {}
         self._unfinished: dict[str, dict[str, Row[OutboxRecord]]] = defaultdict(dict)
         self._mailbox_of: dict[str, MailboxRef] = {}
@@ -46,7 +54,7 @@ class Records:
         self._listeners.append(listener)
 
     def unfinished(self) -> list[OutboxRecord]:
-        """The records that may still change, or that still hold bytes."""
+        """The records that may still change, or that still hold bytes, apart from those that are only scheduled."""
         return [row.value for rows in self._unfinished.values() for row in rows.values()]
 
     def unfinished_of(self, tenant: str) -> list[Row[OutboxRecord]]:
@@ -63,9 +71,11 @@ class Records:
 
     async def read(self, key: str) -> OutboxRecord | None:
         """The record as it is stored now."""
-        before = self.latest(key)
+        before = self.latest(key), key in self.scheduled
         record = await self.table.get(key)
-        if record is None and before is self.latest(key):  # A purge leaves no trace for the mirror to see.
+        if (
+            record is None and before[0] is self.latest(key) and before[1] == (key in self.scheduled)
+        ):  # A purge leaves no trace for the mirror to see.
             self._drop(key)
         return record
 
@@ -93,7 +103,14 @@ class Records:
         record, mail = row.value, row.value.outgoing
         self._mailbox_of[mail.id] = record.mailbox
         if record.phase == "committed":
-            self.listed[record.mailbox][row.key] = Listed(mail.created, mail.id, row.key, mail.state)
+            self.listed[record.mailbox][row.key] = Listed(
+                mail.created, mail.id, row.key, mail.state, mail.thread_id, record.turn_owner
+            )
+            if mail.thread_id and mail.state in WAITING:
+                self.waiting[record.mailbox].setdefault(mail.thread_id, set()).add(row.key)
+        if record.is_scheduled and not (record.owed or record.unannounced):
+            self.scheduled.add(record)
+            return
         is_over = record.phase == "committed" and mail.state in FINAL | {State.FAILED}
         if not is_over or record.body or record.owed or record.unannounced:
             self._unfinished[mail.tenant][row.key] = row
@@ -103,7 +120,12 @@ class Records:
     def _drop(self, key: str) -> None:
         tenant, _, outgoing_id = key.partition(".")
         self.tombstones.pop(key, None)
+        self.scheduled.remove(key)
         self._unfinished.get(tenant, {}).pop(key, None)
         if (mailbox := self._mailbox_of.get(outgoing_id)) and mailbox.tenant == tenant:
             del self._mailbox_of[outgoing_id]
-            self.listed[mailbox].pop(key, None)
+            listed, threads = self.listed[mailbox].pop(key, None), self.waiting[mailbox]
+            if listed and listed.thread_id in threads:
+                threads[listed.thread_id].discard(key)
+                if not threads[listed.thread_id]:
+                    del threads[listed.thread_id]

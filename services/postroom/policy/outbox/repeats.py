@@ -19,6 +19,7 @@ from postroom.policy.call import Call
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
+from postroom.runtime.shares import Shares
 from postroom.runtime.table import Table
 
 _KEPT = 32
@@ -31,17 +32,23 @@ class RecentSends(Model):
 
 
 class Repeats:
-    def __init__(self, bus: Bus, registry: Registry, submit: Callable[[Call, Submission], Awaitable[Outgoing]]) -> None:
+    def __init__(
+        self, bus: Bus, registry: Registry, shares: Shares, submit: Callable[[Call, Submission], Awaitable[Outgoing]]
+    ) -> None:
         self._table = Table(bus, stores.BUDGETS, RecentSends)
         self._registry = registry
+        self._shares = shares
         self._submit = submit
 
     async def submit(self, call: Call, request: Submission) -> Outgoing:
         if not request.repeat_window or request.idempotency_key or request.dry_run:
             return await self._submit(call, request)
         started, grant = datetime.now(UTC), await authorize(self._registry, call, request)
-        content = request.model_dump_json(exclude=set(Submission.model_fields), exclude_defaults=True)
-        asked, outdated = digest(call.action.name, content), None
+        content = request.model_dump_json(
+            exclude={*Submission.model_fields, "if_latest"} - {"send_at"}, exclude_defaults=True
+        )
+        asked, outdated = digest(call.action.name, content, grant.turn_owner), None
+        await self._shares.take(stores.BUDGETS, grant.ref.tenant, len(asked) * 2)
         while True:
             key = await self._key(f"{grant.ref}.recent-{call.caller.agent}-{asked[0]}", asked, outdated)
             outgoing = await self._submit(call, request.model_copy(update={"idempotency_key": f"repeat-{key}"}))

@@ -1,4 +1,4 @@
-"""Whether the outbox has room for one more mail, so that no mailbox or tenant can fill what all share. No I/O."""
+"""Whether the outbox has room for one more mail, so that no mailbox takes all of its tenant's share. No I/O."""
 
 from postroom.contract.errors import RateLimited, TooLarge
 from postroom.contract.fleet import Mailbox
@@ -7,8 +7,10 @@ from postroom.contract.outgoing import State
 from postroom.policy.settings import MIB
 
 
-def check_room(mail: OutboxRecord, others: list[OutboxRecord], mailbox: Mailbox, *, held: bool, bucket: int) -> None:
-    """`others` are the tenant's unfinished records. A tenant may fill a quarter of the bucket, a mailbox an eighth."""
+def check_room(
+    mail: OutboxRecord, others: list[OutboxRecord], mailbox: Mailbox, *, held: bool, bucket: int, scheduled: int = 0
+) -> None:
+    """`others` are the mailbox's unfinished records, and `scheduled` the bytes of its scheduled mail."""
     if mail.body and mail.body.size > bucket // 8:  # No wait would help.
         raise TooLarge(
             f"Encoded, this mail is larger than the {bucket // 8 // MIB} MB that a mailbox has for unsent mail. "
@@ -19,16 +21,14 @@ def check_room(mail: OutboxRecord, others: list[OutboxRecord], mailbox: Mailbox,
             "This mail needs a person's approval, and this mailbox lets no mail wait for one. Nothing was stored.",
             retryable=False,
         )
-    beside = [record for record in others if record.mailbox == mail.mailbox]
-    waiting = sum(record.phase != "abandoned" and record.outgoing.state is State.HELD for record in beside)
+    waiting = sum(record.phase != "abandoned" and record.outgoing.state is State.HELD for record in others)
     if held and waiting >= mailbox.limits.held:
         raise RateLimited(
             f"This mail needs a person's approval, and {waiting} mails of this mailbox already wait for one. "
             "Nothing was stored. Try again when they have been decided."
         )
-    for whose, records, room in (("mailbox", beside, bucket // 8), ("tenant", others, bucket // 4)):
-        if sum(record.body.size for record in [mail, *records] if record.body) > room:
-            raise RateLimited(
-                f"The unsent mail of this {whose} would take more than its {room // MIB} MB. "
-                "Nothing was stored. Try again when some has gone out. Failed mail counts for a week."
-            )
+    if scheduled + sum(record.body.size for record in [mail, *others] if record.body) > bucket // 8:
+        raise RateLimited(
+            f"The unsent mail of this mailbox would take more than its {bucket // 8 // MIB} MB. "
+            "Nothing was stored. Try again when some has gone out. Failed mail counts for a week."
+        )

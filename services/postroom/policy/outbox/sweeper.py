@@ -5,6 +5,7 @@ The replicas divide the mailboxes among them to save work. Nothing breaks when t
 
 import asyncio
 import contextlib
+import itertools
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
@@ -31,6 +32,7 @@ FAILED_BODY_LIFE = timedelta(days=7)
 """How long an operator can retry a failed mail."""
 _INTENT_LIFE = timedelta(seconds=60)
 _AT_ONCE = 64
+_DUE_AT_ONCE = 1000
 
 Job = Callable[[str], Awaitable[None]]
 
@@ -73,6 +75,10 @@ class Sweeper:
         self._bus.service.every(30, self._wake_forgotten, "waking queued mail")
 
     async def _sweep(self) -> None:
+        due = self._records.scheduled.due(datetime.now(UTC))
+        mine = (key for key, mailbox in due.items() if self._peers.owner(mailbox) == self._bus.service.id)
+        for key in list(itertools.islice(mine, _DUE_AT_ONCE)):
+            self._begin(self._step, key)
         for count, record in enumerate(self._records.unfinished(), 1):
             self._consider(record)
             if count % 500 == 0:
@@ -99,7 +105,7 @@ class Sweeper:
         if has_spare_body(record, now):
             self._begin(self._drop_body, record.key)
         mail, since = record.outgoing, self._bus.unbroken_since
-        may_be_out = mail.state is State.UNCERTAIN or (mail.state is State.HELD and record.needs_clearance(since))
+        may_be_out = mail.state is State.UNCERTAIN or (mail.state is State.HELD and record.may_have_gone(since))
         if may_be_out and self._compared.get(record.key) != (mail.revision, since):
             self._begin(self._compare, record.key)
 
@@ -185,7 +191,11 @@ class Sweeper:
         """Drop the records that have been over for a month, and the markers that the last round left."""
 
         def drop(record: OutboxRecord | None) -> OutboxRecord | None:
-            is_old = record and record.outgoing.updated < horizon and not self._records.latest(record.key)
+            is_old = (
+                record
+                and record.outgoing.updated < horizon
+                and not (record.is_scheduled or self._records.latest(record.key))
+            )
             return None if is_old else record
 
         horizon = datetime.now(UTC) - RECORD_LIFE
@@ -194,5 +204,9 @@ class Sweeper:
             self._records.tombstones.pop(key, None)
         for mailbox, listed in list(self._records.listed.items()):
             if self._peers.owner(mailbox) == self._bus.service.id:
-                for key in [each.key for each in listed.values() if each.created < horizon]:
+                for key in [
+                    each.key
+                    for each in listed.values()
+                    if each.created < horizon and each.key not in self._records.scheduled
+                ]:
                     await self._records.table.change(key, drop)

@@ -1,10 +1,11 @@
-"""Files that an agent uploads in chunks, to attach them. One belongs to its agent and mailbox, and lasts an hour."""
+"""Files that an agent uploads in chunks, to attach them. One lasts an hour, for its agent or turn alone."""
 
 import mimetypes
 import secrets
 from datetime import UTC, datetime, timedelta
 
 from postroom.contract.errors import Invalid, NotFound, RateLimited, TooLarge
+from postroom.contract.ids import digest
 from postroom.contract.requests import Upload
 from postroom.contract.results import Uploaded
 from postroom.contract.wire import CHUNK_SIZE, Model
@@ -19,6 +20,7 @@ from postroom.runtime import stores
 from postroom.runtime.blobs import Blobs
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
+from postroom.runtime.shares import Shares
 from postroom.runtime.table import Table
 
 _MAX_CHUNKS = 2048
@@ -36,9 +38,12 @@ class Head(Model):
 
 
 class Uploads:
-    def __init__(self, bus: Bus, registry: Registry, budgets: Budgets, settings: PolicySettings) -> None:
+    def __init__(
+        self, bus: Bus, registry: Registry, budgets: Budgets, shares: Shares, settings: PolicySettings
+    ) -> None:
         self._registry = registry
         self._budgets = budgets
+        self._shares = shares
         self._settings = settings
         self._heads = Table(bus, stores.UPLOADS, Head)
         self._chunks = Blobs(bus, stores.UPLOADS)
@@ -55,6 +60,9 @@ class Uploads:
             raise TooLarge(f"A chunk is at most {CHUNK_SIZE} bytes, and an upload at most {_MAX_CHUNKS} chunks.")
         if size > self._settings.max_mail_mb * MIB:
             raise TooLarge(f"An attachment is at most {self._settings.max_mail_mb} MB. Send a link instead.")
+        await self._shares.take(
+            stores.UPLOADS, grant.ref.tenant, len(request.data) + len(head.model_dump_json()), messages=2
+        )
         await self._count(grant, len(request.data) + _OVERHEAD, now)
         if request.data:
             await self._chunks.put_chunk(name, head.chunks, request.data)
@@ -77,13 +85,10 @@ class Uploads:
         return head, revision
 
     async def _count(self, grant: Grant, size: int, now: datetime) -> None:
-        """An agent may fill a quarter of the bucket, and its tenant a half."""
-        room, tenant = self._settings.room_in(stores.UPLOADS), grant.caller.tenant
-        stages = [
-            [Meter(f"{tenant}.UPLOADS.{key}", size, (Window("uploads", stores.UPLOAD_SECONDS, room // part),))]
-            for key, part in ((grant.caller.agent, 4), ("ALL", 2))
-        ]
-        if exhausted := await self._budgets.claim(stages, new_tag(), now):
+        """An agent may fill a quarter of the bucket."""
+        window = Window("uploads", stores.UPLOAD_SECONDS, self._settings.room_in(stores.UPLOADS) // 4)
+        meter = Meter(f"{grant.caller.tenant}.UPLOADS.{grant.caller.agent}", size, (window,))
+        if exhausted := await self._budgets.claim([[meter]], new_tag(), now):
             raise RateLimited(
                 f"The limit of {exhausted.window.limit // MIB} MB of uploads an hour is reached. "
                 "Attach an upload that is there already, or try again later."
@@ -91,7 +96,8 @@ class Uploads:
 
 
 def _name(grant: Grant, upload_id: str) -> str:
-    return f"{grant.ref}.{grant.caller.agent}.{upload_id}"
+    owner = f"TURN-{digest(grant.turn_owner, grant.turn.id)}" if grant.turn else grant.caller.agent
+    return f"{grant.ref}.{owner}.{upload_id}"
 
 
 def _new_head(request: Upload, now: datetime) -> Head:

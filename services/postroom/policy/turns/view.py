@@ -30,7 +30,16 @@ class TurnView:
         if not (ref and claim and claim.content and datetime.now(UTC) < claim.until):
             return None
         content = claim.content
-        return LiveTurn(ref, name, content.id, content.correspondent or "", content.latest, claim.until, claim.keys)
+        return LiveTurn(
+            ref,
+            name,
+            content.id,
+            content.correspondent or "",
+            content.latest,
+            claim.until,
+            claim.keys,
+            bool(content.mails),
+        )
 
     def backlogs(self) -> dict[Caller, tuple[int, int]]:
         """For each agent, how many turns wait and how many are claimed."""

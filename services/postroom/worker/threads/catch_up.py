@@ -229,6 +229,6 @@ class _Reading:
         filed = {mail.entry.own for mail in mails}
         for key in [key for key in answered if key not in filed][-_OUTGOING_LOOKUPS:]:
             outgoing = await self._context.reader.outgoing(self._context.account.ref, answered[key])
-            if thread_id := getattr(outgoing, "thread_id", None):
-                found[key] = thread_id
+            if outgoing and outgoing.thread_id:
+                found[key] = outgoing.thread_id
         return found
