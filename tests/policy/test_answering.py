@@ -2,6 +2,7 @@
 
 import base64
 from datetime import UTC, datetime, timedelta
+from email.utils import make_msgid
 
 import pytest
 
@@ -239,6 +240,42 @@ async def test_mail_that_did_not_go_out_raises_a_turn_with_the_cause(open_desk, 
     await admin.call("reject", id=held.id, reason="Too curt.")
     turn = await desk.turn()
     assert (turn.reason, turn.detail, turn.outgoing) == ("rejected", "Too curt.", held.id)
+
+
+def bounce(desk, message_id, address, action="failed"):
+    desk.tenant.deliver(
+        raw=f"From: MAILER-DAEMON@far.test\r\nSubject: Undelivered\r\nMessage-ID: {make_msgid(domain='far.test')}\r\n"
+        "Content-Type: multipart/report; report-type=delivery-status; boundary=b\r\n\r\n"
+        "--b\r\nContent-Type: message/delivery-status\r\n\r\nReporting-MTA: dns; far.test\r\n\r\n"
+        f"Final-Recipient: rfc822; {address}\r\nAction: {action}\r\nStatus: {4 + (action == 'failed')}.1.1\r\n\r\n"
+        f"--b\r\nContent-Type: text/rfc822-headers\r\n\r\nMessage-ID: {message_id}\r\n\r\n--b--\r\n".encode()
+    )
+
+
+async def test_a_hard_bounce_shows_on_the_outgoing_and_raises_a_turn(desk):
+    ada, bob = desk.tenant.partner, f"bob@{desk.tenant.partners}"
+    _, thread = await question(desk)
+    await desk.turn()
+    answer = await send(desk, thread_id=thread, cc=bob)
+    bounce(desk, answer.message_id, ada, "delayed")
+    bounce(desk, answer.message_id, bob.upper())
+    turn = await desk.turn()
+    assert (turn.reason, turn.thread_id, turn.outgoing) == ("bounced", thread, answer.id)
+    assert turn.detail == f"{bob}: It bounced: 5.1.1"
+    mail = (await desk.live.next("outbox", id=answer.id, reason="It bounced: 5.1.1")).data
+    assert [(each.state, each.bounced) for each in mail.recipients] == [("sent", False), ("failed", True)]
+    assert mail.warnings == ["1 of 2 recipients did not get it. Each one's `reason` says why."]
+    bounce(desk, answer.message_id, ada)
+    assert ada in (await desk.turn()).detail
+    assert (await desk.agent.refusal("reply", uid=1, body="Hi")).outgoing.id == answer.id
+
+
+async def test_a_bounce_settles_mail_that_was_uncertain(desk):
+    lost = f"data-lost@{desk.tenant.partners}"
+    mail = await desk.agent.call("send", to=lost, body="Hi", wait=30)
+    assert mail.state == "uncertain"
+    bounce(desk, mail.message_id, "forwarded@far.test")
+    assert (await reaches(desk.agent, mail, "sent")).recipients[0].bounced
 
 
 async def test_an_agent_replaces_and_deletes_its_own_drafts_and_no_others(make_tenant):

@@ -27,6 +27,7 @@ from postroom.policy.ingress.keyring import Keyring
 from postroom.policy.mailboxes import MailboxActions
 from postroom.policy.outbox.acceptance import Acceptance
 from postroom.policy.outbox.actions import OutboxActions
+from postroom.policy.outbox.bounces import Bounces
 from postroom.policy.outbox.claims import Claims
 from postroom.policy.outbox.clearance import Clearance
 from postroom.policy.outbox.drafts import Drafts
@@ -103,6 +104,7 @@ class Wiring:
         sweeper = Sweeper(self.bus, self.registry, self.records, self.claims, self.work, self.history, self.replicas)
         sweeper.start()
         self.retention.start()
+        await Bounces(self.bus, self.records).start()
         await self.bus.serve(CLEAR_MAIL, self.clearance.clear)
         every, kept = self.bus.service.every, self.settings.removal_seconds
         every(1, self.workers.replicas.refresh, "listing the workers")

@@ -37,6 +37,7 @@ PERMISSIONS: dict[str, Permissions] = {
         "worker",
         [
             *_owns(stores.CURSORS, stores.MEMBERS, stores.SHARES, stores.TURNS, stores.THREADS, stores.HAND_OFFS),
+            *_owns(stores.BOUNCES),
             *_reads(stores.RECORDS, stores.BODIES, stores.EVENTS),
             f"$JS.API.STREAM.MSG.GET.{stores.ONCE.stream.name}",
             *_STORED_EVENTS,

@@ -112,7 +112,9 @@ RECORDS = Bucket("outbox", 0.06, mirrored=True, holds="the records of outgoing m
 """`<tenant>.<id>`: an OutboxRecord."""
 BODIES = Bucket("bodies", 0.20, holds="unsent mail")
 """`<tenant>.<mailbox>.<name>.<chunk>`: the bytes of outgoing mail."""
-UPLOADS = Bucket("uploads", 0.08, UPLOAD_SECONDS, holds="uploads")
+BOUNCES = Bucket("bounces", 0.002, 30 * DAY, mirrored=True, holds="bounces")
+"""`<tenant>.<mailbox>.<outgoing id>`: a Bounce that policy has yet to put on the Outgoing."""
+UPLOADS = Bucket("uploads", 0.078, UPLOAD_SECONDS, holds="uploads")
 ONCE = Bucket("once", 0.035, 90 * DAY, holds="the Once lock")
 """`<tenant>.<mailbox>.<fingerprint digest>`: the reply that a mail has had."""
 BUDGETS = Bucket("budgets", 0.015, 2 * DAY, holds="budgets")
@@ -141,6 +143,7 @@ BUCKETS = (
     CURSORS,
     RECORDS,
     BODIES,
+    BOUNCES,
     UPLOADS,
     ONCE,
     BUDGETS,

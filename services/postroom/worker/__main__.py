@@ -9,6 +9,7 @@ from postroom.contract.internal import MAILBOX_CALL, WORKER_HEALTH, WORKER_STATE
 from postroom.mail.converter import Converter
 from postroom.runtime import stores
 from postroom.runtime.blobs import Blobs
+from postroom.runtime.bounces import BounceNotes
 from postroom.runtime.bus import Bus
 from postroom.runtime.events import Events
 from postroom.runtime.lease import LeaseKeeper
@@ -72,7 +73,7 @@ async def serve(service: Service, settings: WorkerSettings) -> None:
             events=events,
             new_account=partial(Account, registry=registry, dialler=dialler, worker=settings),
             new_watcher=new_watcher,
-            prepare_arrivals=partial(prepare_arrivals, new_context),
+            prepare_arrivals=partial(prepare_arrivals, new_context, BounceNotes(bus, shares)),
             warm_seconds=settings.warm_seconds,
         )
         ownership = Ownership(bus, registry, new_mailbox)

@@ -28,6 +28,7 @@ from postroom.runtime.turns import TurnRecords
 _BY_MAILBOX = (
     stores.CURSORS,
     stores.BODIES,
+    stores.BOUNCES,
     stores.UPLOADS,
     stores.ONCE,
     stores.BUDGETS,

@@ -1,4 +1,4 @@
-"""What new mail needs before its event is stored: the id of its thread, and a note for the agents that take turns."""
+"""What new mail needs before its event is stored: the id of its thread, and the notes for turns and bounces."""
 
 import asyncio
 import time
@@ -8,6 +8,7 @@ from postroom.contract.ids import MailboxRef
 from postroom.contract.intake import may_be_answered
 from postroom.contract.message import Message
 from postroom.contract.turns import TurnRef
+from postroom.runtime.bounces import BounceNotes
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.mailbox import OwnedMailbox
 from postroom.worker.threads.naming import PATIENCE, with_thread_ids
@@ -15,7 +16,11 @@ from postroom.worker.visibility import is_unread
 
 
 async def prepare_arrivals(
-    new_context: Callable[..., ActionContext], mailbox: OwnedMailbox, messages: list[Message], is_gmail: bool
+    new_context: Callable[..., ActionContext],
+    bounces: BounceNotes,
+    mailbox: OwnedMailbox,
+    messages: list[Message],
+    is_gmail: bool,
 ) -> list[Message]:
     """Raises Unavailable or OverShare if a note could not be stored. It can be repeated."""
     context = new_context(mailbox, frozenset(), time.monotonic() + 2 * PATIENCE, has_memory=True)
@@ -27,6 +32,8 @@ async def prepare_arrivals(
     finally:
         await context.close()
     await note_turns(context, messages)
+    for bounce in filter(None, (message.bounce for message in messages)):
+        await bounces.note(mailbox.account.ref, bounce)
     return messages
 
 
