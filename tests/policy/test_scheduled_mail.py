@@ -1,0 +1,31 @@
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+
+from postroom.contract.lifecycle import overdue
+from postroom.contract.outgoing import Delivery
+from postroom.policy.outbox.records import Records
+from tests.support.without_policy import queued_record
+
+NOW = datetime(2030, 1, 1, tzinfo=UTC)
+
+
+def scheduled(seconds):
+    record, time = queued_record([Delivery(address="ada@partner.test")]), NOW + timedelta(seconds=seconds)
+    outgoing = record.outgoing.model_copy(update={"send_at": time, "size": 10})
+    return record.model_copy(update={"outgoing": outgoing, "not_before": time, "owed": frozenset(), "unannounced": []})
+
+
+async def test_scheduled_mail_is_in_no_sweep_until_it_is_due():
+    records, mails = Records(SimpleNamespace()), [scheduled(seconds) for seconds in range(100, 0, -1)]
+
+    async def store(record):
+        await records._apply(record.key, record.model_dump_json().encode(), 1)
+
+    for record in mails * 3:
+        await store(record)
+    assert (records.unfinished(), records.scheduled.due(NOW), overdue(mails[-1], NOW)) == ([], {}, None)
+    assert records.scheduled.bytes[mails[0].mailbox] == 1000
+    soon = NOW + timedelta(seconds=2)
+    assert list(records.scheduled.due(soon)) == [mails[-1].key, mails[-2].key]
+    await store(due := overdue(mails[-1], soon))
+    assert (records.unfinished(), list(records.scheduled.due(soon))) == ([due], [mails[-2].key])
