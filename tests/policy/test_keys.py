@@ -71,7 +71,11 @@ async def test_a_declared_key_comes_and_goes_with_the_fleet_file_and_can_be_revo
     await eventually(lambda: agent.nats.is_closed)
 
     await tenant.connect(key=kept, allow_reconnect=False)
-    [declared] = [key for key in (await admin.call("key_list", target=tenant.id))["keys"] if key.declared]
+    [declared] = [
+        key
+        for key in (await admin.call("key_list", target=tenant.id))["keys"]
+        if key.declared and key.state == "active"
+    ]
     await admin.call("key_revoke", id=declared.id)
     await tenant.apply()
     await is_refused(tenant, kept)

@@ -23,7 +23,8 @@ from postroom.policy.outbox.claims import OnceClaim
 from postroom.policy.outbox.uploads import Head
 from postroom.policy.outbox.verdict import meters
 from postroom.policy.spending import Spending
-from postroom.runtime.registry import Removal, TenantRecord
+from postroom.runtime.registry import Removal
+from postroom.runtime.tenant_record import TenantRecord
 from postroom.sender.pace import LastSend
 from postroom.worker.watching.cursor import Position
 

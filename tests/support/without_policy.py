@@ -22,8 +22,8 @@ from postroom.contract.outgoing import Outgoing, State
 from postroom.contract.wire import Empty
 from postroom.runtime import stores
 from postroom.runtime.blobs import Blobs
-from postroom.runtime.registry import TenantRecord
 from postroom.runtime.table import Table
+from postroom.runtime.tenant_record import TenantRecord
 from tests.support.core import core_bus
 from tests.support.tenants import Tenant
 from tests.support.waiting import eventually

@@ -20,6 +20,9 @@ Uids = Annotated[list[str], typer.Argument(metavar="UIDS", show_default=False, h
 Target = Annotated[str, typer.Argument(show_default=False, help="A tenant, or <tenant>.<mailbox>.")]
 AnyTarget = Annotated[str | None, typer.Argument(help="A tenant, or <tenant>.<mailbox>. By default, all.")]
 AgentName = Annotated[str, typer.Argument(show_default=False, help="<tenant>.<agent>")]
+IfRevision = Annotated[
+    int | None, typer.Option(min=0, help="Change nothing if anyone has changed the tenant after this revision.")
+]
 Reason = Annotated[str | None, typer.Option(help="Why, for the record.")]
 
 

@@ -9,10 +9,10 @@ from collections.abc import AsyncIterator, Coroutine
 from pathlib import Path
 from typing import Any
 
-from postroom.client import Client
+from postroom.client import Admin, Client
 from postroom.client.connection import TIMEOUT, Connection
 from postroom.client.settings import ClientSettings, read_text
-from postroom.contract.actions import ACTIONS, Action, Q, R
+from postroom.contract.actions import ACTIONS, MAILBOXES, Action, Q, R
 from postroom.contract.answers import parse_request
 from postroom.contract.errors import Forbidden, Invalid, Unauthenticated
 from postroom.contract.keys import caller_of
@@ -43,8 +43,8 @@ def local_stack(settings: ClientSettings) -> dict[str, Any] | None:
         raise Invalid(f"{path} is not what `postroom dev` wrote. Start the local stack again.") from None
 
 
-def operator_login(settings: ClientSettings, *, or_agent: bool = False) -> tuple[str, str]:
-    """The URL and key for an operator's command. With `or_agent`, an agent's key will do where there is no other.
+def operator_login(settings: ClientSettings) -> tuple[str, str]:
+    """The URL and key for an operator's command: an operator's key if there is one, and else the key that is set.
 
     The local stack's key is used only when no key at all is set: whoever was handed an agent's key stays an agent.
     """
@@ -54,22 +54,28 @@ def operator_login(settings: ClientSettings, *, or_agent: bool = False) -> tuple
         return settings.url, key
     if admin_key := settings.secret("ADMIN_KEY"):
         return settings.url, admin_key
-    if key and (or_agent or caller is None):
-        return settings.url, key
     if key:
-        hint = " to the admin_key in the local stack's dev.json" if local_stack(settings) else ""
-        raise Forbidden(f"This is for operators, and POSTROOM_API_KEY is an agent's. Set POSTROOM_ADMIN_KEY{hint}.")
+        return settings.url, key
     if stack := local_stack(settings):
         return stack["nats_url"], stack["admin_key"]
     raise Unauthenticated("No API key. Set POSTROOM_API_KEY or POSTROOM_ADMIN_KEY, in the environment or in .env.")
 
 
 @contextlib.asynccontextmanager
-async def operator(*, or_agent: bool = False) -> AsyncIterator[Connection]:
+async def admin(*, or_agent: bool = False) -> AsyncIterator[Admin]:
+    """For an operator or a tenant's admin. With `or_agent`, an agent's key will do where there is no other."""
     settings = ClientSettings.load()
-    url, key = operator_login(settings, or_agent=or_agent)
-    async with await Connection.open(url, key, ca_file=settings.ca_file) as connection:
-        yield connection
+    async with Admin(*operator_login(settings), ca_file=settings.ca_file) as client:
+        if not (or_agent or client.connection.caller.is_operator or (await client.call(MAILBOXES)).admin):
+            hint = " to the admin_key in the local stack's dev.json" if local_stack(settings) else ""
+            raise Forbidden(f"This is for operators, and POSTROOM_API_KEY is an agent's. Set POSTROOM_ADMIN_KEY{hint}.")
+        yield client
+
+
+@contextlib.asynccontextmanager
+async def operator(*, or_agent: bool = False) -> AsyncIterator[Connection]:
+    async with admin(or_agent=or_agent) as client:
+        yield client.connection
 
 
 async def ask_as_operator(action: Action[Q, R], timeout: float = TIMEOUT, /, **fields: object) -> R:

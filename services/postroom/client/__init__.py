@@ -1,5 +1,6 @@
 """The Python SDK: `async with Client() as client`, then `async for mail in client.inbox()`."""
 
+from postroom.client.admin import Admin
 from postroom.client.client import Client
 from postroom.client.feed import Delivery, Mail
 from postroom.client.mailbox import Mailbox
@@ -25,6 +26,7 @@ from postroom.contract.outgoing import Outgoing
 from postroom.contract.requests import Attach
 
 __all__ = [
+    "Admin",
     "AlreadyReplied",
     "Attach",
     "Client",

@@ -12,7 +12,13 @@ from postroom.contract.wire import CHUNK_SIZE, BlobRef
 
 
 async def apply_fleet(
-    operator: Connection, fleet: Fleet, *, prune: bool = False, dry_run: bool = False, allow_remove: bool = False
+    operator: Connection,
+    fleet: Fleet,
+    *,
+    prune: bool = False,
+    dry_run: bool = False,
+    allow_remove: bool = False,
+    if_revision: int | None = None,
 ) -> Applied:
     packed = zlib.compress(fleet.model_dump_json(exclude_defaults=True).encode())
     sha256 = hashlib.sha256(packed).hexdigest()
@@ -20,10 +26,15 @@ async def apply_fleet(
         chunk = StageFleet(sha256=sha256, index=index, data=packed[start : start + CHUNK_SIZE])
         await operator.call(operations.STAGE_FLEET, chunk)
     staged = BlobRef(name=sha256, size=len(packed), sha256=sha256)
-    request = Apply(staged=staged, prune=prune, dry_run=dry_run, allow_remove=allow_remove)
+    request = Apply(staged=staged, prune=prune, dry_run=dry_run, allow_remove=allow_remove, if_revision=if_revision)
     return await operator.call(operations.APPLY, request, timeout=600)
 
 
 async def stored_fleet(operator: Connection, tenant: str | None = None) -> Fleet:
-    parts = chunks(lambda offset: operator.call(operations.FLEET, GetFleet(tenant=tenant, offset=offset)))
-    return Fleet.model_validate_json(zlib.decompress(b"".join([chunk.data async for chunk in parts])))
+    return (await fleet_and_revision(operator, tenant))[0]
+
+
+async def fleet_and_revision(operator: Connection, tenant: str | None = None) -> tuple[Fleet, int]:
+    reading = chunks(lambda offset: operator.call(operations.FLEET, GetFleet(tenant=tenant, offset=offset)))
+    parts = [chunk async for chunk in reading]
+    return Fleet.model_validate_json(zlib.decompress(b"".join(chunk.data for chunk in parts))), parts[0].revision

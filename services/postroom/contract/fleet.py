@@ -181,12 +181,16 @@ class Agent(Input):
     """Keys declared by hash, each as a string or as `{hash, expires}`."""
     requests_per_second: int | None = Field(None, ge=1)
     """Its request rate, in place of the fleet's."""
+    admin: bool = False
+    """Whether it is an operator for this tenant alone. It then has no grant, so it cannot read or send mail."""
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
         everywhere = expand(scope for scopes in self.mailboxes.values() for scope in scopes)
         if Scope.APPROVE in everywhere and everywhere & {Scope.REPLY, Scope.SEND}:
             raise ValueError("an agent with approve cannot have reply, send or write: it could approve its own mail")
+        if self.admin and self.mailboxes:
+            raise ValueError("an admin cannot have mailboxes: give them to an agent of their own")
         if self.confine and not self.takes_only_turns:
             raise ValueError("confine needs `feed: [turn]`, because other events would show it everyone's mail")
         return self
@@ -205,7 +209,22 @@ class Agent(Input):
         return sorted(mailbox for mailbox, scopes in self.mailboxes.items() if Scope.READ in scopes)
 
 
+class TenantQuota(Input):
+    """A limit that is left out does not apply. One that is lowered stops what would be added, and removes nothing."""
+
+    mailboxes: Count | None = None
+    """The most mailboxes that the API may add up to."""
+    agents: Count | None = None
+    """The same for agents, admins included."""
+    storage_mb: Annotated[Count, Field(ge=1)] | None = None
+    """What Postroom may store for the tenant. It is divided among the stores as the fleet's storage is."""
+    sends_per_day: Count | None = None
+    """Mails accepted in 24 hours, held ones included. More are refused with `rate_limited`."""
+
+
 class Tenant(Input):
+    quota: TenantQuota = TenantQuota()
+    """Only an operator sets it."""
     mailboxes: Named[Mailbox] = Field(default_factory=dict)
     """By id."""
     agents: Named[Agent] = Field(default_factory=dict)
@@ -214,13 +233,17 @@ class Tenant(Input):
     @model_validator(mode="after")
     def _grants_exist(self) -> Self:
         for name, agent in self.agents.items():
-            if unknown := agent.mailboxes.keys() - self.mailboxes.keys():
-                raise ValueError(
-                    f"agents.{name}.mailboxes names {min(unknown)!r}, which is not a mailbox of this tenant"
-                )
-            if sum(len(mailbox) + 35 for mailbox in agent.readable()) > _MAX_LOGIN_BYTES:
-                raise ValueError(f"agents.{name} reads too many mailboxes for one login; divide them among agents")
+            if problem := self.problem_with(agent):
+                raise ValueError(f"agents.{name}.{problem}")
         return self
+
+    def problem_with(self, agent: Agent) -> str | None:
+        """Why this tenant cannot have the agent, starting with the field at fault."""
+        if unknown := [name for name in agent.mailboxes if name not in self.mailboxes]:
+            return f"mailboxes names {min(unknown)!r}, which is not a mailbox of this tenant"
+        if sum(len(mailbox) + 35 for mailbox in agent.readable()) > _MAX_LOGIN_BYTES:
+            return "mailboxes: it reads too many mailboxes for one login; divide them among agents"
+        return None
 
 
 class Fleet(Input):

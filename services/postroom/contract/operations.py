@@ -1,6 +1,7 @@
 """The table of what only an operator can do, through the same door as agents.
 
-An operator may also call the actions in OVERSIGHT for any tenant. An operator cannot read or send a mailbox's mail.
+An operator may also call the actions in OVERSIGHT for any tenant. A tenant's admin may call most of both, within
+that tenant. Neither can read or send a mailbox's mail.
 A `mailbox` here is `<tenant>.<mailbox>`, an `agent` is `<tenant>.<agent>`, and a `target` is a tenant or a mailbox.
 """
 
@@ -9,7 +10,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from postroom.contract import actions
+from postroom.contract import actions, tenants
 from postroom.contract.actions import Action, table
 from postroom.contract.audit import AuditEntry, AuditKind
 from postroom.contract.errors import ErrorCode
@@ -37,6 +38,8 @@ class Apply(Input):
     prune: bool = False
     dry_run: bool = False
     allow_remove: bool = False
+    if_revision: tenants.IfRevision = None
+    """If given, the request fails with `conflict` if a tenant that it would change has changed after this revision."""
 
 
 class Change(Model):
@@ -60,6 +63,11 @@ class Applied(Model):
 class GetFleet(Input):
     tenant: Id | None = None
     offset: int = Field(0, ge=0)
+
+
+class FleetChunk(Chunk):
+    revision: int = 0
+    """That of the tenant in it that changed last."""
 
 
 class CreateKey(Input):
@@ -296,7 +304,23 @@ class Findings(Model):
 # fmt: off
 STAGE_FLEET = Action("stage_fleet", StageFleet, Empty, (), "changes", "Store one chunk of a fleet for `apply`.")
 APPLY = Action("apply", Apply, Applied, (), "changes", "Replace the tenants that a staged fleet names.")
-FLEET = Action("fleet", GetFleet, Chunk, (), "looks", "Give the stored fleet as zlib-compressed JSON, in chunks.")
+FLEET = Action("fleet", GetFleet, FleetChunk, (), "looks",
+    "Give the stored fleet as zlib-compressed JSON, in chunks.")
+PUT_TENANT = Action("put_tenant", tenants.PutTenant, tenants.Revised, (), "changes",
+    "Make a tenant that no fleet file prunes, or set a tenant's quota.")
+GET_TENANT = Action("get_tenant", tenants.GetTenant, tenants.StoredTenant, (), "looks",
+    "Give a tenant's settings and their revision.")
+REMOVE_TENANT = Action("remove_tenant", tenants.ChangeTenant, tenants.Revised, (), "destroys",
+    "Remove a tenant, and revoke its keys.")
+PUT_MAILBOX = Action("put_mailbox", tenants.PutMailbox, tenants.Revised, (), "changes",
+    "Add a mailbox, or replace its settings.")
+REMOVE_MAILBOX = Action("remove_mailbox", tenants.ChangeMember, tenants.Revised, (), "destroys",
+    "Remove a mailbox, and every grant on it.")
+PUT_AGENT = Action("put_agent", tenants.PutAgent, tenants.Revised, (), "changes",
+    "Add an agent, or replace its settings.")
+REMOVE_AGENT = Action("remove_agent", tenants.ChangeMember, tenants.Revised, (), "destroys",
+    "Remove an agent with its feed, and revoke its keys.")
+USAGE = Action("usage", tenants.InTenant, tenants.TenantUsage, (), "looks", "Give what a tenant uses, and its quota.")
 KEY_CREATE = Action("key_create", CreateKey, KeyCreated, (), "adds", "Make an API key.")
 KEY_LIST = Action("key_list", Selection, Keys, (), "looks", "List keys, with their last use.")
 KEY_REVOKE = Action("key_revoke", RevokeKey, Keys, (), "changes", "Revoke keys, and hold the mail that they queued.")

@@ -37,6 +37,8 @@ class Mailboxes(Model):
     feed: list[EventType] = Field(default_factory=list)
     """The event types that `next` gives this key."""
     confine: Literal["correspondent"] | None = None
+    admin: bool = False
+    """Whether the key is that of the tenant's admin."""
 
 
 class FolderInfo(Model):

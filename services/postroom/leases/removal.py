@@ -33,7 +33,10 @@ class Removals:
 
     async def revoke_removed(self) -> None:
         revision = self._registry.revision
-        if revision == self._revision:
+        changed = self._registry.mailboxes_changed_after(self._revision)
+        if self._known is not None and changed is not None and all(map(self._registry.mailbox, changed)):
+            self._revision = revision
+            self._known |= changed
             return
         present = {ref for ref, _ in self._registry.mailboxes()}
         if self._known is None or self._known - present:  # At the start: it may have left while no replica ran.
@@ -53,7 +56,7 @@ class Removals:
             return name == target or (request.mailbox is None and name.startswith(f"{target}."))
 
         if any(is_meant(str(ref)) for ref, _ in self._registry.mailboxes()):
-            raise Conflict(f"{target} is still in the fleet. Remove it from the fleet file first.")
+            raise Conflict(f"{target} is still in the fleet. Remove it first.")
         leases = await self._issuer.live(lease_keys(target))
         await self._issuer.revoke(leases, "its mailbox was purged")
         stored = {folder: list(filter(is_meant, await self._vault.names(folder))) for folder in ("grants", "mailboxes")}

@@ -37,10 +37,10 @@ async def authorize(registry: Registry, call: Call, request: InMailbox) -> Grant
 
 async def overseen(registry: Registry, call: Call, request: InMailbox) -> Grant | MailboxRef:
     """As `authorize`, for an action that an operator may also call, on any mailbox."""
-    if not call.caller.is_operator:
+    if not call.is_overseer:
         return await authorize(registry, call, request)
     if not request.mailbox:
-        raise Invalid("mailbox: required of an operator, as <tenant>.<mailbox>.")
+        raise Invalid("mailbox: required of an operator or admin, as <tenant>.<mailbox>.")
     await registry.sync()
     if not registry.mailbox(ref := MailboxRef.parse(request.mailbox)):
         raise NotFound(f"The fleet has no mailbox {ref}.")

@@ -29,6 +29,16 @@ class Call:
     """Whether the handler has made the audit entry, so that the dispatcher need not."""
     if_unheard: Callable[[], Awaitable[None]] | None = None
     """What to undo if the caller has gone by the time of the answer."""
+    is_admin: bool = False
+    """Whether the caller is its tenant's admin. Its request has been narrowed to that tenant."""
+
+    @property
+    def is_overseer(self) -> bool:
+        """Whether the caller is an operator or an admin, and so names a mailbox as `<tenant>.<mailbox>`."""
+        return self.caller.is_operator or self.is_admin
+
+    def oversees(self, tenant: str) -> bool:
+        return self.caller.is_operator or (self.is_admin and tenant == self.caller.tenant)
 
     def entry(self, kind: AuditKind, **details: Any) -> AuditEntry:
         self.audited = True

@@ -32,8 +32,9 @@ class MailboxActions:
 
     async def mailboxes(self, call: Call, _: Empty) -> Mailboxes:
         caller, agent = call.caller, Agent(feed=())
-        if caller.is_operator:
-            found = [(str(ref), mailbox, frozenset({Scope.APPROVE})) for ref, mailbox in self._registry.mailboxes()]
+        if call.is_overseer:
+            overseen = (each for each in self._registry.mailboxes() if call.oversees(each[0].tenant))
+            found = [(str(ref), mailbox, frozenset({Scope.APPROVE})) for ref, mailbox in overseen]
         else:
             tenant = tenant_of(self._registry, caller)
             agent = tenant.agents[caller.agent]
@@ -43,7 +44,9 @@ class MailboxActions:
         shown = fitting(_granted(*each) for each in sorted(found, key=lambda each: each[0]))
         is_cut = len(shown) < len(found) or any(len(mailbox.send_to) > _ENTRIES_SHOWN for _, mailbox, _ in found)
         feed = [] if call.turn else list(agent.feed)
-        return Mailboxes(**caller._asdict(), mailboxes=shown, truncated=is_cut, feed=feed, confine=agent.confine)
+        return Mailboxes(
+            **caller._asdict(), mailboxes=shown, truncated=is_cut, feed=feed, confine=agent.confine, admin=call.is_admin
+        )
 
     async def status(self, call: Call, request: ask.InFolder) -> FolderStatus:
         status = FolderStatus.model_validate_json(await self.by_worker(call, request))

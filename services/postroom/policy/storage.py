@@ -1,5 +1,7 @@
 """Which tenants are running out of their share of a store, for their `status` and for the operator's alert."""
 
+from collections.abc import Sequence
+
 from postroom.policy import metrics
 from postroom.runtime import stores
 from postroom.runtime.registry import Registry
@@ -24,17 +26,21 @@ class StorageWatch:
         """For every store but EVENTS, of which the mailbox's worker says more."""
         return [
             f"{describe(stream, usage)} {_AUDIT_EFFECT if stream is stores.AUDIT else ''}".strip()
-            for stream in self._crowded
+            for stream in self._may_be_tight(tenant)
             if stream is not stores.EVENTS and (usage := await self._shares.usage(stream, tenant)).is_tight
         ]
 
     async def measure(self) -> None:
         tight = {
             (tenant, stream.name)
-            for stream in self._crowded
             for tenant in list(self._registry.tenants)
+            for stream in self._may_be_tight(tenant)
             if (await self._shares.usage(stream, tenant)).is_tight
         }
         for labels in tight | self._shown:
             metrics.SHARE_TIGHT.labels(*labels).set(labels in tight)
         self._shown = tight
+
+    def _may_be_tight(self, tenant: str) -> Sequence[Stream]:
+        record = self._registry.tenants.get(tenant)
+        return stores.SHARED if record and record.tenant.quota.storage_mb else self._crowded

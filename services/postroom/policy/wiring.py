@@ -12,8 +12,12 @@ from postroom.policy.admin.feeds import FeedAdmin
 from postroom.policy.admin.fleet import FleetAdmin
 from postroom.policy.admin.health import Health
 from postroom.policy.admin.keys import KeyAdmin
+from postroom.policy.admin.locks import FleetLocks
 from postroom.policy.admin.logins import LoginAdmin
 from postroom.policy.admin.sending import SendingAdmin
+from postroom.policy.admin.tenant_writer import TenantWriter
+from postroom.policy.admin.tenants import TenantAdmin
+from postroom.policy.admin.usage import UsageReport
 from postroom.policy.budgets import Budgets
 from postroom.policy.call import Handler
 from postroom.policy.feed.consumers import Consumers
@@ -93,9 +97,9 @@ class Wiring:
         self.limiter = ComposeLimiter()
         self.outbox = OutboxActions(bus.service, registry, self.records, self.clearance, self.limiter, self.audit)
         self.keys = KeyAdmin(bus, registry, self.keyring, self.audit)
-        self.fleet = FleetAdmin(bus, registry, self.consumers, self.dead_letters, self.keys, self.audit)
+        self.locks = FleetLocks(bus)
         self.erasure = Erasure(
-            bus, registry, self.records, self.turns, self.fleet, self.keys, self.consumers, self.audit
+            bus, registry, self.records, self.turns, self.locks, self.keys, self.consumers, self.audit
         )
 
     async def start(self) -> None:
@@ -161,8 +165,12 @@ class Wiring:
 
     def _for_operators(self) -> dict[str, Handler]:
         bus, registry, audit = self.bus, self.registry, self.audit
+        writer = TenantWriter(bus, registry, self.consumers, self.dead_letters, self.keys, audit)
         return _named_after_actions(
-            *(self.fleet, self.keys, self.erasure, AuditReader(bus), Health(bus, registry, self.workers.replicas)),
+            FleetAdmin(bus, registry, self.locks, writer, self.consumers, self.keys),
+            TenantAdmin(registry, self.locks, writer, self.keys),
+            UsageReport(bus, registry, self.shares, self.records),
+            *(self.keys, self.erasure, AuditReader(bus), Health(bus, registry, self.workers.replicas)),
             SendingAdmin(bus, registry, self.records, self.claims, self.work, self.workers, audit),
             FeedAdmin(registry, self.consumers, self.turn_view, self.dead_letters, self.workers, audit),
             LoginAdmin(bus, registry, self.workers, audit),

@@ -6,6 +6,7 @@ a recount of the tenant's messages replaces the bookings, and so finds whatever 
 
 import asyncio
 import contextlib
+import math
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -62,6 +63,8 @@ class Fill(NamedTuple):
     stored: int
     capacity: int
     tenants: int
+    quota: float = math.inf
+    """One tenant's part of its `storage_mb`."""
 
     @property
     def guaranteed(self) -> float:
@@ -75,7 +78,7 @@ class Fill(NamedTuple):
     @property
     def is_roomy(self) -> bool:
         """No tenant can be tight, however the bytes are divided."""
-        return self.stored < self.pool * 2 / 3
+        return self.stored < min(self.pool * 2 / 3, self.quota * 3 / 4)
 
     def usage(self, used: int) -> Usage:
         """A tenant may have a fixed part of what the others leave, so the largest always reaches its limit first.
@@ -83,7 +86,8 @@ class Fill(NamedTuple):
         These are dynamic thresholds, as switches use for a buffer that their ports share (Choudhury and Hahne, 1998).
         """
         left = self.pool - max(self.stored - used, 0)
-        return Usage(used, int(max(left * 2 / 3, self.guaranteed * 3 / 4)), int(max(left * 4 / 5, self.guaranteed)))
+        soft, limit = max(left * 2 / 3, self.guaranteed * 3 / 4), max(left * 4 / 5, self.guaranteed)
+        return Usage(used, int(min(soft, self.quota * 3 / 4)), int(min(limit, self.quota)))
 
 
 class Tally(Model):
@@ -145,14 +149,17 @@ class Shares:
         """The limit of a tenant that has the store to itself. No wait makes room for more."""
         return (await self.fill(store))._replace(stored=0).usage(0).limit
 
-    async def fill(self, store: Store) -> Fill:
+    async def fill(self, store: Store, tenant: str | None = None) -> Fill:
         info = await stream_info(self._bus, store.stream.name)
         capacity = int((info.config.max_bytes or 0) * store.stream.divided)
-        return Fill(info.state.bytes, capacity, max(len(self._registry.tenants), 1))
+        record = self._registry.tenants.get(tenant or "")
+        quota_mb = (record.tenant.quota.storage_mb if record else None) or math.inf
+        quota = quota_mb * 2**20 * store.stream.share / sum(each.share for each in stores.SHARED)
+        return Fill(info.state.bytes, capacity, max(len(self._registry.tenants), 1), quota)
 
     async def _book(self, stream: Stream, tenant: str, size: int, force: bool) -> int:
         """Book at least `size`, and say how much."""
-        fill, booked = await self.fill(stream), 0
+        fill, booked = await self.fill(stream, tenant), 0
 
         def add(stored: Tally | None) -> Tally | None:
             nonlocal booked
@@ -172,14 +179,19 @@ class Shares:
             if not (may_recount and share.counting):
                 break
             await asyncio.wait([share.counting], timeout=_RECOUNT_PATIENCE)
-            fill = await self.fill(stream)
+            fill = await self.fill(stream, tenant)
         raise OverShare(
             f"{describe(stream, share.usage)} There is no room for {_megabytes(size)} MB more. "
-            "Try again later, or ask an operator to raise POSTROOM_STORAGE_MB."
+            "Try again later, or ask an operator to raise "
+            + (
+                "the tenant's quota.storage_mb."
+                if share.usage.limit == int(min(fill.quota, 2**62))
+                else "POSTROOM_STORAGE_MB."
+            )
         )
 
     async def _look(self, stream: Stream, tenant: str) -> None:
-        fill, tally = await asyncio.gather(self.fill(stream), self._tallies.get(_key(stream, tenant)))
+        fill, tally = await asyncio.gather(self.fill(stream, tenant), self._tallies.get(_key(stream, tenant)))
         self._note(stream, tenant, fill, tally or Tally())
 
     def _note(self, stream: Stream, tenant: str, fill: Fill, tally: Tally, *, refused: bool = False) -> _Share:

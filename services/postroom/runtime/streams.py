@@ -169,7 +169,7 @@ async def first_time(bus: Bus, stream: str, subjects: list[str], start: int) -> 
     return None
 
 
-async def count_from(bus: Bus, stream: str, subjects: list[str], start: int) -> int:
+async def count_from(bus: Bus, stream: str, subjects: list[str], start: int | datetime) -> int:
     """How many messages on these subjects lie at or after `start`. None is read."""
     async with _reader(bus, stream, subjects, start) as reader:
         return reader.num_pending or 0

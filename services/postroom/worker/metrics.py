@@ -1,5 +1,6 @@
 """The metrics of the worker. No series is added by a healthy mailbox."""
 
+import functools
 from typing import get_args
 
 from prometheus_client import Counter, Gauge, Histogram
@@ -37,6 +38,7 @@ for _cause in get_args(Failure):
     CONVERSION_FAILURES.labels(_cause)
 
 
+@functools.cache
 def start_tenant(tenant: str) -> None:
     for counter in (ANNOUNCED, DEGRADED, RECONNECTS):
         counter.labels(tenant)

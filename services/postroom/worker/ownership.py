@@ -152,11 +152,29 @@ class Ownership:
             while True:
                 self._members_changed, looked = False, time.monotonic()
                 workers = await self._members.live()
-                if workers != self._workers or self._revision != self._registry.revision:
+                changed = self._registry.mailboxes_changed_after(self._revision)
+                if workers != self._workers or changed is None:
                     await self._divide(workers)
+                else:
+                    self._follow(changed)
                 if self._revision != _UNFINISHED or not self.is_member:
                     break
             self._looked = looked
+
+    def _follow(self, changed: set[MailboxRef]) -> None:
+        """For a few changed mailboxes, while the workers stay the same."""
+        for tenant in self._registry.tenants if self._revision != self._registry.revision else ():
+            metrics.start_tenant(tenant)
+        for ref in changed if self.is_member else ():
+            if not (settings := self._registry.mailbox(ref)):
+                self._is_mine.pop(ref, None)
+                if ref in self._owned:
+                    self._drop(ref)
+            elif ref in self._owned:
+                self._owned[ref].follow_settings()
+            elif self._is_mine.setdefault(ref, owner_of(ref, self._workers) == self._bus.service.id):
+                self._owned[ref] = self._own(ref, settings)
+        self._revision = self._registry.revision
 
     async def _divide(self, workers: list[str]) -> None:
         registry, me = self._registry, self._bus.service.id

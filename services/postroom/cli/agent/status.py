@@ -29,7 +29,7 @@ async def status(
       postroom status
       postroom status acme --state unhealthy
     """
-    _, key = session.operator_login(ClientSettings.load(), or_agent=True)
+    _, key = session.operator_login(ClientSettings.load())
     caller = caller_of(key)
     names_own = bool(where.folder_name or (where.name and "." not in where.name))
     if target or state or search or (caller and caller.is_operator and not names_own):

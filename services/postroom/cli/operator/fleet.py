@@ -2,20 +2,22 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 import yaml
 
 from postroom.cli import output, session
-from postroom.cli.arguments import Target
-from postroom.client.fleet import apply_fleet, stored_fleet
+from postroom.cli.arguments import IfRevision, Target
+from postroom.client.fleet import apply_fleet, fleet_and_revision
 from postroom.client.settings import read_bytes
 from postroom.contract import operations
 from postroom.contract.fleet import Fleet
 from postroom.contract.operations import Applied
+from postroom.contract.wire import Input, Model
 from postroom.contract.yaml_file import MAX_FILE_BYTES, parse_yaml
 
+M = TypeVar("M", bound=Input)
 _SIGNS = {"add": "+", "update": "~", "remove": "-"}
 _PURGE_SECONDS = 600
 
@@ -27,6 +29,7 @@ async def apply(
     allow_remove: Annotated[
         bool, typer.Option("--allow-remove", help="Agree to the removal of tenants, mailboxes or agents.")
     ] = False,
+    if_revision: IfRevision = None,
 ) -> None:
     """Check a whole fleet file, show what changes, and store it. Services follow within seconds.
 
@@ -37,15 +40,21 @@ async def apply(
       postroom apply fleet.yaml
       postroom apply fleet.yaml --prune --allow-remove
     """
-    piped = file == Path("-")
-    data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1) if piped else read_bytes(file, MAX_FILE_BYTES)
     with output.progress("Applying"):
-        fleet = parse_yaml(Fleet, data, "stdin" if piped else str(file))
+        fleet = read_yaml(Fleet, file)
         async with session.operator() as operator:
-            applied = await apply_fleet(operator, fleet, prune=prune, dry_run=dry_run, allow_remove=allow_remove)
+            applied = await apply_fleet(
+                operator, fleet, prune=prune, dry_run=dry_run, allow_remove=allow_remove, if_revision=if_revision
+            )
     output.show(applied, _changes(applied))
     for warning in applied.warnings:
         output.note(f"Warning: {warning}")
+
+
+def read_yaml(model: type[M], file: Path) -> M:
+    if file == Path("-"):
+        return parse_yaml(model, sys.stdin.buffer.read(MAX_FILE_BYTES + 1), "stdin")
+    return parse_yaml(model, read_bytes(file, MAX_FILE_BYTES), str(file))
 
 
 def _changes(applied: Applied) -> str:
@@ -60,8 +69,8 @@ def _changes(applied: Applied) -> str:
     return "\n".join([*lines, f"{output.counted(count, 'change')} {outcome}."])
 
 
-def as_yaml(fleet: Fleet) -> str:
-    content = fleet.model_dump(mode="json", exclude_defaults=True)
+def as_yaml(settings: Model) -> str:
+    content = settings.model_dump(mode="json", exclude_defaults=True)
     return yaml.safe_dump(content, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100)
 
 
@@ -72,8 +81,9 @@ async def show_fleet(tenant: Annotated[str | None, typer.Argument(help="Only thi
       postroom fleet acme > fleet.yaml
     """
     async with session.operator() as operator:
-        fleet = await stored_fleet(operator, tenant)
-    output.show(fleet.model_dump(mode="json", exclude_defaults=True), as_yaml(fleet).rstrip())
+        fleet, revision = await fleet_and_revision(operator, tenant)
+    text = f"{as_yaml(fleet)}# To overwrite nobody's later change, apply this with --if-revision {revision}"
+    output.show(fleet.model_dump(mode="json", exclude_defaults=True), text)
 
 
 async def purge(
@@ -81,7 +91,7 @@ async def purge(
 ) -> None:
     """Erase all that is stored of a tenant or mailbox, its secrets included. Mail on the mail server stays.
 
-    Remove it first, with `postroom apply --allow-remove`.
+    Remove it first, with `postroom apply --allow-remove`, `tenant remove` or `mailbox remove`.
 
     Examples:
       postroom purge acme.sales

@@ -1,14 +1,15 @@
-"""What applying a fleet would change. No I/O."""
+"""What applying a fleet, or one edit, would change. No I/O."""
 
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-from postroom.contract.fleet import Tenant
+from postroom.contract.fleet import Tenant, TenantQuota
 from postroom.contract.operations import Change
 from postroom.contract.wire import Model
-from postroom.runtime.registry import TenantRecord
+from postroom.runtime.tenant_record import TenantEdit
 
+Kind = Literal["mailbox", "agent"]
 _ORDER = ("remove", "add", "update")
 _NOTHING = Tenant()
 
@@ -20,25 +21,34 @@ def changes(before: Mapping[str, Tenant], after: Mapping[str, Tenant | None]) ->
         old = before.get(name)
         if (old is None) != (new is None):
             found.append(Change(change="add" if old is None else "remove", kind="tenant", name=name))
+        elif old and new:
+            found += _of_quota(name, old.quota, new.quota)
         old, new = old or _NOTHING, new or _NOTHING
         found += _among("mailbox", name, old.mailboxes, new.mailboxes)
         found += _among("agent", name, old.agents, new.agents)
     return sorted(found, key=lambda change: _ORDER.index(change.change))
 
 
-def with_feed_starts(tenant: Tenant, before: TenantRecord | None, last_event: int) -> TenantRecord:
-    """A feed starts where its grant was first made, and a later apply does not move that."""
-    known = before.feed_starts if before else {}
-    starts = {
-        name: {mailbox: known.get(name, {}).get(mailbox, last_event) for mailbox in agent.readable()}
-        for name, agent in tenant.agents.items()
-    }
-    return TenantRecord(tenant=tenant, feed_starts=starts)
+def changes_by(name: str, tenant: Tenant, edit: TenantEdit) -> list[Change]:
+    """It looks only at what the edit names."""
+
+    def among(kind: Kind, old: Mapping[str, Model], new: Mapping[str, Model | None]) -> Iterator[Change]:
+        before = {id: old[id] for id in new if id in old}
+        return _among(kind, name, before, {id: settings for id, settings in new.items() if settings})
+
+    return [
+        *_of_quota(name, tenant.quota, edit.quota or tenant.quota),
+        *among("mailbox", tenant.mailboxes, edit.mailboxes),
+        *among("agent", tenant.agents, edit.agents),
+    ]
 
 
-def _among(
-    kind: Literal["mailbox", "agent"], tenant: str, old: Mapping[str, Model], new: Mapping[str, Model]
-) -> Iterator[Change]:
+def _of_quota(tenant: str, old: TenantQuota, new: TenantQuota) -> Iterator[Change]:
+    if details := list(_differences("quota", old.model_dump(), new.model_dump())):
+        yield Change(change="update", kind="tenant", name=tenant, details=details)
+
+
+def _among(kind: Kind, tenant: str, old: Mapping[str, Model], new: Mapping[str, Model]) -> Iterator[Change]:
     for name in sorted(old.keys() | new.keys()):
         if name not in old or name not in new:
             yield Change(change="add" if name in new else "remove", kind=kind, name=f"{tenant}.{name}")

@@ -7,10 +7,12 @@ from datetime import UTC, datetime
 
 from postroom.contract import internal, subjects
 from postroom.contract.errors import Conflict
+from postroom.contract.ids import SYSTEM
 from postroom.contract.operations import Target
 from postroom.contract.wire import Empty
-from postroom.policy.admin.fleet import STAGED, FleetAdmin
+from postroom.policy.admin.fleet import STAGED
 from postroom.policy.admin.keys import KeyAdmin
+from postroom.policy.admin.locks import FleetLocks
 from postroom.policy.admin.targets import is_in_fleet, parse_target, target_name
 from postroom.policy.call import Call
 from postroom.policy.feed.consumers import Consumers
@@ -46,7 +48,7 @@ class Erasure:
         registry: Registry,
         records: Records,
         turns: TurnRecords,
-        fleet: FleetAdmin,
+        locks: FleetLocks,
         keys: KeyAdmin,
         consumers: Consumers,
         audit: Audit,
@@ -55,7 +57,7 @@ class Erasure:
         self._registry = registry
         self._records = records
         self._turns = turns
-        self._fleet = fleet
+        self._locks = locks
         self._keys = keys
         self._consumers = consumers
         self._audit = audit
@@ -64,11 +66,11 @@ class Erasure:
 
     async def purge(self, call: Call, request: Target) -> Empty:
         tenant, mailbox = parse_target(request.target)
-        async with self._fleet.alone():
+        async with self._locks.of_tenant(tenant):
             await self._registry.sync()
-            if is_in_fleet(self._registry, tenant, mailbox) or tenant == call.caller.tenant:
+            if is_in_fleet(self._registry, tenant, mailbox) or tenant == SYSTEM:
                 target = target_name(tenant, mailbox)
-                raise Conflict(f"{target} is still in the fleet. Remove it from the fleet file, and apply that first.")
+                raise Conflict(f"{target} is still in the fleet. Remove it first, by the fleet file or the API.")
             await self._audit.record(call.entry("fleet", tenant=tenant, mailbox=mailbox, detail=request.reason))
             await self._bus.call(internal.ERASE_SECRETS, internal.Erase(tenant=tenant, mailbox=mailbox), timeout=500)
             await self._erase(tenant, mailbox)
@@ -80,11 +82,12 @@ class Erasure:
             old = [removal.target for removal in removals if (now - removal.time).total_seconds() > kept_seconds]
             return [target for target in old if not is_in_fleet(self._registry, *parse_target(target))]
 
-        if overdue():
-            async with self._fleet.alone():
+        while targets := overdue():
+            tenant, mailbox = parse_target(target := min(targets))
+            async with self._locks.of_tenant(tenant):
                 await self._registry.sync()
-                while targets := overdue():
-                    await self._erase(*parse_target(min(targets)))
+                if target in overdue():
+                    await self._erase(tenant, mailbox)
 
     async def erase_leftovers(self) -> None:
         """Drop staged fleets, and the bytes of interrupted drafts, that were there at the last round."""

@@ -1,42 +1,31 @@
-"""Apply a fleet file. Each tenant changes in one write, and what leads up to that write is harmless without it.
-
-So an interrupted apply leaves every tenant either old or new, and running it again finishes it.
-"""
+"""Apply a fleet file. An interrupted apply leaves every tenant either old or new, and running it again finishes it."""
 
 import asyncio
 import contextlib
-import hashlib
-import time
 import zlib
-from collections.abc import AsyncIterator, Awaitable, Iterable
-from datetime import UTC, datetime
 
 from postroom.contract.answers import parse_request
-from postroom.contract.errors import Conflict, Invalid, NotFound, TooLarge, Unavailable
+from postroom.contract.errors import Conflict, Invalid, NotFound, TooLarge
 from postroom.contract.fleet import Fleet, Tenant
 from postroom.contract.ids import Caller
-from postroom.contract.operations import Applied, Apply, Change, GetFleet, StageFleet
-from postroom.contract.results import Chunk
+from postroom.contract.operations import Applied, Apply, Change, FleetChunk, GetFleet, StageFleet
 from postroom.contract.wire import BlobRef, Empty
 from postroom.policy.admin import exposure
-from postroom.policy.admin.changes import changes, with_feed_starts
+from postroom.policy.admin.changes import changes
 from postroom.policy.admin.keys import KeyAdmin
+from postroom.policy.admin.locks import FleetLocks
+from postroom.policy.admin.tenant_writer import TenantWriter, packed, several
 from postroom.policy.call import Call
 from postroom.policy.feed.consumers import Consumers
-from postroom.policy.feed.dead_letters import DeadLetters
 from postroom.policy.pages import chunk_of, fitting
 from postroom.runtime import stores
-from postroom.runtime.audit import Audit
 from postroom.runtime.blobs import Blobs
 from postroom.runtime.bus import Bus
-from postroom.runtime.registry import Registry, Removal, TenantRecord
-from postroom.runtime.streams import last_seq, purge
-from postroom.runtime.table import Outdated, Table
+from postroom.runtime.registry import Registry
+from postroom.runtime.tenant_record import TenantRecord
 
 STAGED = "STAGED"
 _MAX_UNPACKED = 256 * 2**20
-_LOCK = "lock.apply"
-_AT_ONCE = 8
 
 
 class FleetAdmin:
@@ -44,82 +33,73 @@ class FleetAdmin:
         self,
         bus: Bus,
         registry: Registry,
+        locks: FleetLocks,
+        writer: TenantWriter,
         consumers: Consumers,
-        dead_letters: DeadLetters,
         keys: KeyAdmin,
-        audit: Audit,
     ) -> None:
-        self._bus = bus
         self._registry = registry
+        self._locks = locks
+        self._writer = writer
         self._consumers = consumers
-        self._dead_letters = dead_letters
         self._keys = keys
-        self._audit = audit
         self._blobs = Blobs(bus, stores.FLEET)
-        self._heads = Table(bus, stores.REGISTRY, BlobRef)
-        self._removals = Table(bus, stores.REGISTRY, Removal)
-        self._locks = Table(bus, stores.MEMBERS, Empty)
 
     async def stage_fleet(self, _: Call, request: StageFleet) -> Empty:
         await self._blobs.put_chunk(f"{STAGED}.{request.sha256}", request.index, request.data)
         return Empty()
 
-    async def fleet(self, _: Call, request: GetFleet) -> Chunk:
+    async def fleet(self, _: Call, request: GetFleet) -> FleetChunk:
         await self._registry.sync()
-        tenants = self._registry.tenants
-        fleet = Fleet(
-            tenants={name: tenants[name].tenant for name in sorted(tenants) if request.tenant in (None, name)}
-        )
-        return chunk_of(await asyncio.to_thread(_packed, fleet), request.offset)
+        records = {
+            name: each for name, each in sorted(self._registry.tenants.items()) if request.tenant in (None, name)
+        }
+        fleet = Fleet(tenants={name: record.tenant for name, record in records.items()})
+        chunk = chunk_of(await asyncio.to_thread(packed, fleet), request.offset)
+        return FleetChunk(**dict(chunk), revision=max((record.revision for record in records.values()), default=0))
 
     async def apply(self, call: Call, request: Apply) -> Applied:
         fleet = await self._staged(request.staged)
-        async with contextlib.nullcontext() if request.dry_run else self.alone():
+        async with contextlib.nullcontext() if request.dry_run else self._locks.of_fleet():
             await self._registry.sync()
-            before = {name: record.tenant for name, record in self._registry.tenants.items()}
-            after: dict[str, Tenant | None] = {**dict.fromkeys(before if request.prune else ()), **fleet.tenants}
-            found = await asyncio.to_thread(changes, before, after)
+            records = dict(self._registry.tenants)
+            pruned = [name for name, record in records.items() if request.prune and not record.is_from_api]
+            after: dict[str, Tenant | None] = {**dict.fromkeys(pruned), **fleet.tenants}
+            found = await asyncio.to_thread(changes, {name: each.tenant for name, each in records.items()}, after)
+            by_tenant: dict[str, list[Change]] = {name: [] for name in after}
+            for change in found:
+                by_tenant[change.name.partition(".")[0]].append(change)
+            self._check_revision([name for name in after if by_tenant[name]], request.if_revision)
             removed = [f"{change.kind} {change.name}" for change in found if change.change == "remove"]
             if removed and not (request.allow_remove or request.dry_run):
-                listed = ", ".join(removed[:10]) + (f" and {len(removed) - 10} more" if len(removed) > 10 else "")
-                raise Conflict(f"This would remove {listed}. Nothing was changed. To go on, add --allow-remove.")
+                raise Conflict(
+                    f"This would remove {_some(removed)}. Nothing was changed. To go on, add --allow-remove."
+                )
             if not request.dry_run:
-                by_tenant: dict[str, list[Change]] = {name: [] for name in after}
-                for change in found:
-                    by_tenant[change.name.partition(".")[0]].append(change)
-                await _several(self._replace(call, name, after[name], by_tenant[name]) for name in after)
+                await several(
+                    self._replace(call, name, records.get(name), after[name], by_tenant[name]) for name in after
+                )
                 await self._registry.sync()
                 await self._drop_ownerless_feeds()
         shown = fitting(found)
-        warnings = [f"{each} {exposure.FIX}" for each in await asyncio.to_thread(exposure.exposures, fleet.tenants)]
-        return Applied(changes=shown, omitted=len(found) - len(shown), dry_run=request.dry_run, warnings=warnings)
+        warnings = [
+            each for name, tenant in fleet.tenants.items() for each in self._keys.revoked_among(name, tenant.agents)
+        ]
+        warnings += [f"{each} {exposure.FIX}" for each in await asyncio.to_thread(exposure.exposures, fleet.tenants)]
+        return Applied(changes=shown, omitted=len(found) - len(shown), dry_run=request.dry_run, warnings=warnings[:20])
 
-    @contextlib.asynccontextmanager
-    async def alone(self) -> AsyncIterator[None]:
-        """One apply or purge at a time in the whole fleet. The lock of a replica that dies expires."""
-        give_up = time.monotonic() + 120
-        while True:
-            try:
-                revision = await self._locks.put(_LOCK, Empty(), 0)
-                break
-            except Outdated:
-                if time.monotonic() > give_up:
-                    raise Unavailable("Another apply is still running. Try again when it has finished.") from None
-                await asyncio.sleep(0.02)
+    def _check_revision(self, tenants: list[str], known: int | None) -> None:
+        def revision_of(name: str) -> int:
+            record = self._registry.tenants.get(name)
+            return record.revision if record else self._registry.removed_at.get(name, 0) if known else 0
 
-        async def renew() -> None:
-            nonlocal revision
-            while True:
-                await asyncio.sleep(2)
-                revision = await self._locks.put(_LOCK, Empty(), revision)
-
-        renewing = self._bus.service.spawn(renew(), "holding the lock on the fleet")
-        try:
-            yield
-        finally:
-            renewing.cancel()
-            with contextlib.suppress(Unavailable):
-                await self._locks.erase(_LOCK, up_to=revision)
+        if known is not None and known > self._registry.revision:
+            raise Conflict(f"if_revision: the fleet has had no revision {known}, so nothing was changed.")
+        if stale := [name for name in tenants if known is not None and revision_of(name) > known]:
+            raise Conflict(
+                f"if_revision: {_some(stale)} changed after revision {known}, so nothing was changed. "
+                "Start again from what `postroom fleet` prints."
+            )
 
     async def _staged(self, staged: BlobRef) -> Fleet:
         if len(staged.sha256) != 64 or not staged.sha256.isalnum():
@@ -134,78 +114,27 @@ class FleetAdmin:
             raise TooLarge(f"A fleet is at most {_MAX_UNPACKED // 2**20} MB as JSON. Apply it a few tenants at a time.")
         return await asyncio.to_thread(parse_request, Fleet, text)
 
-    async def _replace(self, call: Call, name: str, tenant: Tenant | None, found: list[Change]) -> None:
-        old = self._registry.tenants.get(name)
-        old_agents, agents = old.tenant.agents if old else {}, tenant.agents if tenant else {}
-        last_event = await last_seq(self._bus, stores.EVENTS.name)
-        if found:
-            # A feed must be in place before the mailbox is watched, and must not narrow until the grant has.
-            await _several(
-                self._consumers.ensure(Caller(name, agent), [grant, old_agents.get(agent, grant)], last_event)
-                for agent, grant in agents.items()
-                if grant != old_agents.get(agent)
-            )
-            for change in found:
-                await self._prepare(call, change)
-            await self._audit.record(call.entry("fleet", tenant=name, detail=_summary(found)))
-            await self._store(name, with_feed_starts(tenant, old, last_event) if tenant else None)
-        await _several(
-            self._consumers.ensure(Caller(name, agent), [grant], last_event) for agent, grant in agents.items()
-        )
-        present = {name, *(f"{name}.{mailbox}" for mailbox in tenant.mailboxes)} if tenant else set()
-        for target in present & self._registry.removals.keys():
-            await self._removals.delete(f"removed.{target}")
+    async def _replace(
+        self, call: Call, name: str, old: TenantRecord | None, tenant: Tenant | None, found: list[Change]
+    ) -> None:
+        async with self._locks.of_tenant(name):
+            await self._registry.sync()
+            now = self._registry.tenants.get(name)
+            if (now and now.revision) != (old and old.revision):
+                raise Conflict(f"{name} was changed through the API meanwhile, and is left as it is. Apply again.")
+            last_event = await self._writer.last_event()
+            if found:
+                new = (old or TenantRecord(tenant=tenant)).replaced(tenant, last_event) if tenant else None
+                await self._writer.write(call, name, new, found)
+            # An apply that was interrupted after its write has left these undone.
+            agents = tenant.agents.items() if tenant else ()
+            await several(self._writer.fit_feed(Caller(name, id), agent, last_event) for id, agent in agents)
 
     async def _drop_ownerless_feeds(self) -> None:
-        """Found by listing them, because an apply that was interrupted no longer knows whom it removed."""
-
-        async def drop(caller: Caller) -> None:
-            await self._dead_letters.erase(caller)
-            await self._consumers.delete(caller)
-
-        await _several(drop(caller) for caller in await self._consumers.states() if not self._registry.agent(caller))
-
-    async def _prepare(self, call: Call, change: Change) -> None:
-        if change.change == "remove" and change.kind == "agent":
-            await self._keys.revoke_all(call, Caller.parse(change.name))
-        elif change.change == "remove":
-            await self._removals.put(f"removed.{change.name}", Removal(target=change.name, time=datetime.now(UTC)))
-
-    async def _store(self, name: str, record: TenantRecord | None) -> None:
-        key, stream = f"tenant.{name}", stores.FLEET.stream.name
-        revision = (await self._heads.read(key))[1]
-        earlier = await last_seq(self._bus, stream)
-        if record is None:
-            await self._heads.delete(key, revision)
-        else:
-            packed = await asyncio.to_thread(_packed, record)
-            blob = await self._blobs.put(f"{name}.{hashlib.sha256(packed).hexdigest()[:32]}", packed)
-            await self._heads.put(key, blob, revision)
-        if earlier:
-            await purge(self._bus, stream, f"{stores.FLEET.prefix}{name}.>", up_to=earlier)
+        """Found by listing them, because a change that was interrupted no longer knows whom it removed."""
+        ownerless = [caller for caller in await self._consumers.states() if not self._registry.agent(caller)]
+        await several(self._writer.fit_feed(caller, None) for caller in ownerless)
 
 
-def _packed(model: Fleet | TenantRecord) -> bytes:
-    return zlib.compress(model.model_dump_json(exclude_defaults=True).encode())
-
-
-def _summary(found: list[Change]) -> str:
-    lines = (" ".join([change.change, change.kind, change.name, *change.details]) for change in found[:200])
-    return "; ".join(lines)[:20_000] + (f"; and {len(found) - 200} more" if len(found) > 200 else "")
-
-
-async def _several(jobs: Iterable[Awaitable[None]]) -> None:
-    """Do the jobs a few at a time. If one fails, those in hand end before it is raised."""
-    waiting = iter(jobs)
-    failures: list[Exception] = []
-
-    async def work() -> None:
-        while not failures and (job := next(waiting, None)):
-            try:
-                await job
-            except Exception as error:
-                failures.append(error)
-
-    await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
-    if failures:
-        raise failures[0]
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")

@@ -1,11 +1,13 @@
 """Make, list and revoke API keys. A key is shown once; only its hash is kept."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Literal
 
-from postroom.contract.errors import Conflict, Invalid, NotFound
+from postroom.contract.errors import Conflict, Invalid, NotFound, RateLimited
+from postroom.contract.fleet import Agent
 from postroom.contract.ids import Caller
-from postroom.contract.keys import StoredKey, hash_key, new_key
+from postroom.contract.keys import StoredKey, hash_key, key_id, new_key
 from postroom.contract.operations import CreateKey, KeyCreated, KeyInfo, Keys, RevokeKey, Selection
 from postroom.policy.admin.targets import known_agent
 from postroom.policy.call import Call
@@ -16,6 +18,9 @@ from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
 from postroom.runtime.table import Table
+
+_ADMINS_KEYS = 2000
+"""Every service holds every key, also a revoked one."""
 
 
 class KeyAdmin:
@@ -31,6 +36,10 @@ class KeyAdmin:
             await known_agent(self._registry, request.agent)
         if request.expires and request.expires <= now:
             raise Invalid("expires: that time has passed.")
+        if call.is_admin and sum(key.tenant == caller.tenant for key in self._keyring.all()) >= _ADMINS_KEYS:
+            raise RateLimited(
+                f"This tenant has had {_ADMINS_KEYS} keys. Only an operator can make more.", retryable=False
+            )
         key = new_key(caller)
         stored = StoredKey(
             **caller._asdict(), hash=hash_key(key), label=request.label, created=now, expires=request.expires
@@ -49,7 +58,7 @@ class KeyAdmin:
     async def key_revoke(self, call: Call, request: RevokeKey) -> Keys:
         await self._registry.sync()
         named = request.id.strip().lower()
-        keys = [key for key in self._keyring.all() if named in (key.id, str(key.caller))]
+        keys = [key for key in self._keyring.all() if named in (key.id, str(key.caller)) and call.oversees(key.tenant)]
         if not keys:
             raise NotFound("No key has that id, and no agent of that name has a key. `postroom key list` shows them.")
         if keys == [self._keyring.admin]:
@@ -58,11 +67,30 @@ class KeyAdmin:
         await self._registry.sync()
         return Keys(keys=list(map(self._info, revoked)))
 
-    async def revoke_all(self, call: Call, caller: Caller) -> None:
-        """Those of an agent that is being removed. Declared keys come and go with the fleet file."""
-        for key in self._keyring.working(caller):
-            if not key.declared:
+    async def follow_agent(self, call: Call, caller: Caller, before: Agent | None, after: Agent | None) -> None:
+        """Revoke the keys that a change takes away. That is stored, so an older fleet file cannot bring one back.
+
+        A new agent inherits no key from an earlier one of its name.
+        """
+        kept = {key.hash for key in after.keys} if after else set()
+        for key in self._keyring.of(caller):
+            if key.hash not in kept and (key.declared or not (before and after)):
                 await self._revoke(call, key)
+
+    def check_declared(self, caller: Caller, agent: Agent) -> None:
+        """Keys are stored by id, so one that had another's id could take its place."""
+        ids = {key_id(key.hash) for key in agent.keys}
+        if ids and any(key.id in ids and key.caller != caller for key in self._keyring.all()):
+            raise Invalid("settings.keys: one of them cannot be used. Make another with `postroom key generate`.")
+
+    def revoked_among(self, tenant: str, agents: Mapping[str, Agent | None]) -> list[str]:
+        """A warning for each declared key that was revoked, or removed once."""
+        return [
+            f"{tenant}.{name} declares the key {stored.id}, which was once removed or revoked. Declare a new one."
+            for name, agent in agents.items()
+            for key in (agent.keys if agent else ())
+            if (stored := self._registry.key(tenant, key_id(key.hash))) and stored.revoked
+        ]
 
     async def erase(self, tenant: str) -> None:
         for key in self._registry.all_keys():

@@ -45,24 +45,32 @@ class LoginAdmin:
         self._audit.note(call.entry("fleet", tenant=tenant, mailbox=mailbox, detail=request.reason))
         return Counted(count=1 if mailbox else len(self._registry.tenants[tenant].tenant.mailboxes))
 
-    async def doctor(self, _: Call, request: Examine) -> Findings:
+    async def doctor(self, call: Call, request: Examine) -> Findings:
         ref = MailboxRef.parse(request.mailbox.strip().lower()) if request.mailbox else None
         if ref:
             await known_target(self._registry, str(ref))
-        checks = [
-            _asked("nats", "NATS", self._stores()),
-            _asked("workers", "worker", self._live_workers()),
-            _asked("vault", "leases", self._bus.call(internal.CHECK_VAULT, Empty(), timeout=30)),
-        ]
+        checks = (
+            []
+            if call.is_admin
+            else [
+                _asked("nats", "NATS", self._stores()),
+                _asked("workers", "worker", self._live_workers()),
+                _asked("vault", "leases", self._bus.call(internal.CHECK_VAULT, Empty(), timeout=30)),
+            ]
+        )
         if ref:
             smtp = self._bus.call(internal.CHECK_SMTP, internal.ForMailbox(**ref._asdict()), timeout=35)
             checks.append(_asked("imap", "worker", self._workers.call(ref, internal.CHECK_IMAP, Empty(), timeout=35)))
             checks.append(_asked("smtp", "sender", smtp))
-        checks.append(self._exposed_agents(ref))
+        checks.append(self._exposed_agents(call, ref))
         return Findings(findings=[finding for found in await asyncio.gather(*checks) for finding in found])
 
-    async def _exposed_agents(self, ref: MailboxRef | None) -> list[Finding]:
-        tenants = {name: each.tenant for name, each in self._registry.tenants.items() if not ref or name == ref.tenant}
+    async def _exposed_agents(self, call: Call, ref: MailboxRef | None) -> list[Finding]:
+        tenants = {
+            name: each.tenant
+            for name, each in self._registry.tenants.items()
+            if (name == ref.tenant if ref else call.oversees(name))
+        }
         found = await asyncio.to_thread(exposure.exposures, tenants)
         return [Finding(check="exposure", ok=True, warning=True, detail=each, fix=exposure.FIX) for each in found]
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from postroom.contract import actions
 from postroom.contract.errors import Forbidden, Invalid
-from postroom.contract.ids import digest
+from postroom.contract.ids import Caller, digest
 from postroom.contract.message import Message
 from postroom.contract.operations import CheckPolicy, Pause, Pauses, PolicyVerdict, Target
 from postroom.contract.outgoing import State
@@ -52,15 +52,17 @@ class SendingAdmin:
     async def pause(self, call: Call, request: Target) -> Pauses:
         tenant, mailbox = await known_target(self._registry, request.target)
         target = target_name(tenant, mailbox)
+        self._check_may_change(call, target)
         pause = Pause(target=target, by=str(call.caller), time=datetime.now(UTC), reason=request.reason)
         await self._pauses.put(f"pause.{target}", pause)
         self._audit.note(call.entry("fleet", tenant=tenant, mailbox=mailbox, detail=request.reason))
-        return await self._paused()
+        return await self._paused(call)
 
     async def resume(self, call: Call, request: Target) -> Pauses:
         await self._registry.sync()
         tenant, mailbox = parse_target(request.target)
         target = target_name(tenant, mailbox)
+        self._check_may_change(call, target)
         if target in self._registry.pauses:
             await self._audit.record(call.entry("fleet", tenant=tenant, mailbox=mailbox, detail=request.reason))
             await self._pauses.delete(f"pause.{target}")
@@ -69,7 +71,7 @@ class SendingAdmin:
                     await self._work.wake(row.value)
         else:
             await known_target(self._registry, target)
-        return await self._paused()
+        return await self._paused(call)
 
     async def policy_check(self, _: Call, request: CheckPolicy) -> PolicyVerdict:
         caller, is_reply = await known_agent(self._registry, request.agent), request.action == "reply"
@@ -111,9 +113,15 @@ class SendingAdmin:
             turn=await turn_reach(self._workers, agent, grant, correspondent) if agent.confine or named else None,
         )
 
-    async def _paused(self) -> Pauses:
+    def _check_may_change(self, call: Call, target: str) -> None:
+        pause = self._registry.pauses.get(target)
+        if call.is_admin and pause and Caller.parse(pause.by).is_operator:
+            raise Forbidden(f"An operator has paused {target}, and only an operator can change that.")
+
+    async def _paused(self, call: Call) -> Pauses:
         await self._registry.sync()
-        return Pauses(paused=fitting(pause for _, pause in sorted(self._registry.pauses.items())))
+        pauses = sorted(self._registry.pauses.items())
+        return Pauses(paused=fitting(pause for target, pause in pauses if call.oversees(target.partition(".")[0])))
 
 
 def _addresses(field: str, text: str | None) -> list[str]:

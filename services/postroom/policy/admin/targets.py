@@ -3,6 +3,7 @@
 from postroom.contract.errors import Invalid, NotFound
 from postroom.contract.ids import Caller, MailboxRef, is_id
 from postroom.runtime.registry import Registry
+from postroom.runtime.tenant_record import TenantRecord
 
 
 def parse_target(text: str) -> tuple[str, str | None]:
@@ -21,6 +22,15 @@ def is_in_fleet(registry: Registry, tenant: str, mailbox: str | None) -> bool:
     return registry.mailbox(MailboxRef(tenant, mailbox)) is not None if mailbox else tenant in registry.tenants
 
 
+async def known_tenant(registry: Registry, name: str | None) -> tuple[str, TenantRecord]:
+    if name is None:
+        raise Invalid("tenant: required of an operator.")
+    await registry.sync()
+    if name not in registry.tenants:
+        raise NotFound(f"tenant: the fleet has no tenant {name}.")
+    return name, registry.tenants[name]
+
+
 async def known_target(registry: Registry, text: str) -> tuple[str, str | None]:
     await registry.sync()
     tenant, mailbox = parse_target(text)
@@ -33,5 +43,5 @@ async def known_agent(registry: Registry, text: str) -> Caller:
     await registry.sync()
     caller = Caller.parse(text.strip().lower())
     if registry.agent(caller) is None:
-        raise NotFound(f"The fleet has no agent {caller}. Add it to the fleet file, and run `postroom apply`.")
+        raise NotFound(f"The fleet has no agent {caller}. Add it with `postroom apply`, or with `put_agent`.")
     return caller

@@ -7,7 +7,7 @@ from postroom.contract.ids import Caller
 from postroom.contract.intake import is_own, passes_intake
 from postroom.contract.message import Message
 from postroom.contract.scopes import Scope
-from postroom.runtime.registry import TenantRecord
+from postroom.runtime.tenant_record import TenantRecord
 
 AnyEvent = Event[dict[str, Any]]
 

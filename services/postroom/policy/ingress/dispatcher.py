@@ -19,6 +19,7 @@ from postroom.contract.outgoing import Outgoing
 from postroom.contract.turns import LiveTurn
 from postroom.contract.wire import Model
 from postroom.policy import metrics
+from postroom.policy.admin import reach
 from postroom.policy.call import FEED_ACTIONS, Call, Handler, refusal_entry
 from postroom.policy.ingress.keyring import Keyring
 from postroom.policy.ingress.prefilter import asked_in, is_own_inbox
@@ -82,7 +83,9 @@ class Dispatcher:
                 self._confine(call)
                 parse = partial(parse_request, call.action.request, body)
                 is_cheap = len(body) < _SMALL_REQUEST or caller.is_operator
-                result = await self._run(call, parse() if is_cheap else throttle.parsing.run(parse), throttle)
+                request = parse() if is_cheap else throttle.parsing.run(parse)
+                request = reach.within(caller.tenant, name, request) if call.is_admin else request
+                result = await self._run(call, request, throttle)
                 if call.turn and call.action.effect == "looks":  # It may have waited past the end of its turn.
                     await self._turn_of(login)
         except PostroomError as error:
@@ -106,6 +109,8 @@ class Dispatcher:
             await self._registry.sync()  # Another replica may have let a new key in.
         if not (keys := self._keyring.in_use(caller)):
             raise Unauthenticated("Invalid API key. It has expired or been revoked.")
+        if (agent := self._registry.agent(caller)) and agent.admin:
+            return Call(caller, _admins_action(name), keys, is_admin=True)
         return Call(caller, _action(caller, name), keys)
 
     async def _turn_of(self, login: Caller) -> LiveTurn:
@@ -136,6 +141,16 @@ class Dispatcher:
             if wait and isinstance(result, Outgoing):
                 return (await self._outcome_of(result, wait)).model_copy(update={"repeated": result.repeated})
             return result
+
+
+def _admins_action(name: str) -> Action[Any, Any]:
+    if name in reach.FOR_ADMINS:
+        return _FOR_OPERATORS[name]
+    if name in OPERATIONS:
+        raise Forbidden(f"`{name}` is for the fleet's operators, and this is the key of a tenant's admin.")
+    if name in ACTIONS:
+        raise Forbidden(f"`{name}` needs an agent's key. An admin's key cannot read or send mail.")
+    raise Invalid(f"There is no such action. An admin's are: {', '.join(sorted(reach.FOR_ADMINS))}.")
 
 
 def _action(caller: Caller, name: str) -> Action[Any, Any]:

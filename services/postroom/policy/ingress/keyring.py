@@ -31,6 +31,7 @@ class Keyring:
         self._stored_use: dict[str, datetime] = {}
         self._seen: dict[str, datetime] = {}
         self._by_caller: dict[Caller, list[StoredKey]] | None = None
+        self._key_changes = registry.key_changes
         self._stamps: dict[Caller, str] = {}
         registry.on_change(self._forget)
 
@@ -38,14 +39,15 @@ class Keyring:
         return [self.admin, *self._registry.all_keys()]
 
     def working(self, caller: Caller) -> list[StoredKey]:
-        if not caller.is_operator and self._registry.agent(caller) is None:
-            return []
+        is_known, now = caller.is_operator or self._registry.agent(caller), datetime.now(UTC)
+        return [key for key in self.of(caller) if key.works_at(now)] if is_known else []
+
+    def of(self, caller: Caller) -> list[StoredKey]:
         if self._by_caller is None:
             self._by_caller = defaultdict(list)
             for key in self.all():
                 self._by_caller[key.caller].append(key)
-        now = datetime.now(UTC)
-        return [key for key in self._by_caller.get(caller, ()) if key.works_at(now)]
+        return self._by_caller.get(caller, [])
 
     def match(self, token: str) -> StoredKey | None:
         caller = caller_of(token)
@@ -84,7 +86,9 @@ class Keyring:
         await self._uses.erase(key)
 
     def _forget(self) -> None:
-        self._by_caller, self._stamps = None, {}
+        self._stamps = {}
+        if self._key_changes != self._registry.key_changes:
+            self._by_caller, self._key_changes = None, self._registry.key_changes
 
     async def _on_use(self, key: str, data: bytes, _revision: int) -> None:
         if data:

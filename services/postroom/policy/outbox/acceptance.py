@@ -283,6 +283,7 @@ class Acceptance:
             exhausted = exhausted or await budgets.claim(stages, prepared.tag, now)
         verdict = judge(mail, grant.mailbox, taken, exhausted)
         self._refuse_if_so(call, grant, mail, verdict, dry_run=False)
+        await self._claims.take_quota(prepared)
         if verdict.outcome == "held":
             if prepared.outgoing.state is not State.HELD:  # Other replicas must count it as held from now on.
                 held = prepared.model_copy(

@@ -218,8 +218,8 @@ class OutboxActions:
         return record
 
     def _may_see(self, call: Call, request: ask.OneOutgoing, record: OutboxRecord, visible: list[MailboxRef]) -> bool:
-        if call.caller.is_operator:
-            return is_under(request.mailbox, str(record.mailbox))
+        if call.is_overseer:
+            return call.oversees(record.mailbox.tenant) and is_under(request.mailbox, str(record.mailbox))
         if _turn_owner(call) not in (None, record.turn_owner):
             return False
         scopes = agent_of(self._registry, call.caller).scopes(record.mailbox.mailbox)
@@ -230,7 +230,8 @@ class OutboxActions:
     async def _visible(self, call: Call, request: ask.InMailbox) -> list[MailboxRef]:
         """The mailboxes in which the caller may do this action: the one named, or else all."""
         caller, tenant = call.caller, getattr(request, "tenant", None)
-        if caller.is_operator:
+        if call.is_overseer:
+            tenant = caller.tenant if call.is_admin else tenant
             named = f"{tenant}.{request.mailbox}" if tenant and "." not in (request.mailbox or ".") else request.mailbox
             return [ref for ref in self._records.listed if is_under(named, str(ref)) and is_under(tenant, str(ref))]
         if tenant not in (None, caller.tenant):

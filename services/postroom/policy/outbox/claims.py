@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from postroom.contract.addresses import comparable
+from postroom.contract.errors import RateLimited
 from postroom.contract.message import Message
 from postroom.contract.outbox import OutboxRecord
 from postroom.contract.outgoing import UNDELIVERED
@@ -15,6 +16,7 @@ from postroom.contract.wire import Model
 from postroom.policy.budgets import Budgets, Stages
 from postroom.policy.outbox.records import Records
 from postroom.policy.outbox.verdict import Taken, meters
+from postroom.policy.spending import DAY, Meter, Window
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
@@ -63,7 +65,8 @@ class Claims:
         stored = await self._records.table.change(attempt.key, fence)
         if stored and stored.tag == attempt.tag and stored.phase == "committed":
             return
-        await asyncio.gather(self.free_once(attempt), self.budgets.refund(self.meters_of(attempt), attempt.tag))
+        stages = [*self.meters_of(attempt), self._quota_of(attempt)]
+        await asyncio.gather(self.free_once(attempt), self.budgets.refund(stages, attempt.tag))
         if attempt.body:
             await self._records.bodies.delete(attempt.body.name)
         await self._records.table.change(attempt.key, drop)
@@ -72,6 +75,21 @@ class Claims:
         mailbox, mail = self._registry.mailbox(record.mailbox), record.outgoing
         recipients = [delivery.address for delivery in mail.recipients]
         return meters(record.mailbox, mailbox, recipients, mail.subject) if mailbox else []
+
+    async def take_quota(self, record: OutboxRecord) -> None:
+        """Past the tenant's quota a mail is refused, and not held: the tenant's own approver must not lift it."""
+        if spent := await self.budgets.claim([self._quota_of(record)], record.tag, datetime.now(UTC)):
+            raise RateLimited(
+                f"This tenant may send {spent.window.limit} mails in 24 hours, so nothing was sent. "
+                "Try again later, or ask an operator to raise its quota.sends_per_day.",
+                retryable=False,
+            )
+
+    def _quota_of(self, record: OutboxRecord) -> list[Meter]:
+        tenant = self._registry.tenants.get(record.mailbox.tenant)
+        if (limit := tenant.tenant.quota.sends_per_day if tenant else None) is None:
+            return []
+        return [Meter(f"{record.mailbox.tenant}.QUOTA.sends", 1, (Window("sends_per_day", DAY, limit),))]
 
     async def look_once(self, key: str) -> Taken | None:
         return await self._holder(await self._once.get(key))
