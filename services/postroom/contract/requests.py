@@ -15,6 +15,7 @@ from postroom.contract.wire import CHUNK_SIZE, Base64, Request, few_keys
 
 MAX_UIDS = 1000
 MAX_RECIPIENTS = 100
+LEAST_TRANSCRIPT = 200
 MAX_DAYS_AHEAD = 366
 _MAX_FIELD_CHARACTERS = 32_000
 
@@ -165,7 +166,7 @@ class GetThread(BodyForms, InFolder):
     thread_id: Digest | None = None
     format: Literal["messages", "transcript"] = "messages"
     """`transcript` gives one text for a prompt in place of `messages`, with each mail labelled and without quotes."""
-    max_chars: int = Field(100_000, ge=200)
+    max_chars: int = Field(100_000, ge=LEAST_TRANSCRIPT)
     """The longest transcript. If it must be cut, the first mail and the newest stay."""
     limit: int = Field(50, ge=1, le=200)
     """The most `messages`. The newest are given."""

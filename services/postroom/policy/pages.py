@@ -12,12 +12,12 @@ T = TypeVar("T")
 ROOM = MAX_PAYLOAD - 64 * 1024
 
 
-def fitting(items: Iterable[M]) -> list[M]:
+def fitting(items: Iterable[M], room: int = ROOM) -> list[M]:
     """The first of `items`, as many as fit."""
     kept, size = [], 0
     for item in items:
         size += len(item.model_dump_json().encode()) + 1
-        if size > ROOM:
+        if size > room:
             break
         kept.append(item)
     return kept

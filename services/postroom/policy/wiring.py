@@ -146,7 +146,7 @@ class Wiring:
             **_named_after_actions(
                 mailboxes, drafts, uploads, feed, HandOffs(registry, self.workers, self.turns, self.audit)
             ),
-            **_named_after_actions(ThreadActions(registry, self.workers)),
+            **_named_after_actions(ThreadActions(registry, self.workers, outbox, self.records)),
             "cancel": outbox.cancel,
             "outbox": outbox.get,
             "list_outbox": outbox.listing,
