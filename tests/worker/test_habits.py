@@ -34,6 +34,18 @@ async def test_a_draft_in_gmail_s_all_mail_is_flagged_as_one(make_rig, proxy):
     assert (await rig.call("get_message", folder="Archive", uid=1)).flags == ["\\Draft"]
 
 
+async def test_on_gmail_a_thread_follows_its_own_ids_and_holds_no_draft(make_rig, proxy):
+    gmail = Gmail(proxy)
+    gmail.threads |= {("INBOX", 1): 77, ("INBOX", 2): 78, ("INBOX", 3): 77, ("Archive", 1): 77}
+    gmail.labels["Archive", 1] = [r'"\\Draft"']
+    rig = await make_rig().start(email_url=proxy.url)
+    rig.put(letter("unsent", rig.address()), folder="Archive")
+    rig.put("one", "other", "two")
+    one, other, two = [(await rig.event("message", uid=uid)).thread_id for uid in (1, 2, 3)]
+    assert one == two != other
+    assert [mail.subject for mail in (await rig.call("get_thread", thread_id=one)).messages] == ["one", "two"]
+
+
 async def test_gmail_s_bandwidth_block_is_a_pause_and_no_full_mailbox(proxied, proxy):
     proxied.put("one")
     await proxied.event("message")
