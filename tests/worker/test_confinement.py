@@ -145,6 +145,18 @@ async def test_a_folder_s_name_is_neither_shown_nor_confirmed_but_her_mail_in_it
     assert "Suspects" not in (await eve.refusal("get_message", folder=filed.folder, uid=9)).message
 
 
+async def test_the_cursor_of_a_search_in_all_folders_does_not_count_other_people_s(rig, eve):
+    await rig.call("create_folder", folder="Hers")
+    for folder in ("INBOX", "Hers", "Trash"):
+        rig.put(letter(folder, EVE), folder=folder)
+    before = await eve.call("search", all_folders=True, limit=2)
+    await rig.call("create_folder", folder="Bob's case")
+    rig.put(letter("Bob's", BOB), folder="Bob's case")
+    assert await eve.call("search", all_folders=True, limit=2) == before
+    assert [each.subject for each in before.messages] == ["INBOX", "Hers"]
+    assert await eve.subjects("search", all_folders=True, before_uid=before.next) == ["Trash"]
+
+
 async def test_her_mail_can_be_filed_but_not_as_if_the_mailbox_had_sent_it(rig, eve):
     rig.put(letter("hers", EVE))
     assert (await eve.refusal("copy", uid=1, to_folder="Sent")).code == "forbidden"

@@ -10,11 +10,13 @@ from postroom.contract.message import Attachment, Message
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.actions.listing import Page, normal_flag
 from postroom.worker.actions.scan import Scan
+from postroom.worker.confinement import is_opaque
 from postroom.worker.imap.faults import Refused, TooLong
 from postroom.worker.imap.fetched import ANSWERED, FLAGGED, SEEN
 from postroom.worker.imap.folders import Folder
 from postroom.worker.imap.query import Query
 from postroom.worker.reader import START_BYTES, Mail, OpenFolder
+from postroom.worker.threads.confined import correspondent_index
 
 _ORDER = ("inbox", "sent", "archive", None, "drafts", "junk", "trash")
 _UID_BITS, _PLACE_BITS, _COUNT_BITS = 32, 14, 6
@@ -127,6 +129,9 @@ async def _all_folders(context: ActionContext) -> list[Folder]:
     listed = await context.folders(fresh=True)
     roles = listed.roles(context.settings.folders)
     folders = [each for each in listed.folders.values() if each.is_selectable]
+    if context.confinement and any(is_opaque(each.name) for each in folders):  # `next` would count other people's.
+        own = {place.name for place in (await correspondent_index(context)).folders}
+        folders = [each for each in folders if each.name in own or not is_opaque(each.name)]
     if (await context.connection()).has_labels and any("all" in each.marks for each in folders):
         folders = [each for each in folders if "all" in each.marks or roles.get(each.name) not in (None, "archive")]
     else:
