@@ -116,7 +116,8 @@ BOUNCES = Bucket("bounces", 0.002, 30 * DAY, mirrored=True, holds="bounces")
 """`<tenant>.<mailbox>.<outgoing id>`: a Bounce that policy has yet to put on the Outgoing."""
 UPLOADS = Bucket("uploads", 0.078, UPLOAD_SECONDS, holds="uploads")
 ONCE = Bucket("once", 0.035, 90 * DAY, holds="the Once lock")
-"""`<tenant>.<mailbox>.<fingerprint digest>`: the reply that a mail has had."""
+"""`<tenant>.<mailbox>.<fingerprint digest>`: the reply that a mail has had.
+`<tenant>.<mailbox>.replaced.<digest>`: our Message-ID, by the one that the provider put in its place."""
 BUDGETS = Bucket("budgets", 0.015, 2 * DAY, holds="budgets")
 """`<tenant>.<mailbox>.<what is counted>`."""
 DEAD_LETTERS = Bucket("aside", 0.01, 30 * DAY, holds="dead letters")

@@ -23,6 +23,7 @@ from postroom.mail.limits import KIB, MIB
 from postroom.mail.reading import ReadOptions
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
+from postroom.runtime.replaced_ids import ReplacedIds
 from postroom.runtime.table import Table
 from postroom.worker.account import Account
 from postroom.worker.confinement import shown_mail
@@ -96,7 +97,7 @@ class _NotGiven(Unavailable):
 
 class Reader:
     def __init__(self, bus: Bus, converter: Converter, memory: MailMemory, mail_bytes: int) -> None:
-        self._records = Table(bus, stores.RECORDS, OutboxRecord)
+        self._records, self._replaced_ids = Table(bus, stores.RECORDS, OutboxRecord), ReplacedIds(bus)
         self._converter, self._memory = converter, memory
         self._mail_bytes = mail_bytes
         self._indexes: WeakValueDictionary[tuple[MailboxRef, str, int], VisibilityIndex] = WeakValueDictionary()
@@ -195,6 +196,7 @@ class Reader:
 
     async def outgoing(self, mailbox: MailboxRef, message_id: str) -> Outgoing | None:
         """What this mailbox sent under a Message-ID. Anybody can write an id, so the record must name the same mail."""
+        message_id = await self._replaced_ids.original(mailbox, message_id)
         outgoing_id = outgoing_id_in(message_id)
         record = await self._records.get(f"{mailbox.tenant}.{outgoing_id}") if outgoing_id else None
         return (

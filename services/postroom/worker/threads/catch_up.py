@@ -13,6 +13,7 @@ from postroom.contract.backoff import Backoff
 from postroom.contract.errors import NotFound, PostroomError, StaleUid, Unavailable
 from postroom.contract.outbox import outgoing_id_in
 from postroom.mail.links import Links, links_in
+from postroom.runtime.replaced_ids import is_outlook_id
 from postroom.runtime.secret import NoSecret
 from postroom.runtime.service import wait_for_event
 from postroom.runtime.shares import OverShare
@@ -204,7 +205,8 @@ class _Reading:
     def _add(self, place: FolderId, mail: Mail) -> None:
         links, arrived = links_of_mail(mail), mail.arrived.timestamp() if mail.arrived else 0
         self._mails.append(new_mail(place, mail.uid, arrived, links, mail.message.thread_id))
-        self._answered |= {own_key(parent): parent for parent in links.parents if outgoing_id_in(parent)}
+        maybe_ours = (parent for parent in links.parents if outgoing_id_in(parent) or is_outlook_id(parent))
+        self._answered |= {own_key(parent): parent for parent in maybe_ours}
 
     async def _place(self) -> None:
         context, index, indexes = self._context, self._index, self._context.threads
