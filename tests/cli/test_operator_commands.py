@@ -144,6 +144,23 @@ async def test_status_and_doctor_name_a_refused_password_and_a_retry_ends_it(mak
     assert "FAILED" not in (await postroom("doctor", tenant.ref())).out
 
 
+async def test_the_full_doctor_leaves_no_trace_and_its_report_names_nothing_private(stack, make_tenant, postroom):
+    tenant = await make_tenant({"support": {"watch": ["INBOX", "Archive"]}})
+    tenant.deliver(subject="Private")
+    with tenant.imap() as imap:
+        before = imap.list_folders()
+    passed = (await postroom("doctor", "--full", tenant.ref())).out
+    assert all(f"ok      {check}:" in passed for check in ("smtp sending", "search", "stable uids", "clean-up"))
+    with tenant.imap() as imap:
+        assert (imap.list_folders(), imap.search("UNSEEN")) == (before, [1])
+    tenant.write_secret(email_smtp_token=f"{tenant.partner}:wrong")
+    failed = (await postroom("doctor", "--full", tenant.ref(), exits=1)).out
+    assert "smtp login: It fails with 535 5.7.8." in failed
+    for private in (tenant.id, stack.mail.host, "127.0.0.1", str(stack.mail.ports.smtp), "Private", "Archive"):
+        assert private not in passed + failed
+    await postroom("doctor", "--full", exits=5)
+
+
 async def test_leases_are_listed_and_revoked(tenant, postroom):
     [lease] = (await postroom("lease", "list", tenant.id, "--json")).json.leases
     assert (await postroom("lease", "revoke", tenant.ref())).out == "Revoked 1 lease.\n"

@@ -122,7 +122,7 @@ async def test_a_certificate_from_an_unknown_authority_gets_no_password(make_rig
 
 async def test_the_doctor_names_the_step_that_fails_and_its_fix(make_rig):
     rig = await make_rig().start()
-    assert [each.ok for each in (await rig.call("check_imap")).findings] == [True, True, True]
+    assert [each.ok for each in (await rig.call("check_imap")).findings] == [True] * 4
     rig.write_secret(email_token=f"{rig.address()}:wrong")
     last = (await rig.call("check_imap")).findings[-1]
     assert (last.check, last.ok) == ("imap login", False) and f"postroom secret set {rig.ref()}" in last.fix

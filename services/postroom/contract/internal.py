@@ -178,6 +178,8 @@ REMOVE_DRAFT = Action("remove_draft", MailRef, Counted, (), "changes", "Erase a 
 ANNOUNCE = Action("announce", Announce, Announced, (), "adds",
     "Give one agent one page of a folder's working set, as `message` events or as turns.")
 CHECK_IMAP = Action("check_imap", Empty, Findings, (), "looks", "Test the mailbox's secret and IMAP login.")
+CHECK_IMAP_FULLY = Action("check_imap_fully", Empty, Findings, (), "adds",
+    "Try in scratch folders what the actions need of the mail server, and remove those folders.")
 # fmt: on
 
 WORKER_TASKS = table(globals())

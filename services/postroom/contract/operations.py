@@ -286,6 +286,8 @@ class RevokeLeases(Input):
 
 class Examine(Input):
     mailbox: str | None = None
+    full: bool = False
+    """Also try the mailbox's server in scratch folders, and leave everything private out of the findings."""
 
 
 class Finding(Model):

@@ -10,7 +10,7 @@ from postroom.contract import operations
 from postroom.contract.errors import Unavailable
 from postroom.contract.operations import Finding
 
-_EXAMINE_SECONDS = 120
+_EXAMINE_SECONDS = 180
 
 
 async def retry(target: Target) -> None:
@@ -25,16 +25,22 @@ async def retry(target: Target) -> None:
 
 async def doctor(
     mailbox: Annotated[str | None, typer.Argument(help="<tenant>.<mailbox>, to test its IMAP and SMTP login.")] = None,
+    full: Annotated[bool, typer.Option("--full", help="Also try the mail server in scratch folders.")] = False,
 ) -> None:
     """Test NATS, Vault and one mailbox's logins, from where the services run. Exits with 1 if a test fails.
+
+    With --full it also saves, finds, flags, moves and erases mail of its own in two scratch folders, and removes
+    them. It sends nothing. That report names no host, login, address or folder, so it can go into a bug report.
 
     Examples:
       postroom doctor
       postroom doctor acme.support
+      postroom doctor --full acme.support
     """
     try:
         with output.progress("Testing"):
-            findings = (await session.ask_as_operator(operations.DOCTOR, _EXAMINE_SECONDS, mailbox=mailbox)).findings
+            asking = session.ask_as_operator(operations.DOCTOR, _EXAMINE_SECONDS, mailbox=mailbox, full=full or None)
+            findings = (await asking).findings
     except Unavailable as error:
         fix = "Start NATS and the policy service, or correct POSTROOM_URL. Nothing else can be tested without them."
         findings = [Finding(check="nats", ok=False, detail=error.message, fix=fix)]

@@ -1,10 +1,12 @@
 """An operator's tools for the fleet's own logins: leases, parked passwords, and `doctor`."""
 
 import asyncio
+import re
 from collections.abc import Awaitable
+from importlib.metadata import version
 
 from postroom.contract import internal
-from postroom.contract.errors import PostroomError
+from postroom.contract.errors import Invalid, PostroomError
 from postroom.contract.ids import MailboxRef
 from postroom.contract.operations import Examine, Finding, Findings, Leases, RevokeLeases, Selection, Target
 from postroom.contract.results import Counted
@@ -49,6 +51,8 @@ class LoginAdmin:
         ref = MailboxRef.parse(request.mailbox.strip().lower()) if request.mailbox else None
         if ref:
             await known_target(self._registry, str(ref))
+        elif request.full:
+            raise Invalid("mailbox: the full test is of one mailbox. Name it, as <tenant>.<mailbox>.")
         checks = (
             []
             if call.is_admin
@@ -62,8 +66,20 @@ class LoginAdmin:
             smtp = self._bus.call(internal.CHECK_SMTP, internal.ForMailbox(**ref._asdict()), timeout=35)
             checks.append(_asked("imap", "worker", self._workers.call(ref, internal.CHECK_IMAP, Empty(), timeout=35)))
             checks.append(_asked("smtp", "sender", smtp))
-        checks.append(self._exposed_agents(call, ref))
-        return Findings(findings=[finding for found in await asyncio.gather(*checks) for finding in found])
+        if not request.full:
+            checks.append(self._exposed_agents(call, ref))
+        findings = [finding for found in await asyncio.gather(*checks) for finding in found]
+        return Findings(findings=await self._full_report(ref, findings) if ref and request.full else findings)
+
+    async def _full_report(self, ref: MailboxRef, findings: list[Finding]) -> list[Finding]:
+        report = [Finding(check="postroom", ok=True, detail=version("postroom")), *map(_publishable, findings)]
+        if any(each.check == "imap login" and each.ok for each in findings):
+            try:
+                report += (await self._workers.call(ref, internal.CHECK_IMAP_FULLY, Empty(), timeout=100)).findings
+            except PostroomError as error:
+                fix = "Delete any folder whose name starts with 'Postroom doctor'."
+                report.append(Finding(check="clean-up", ok=False, detail=f"The worker said {error.code}.", fix=fix))
+        return report
 
     async def _exposed_agents(self, call: Call, ref: MailboxRef | None) -> list[Finding]:
         tenants = {
@@ -96,6 +112,16 @@ class LoginAdmin:
         count = len(self._workers.replicas.live)
         fix = None if count else "Start one with `postroom serve worker`, and read its log."
         return Findings(findings=[Finding(check="workers", ok=count > 0, detail=f"{count} running.", fix=fix)])
+
+
+def _publishable(finding: Finding) -> Finding:
+    """The usual findings name hosts, logins and folders. Of their words, only an SMTP status is kept."""
+    check = "imap folder" if finding.check.startswith("imap folder") else finding.check
+    if finding.ok:
+        return Finding(check=check, ok=True, detail="It works.")
+    status = re.search(r"\b[45]\d\d [45]\.\d{1,3}\.\d{1,3}\b", finding.detail)
+    detail = f"It fails with {status[0]}." if status else "It fails."
+    return Finding(check=check, ok=False, detail=detail, fix="Run doctor without --full for the cause.")
 
 
 async def _asked(check: str, part: str, asking: Awaitable[Findings]) -> list[Finding]:

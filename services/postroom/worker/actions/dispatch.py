@@ -21,6 +21,7 @@ from postroom.runtime.secret import NoSecret
 from postroom.worker.actions import (
     doctor,
     filing,
+    full_check,
     listing,
     looking,
     reading,
@@ -47,7 +48,7 @@ _HANDLERS: tuple[Handler, ...] = (
     *(filing.mark_seen, filing.mark_unseen, filing.flag, filing.move, filing.copy),
     *(filing.archive, filing.junk, filing.trash, filing.expunge, filing.create_folder),
     *(tasks.describe, tasks.find_mail, tasks.save_mail, tasks.mark_mail, tasks.remove_draft, tasks.announce),
-    *(tasks.find_sent, doctor.check_imap),
+    *(tasks.find_sent, doctor.check_imap, full_check.check_imap_fully),
     *(turns.read_thread, turns.read_mails, turns.give_to_person, turns.give_to_agents),
 )
 HANDLERS = {handler.__name__: handler for handler in _HANDLERS}

@@ -2,6 +2,7 @@
 
 from postroom.contract.errors import NotFound, Unavailable
 from postroom.contract.operations import Finding, Findings
+from postroom.contract.results import Quota
 from postroom.contract.wire import Empty
 from postroom.runtime.secret import NoSecret
 from postroom.worker.actions.context import ActionContext
@@ -19,6 +20,7 @@ _CANNOT_CONNECT = (
     "Check the host and port in email_url, and that workers may reach them. For a private CA, set POSTROOM_CA_FILE."
 )
 _CANNOT_SELECT = "Check that IMAP is turned on for this mailbox at its provider."
+_FULL = 0.95
 
 
 async def check_imap(context: ActionContext, _: Empty) -> Findings:
@@ -40,8 +42,18 @@ async def check_imap(context: ActionContext, _: Empty) -> Findings:
             check = f"imap folder {name}"
             await context.open(await context.folder(name))
             findings.append(Finding(check=check, ok=True, detail="It can be opened."))
+        check = "imap quota"
+        findings.append(_judge_quota(await connection.quota()))
     except (NoSecret, Unavailable, NotFound, ServerFault) as fault:
         context.account.note(fault)
         fix = next((text for kind, text in FIXES.items() if isinstance(fault, kind)), fix)
         findings.append(Finding(check=check, ok=False, detail=str(fault), fix=fix.format(mailbox=context.account.ref)))
     return Findings(findings=findings)
+
+
+def _judge_quota(quota: Quota) -> Finding:
+    pairs = ((quota.used_bytes, quota.limit_bytes), (quota.used_messages, quota.limit_messages))
+    used = max((used / limit for used, limit in pairs if used is not None and limit), default=None)
+    detail = "The server tells of none." if used is None else f"The mailbox is {used:.0%} full."
+    fix = "Erase old mail, or raise the quota. A full mailbox takes no mail." if used and used >= _FULL else None
+    return Finding(check="imap quota", ok=fix is None, detail=detail, fix=fix)

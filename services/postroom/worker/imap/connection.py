@@ -88,6 +88,10 @@ class Connection:
     async def create_folder(self, folder: Folder) -> None:
         await folders.create(self._session, folder)
 
+    async def delete_folder(self, folder: Folder) -> None:
+        """With all its mail. No action of an agent's leads here."""
+        await folders.delete(self._session, folder)
+
     async def folder_counts(self, among: Sequence[Folder]) -> dict[str, FolderCounts]:
         """By name, without opening them. A folder of which the server tells nothing is left out."""
         names, counts = {folder.on_wire: folder.name for folder in among}, {}

@@ -151,6 +151,13 @@ async def create(session: Session, folder: Folder) -> None:
         await session.call("to subscribe", lambda client: client.subscribe_folder(folder.on_wire))
 
 
+async def delete(session: Session, folder: Folder) -> None:
+    await session.select(INBOX.on_wire)  # A server may refuse to delete the open folder, or hang up afterwards.
+    with contextlib.suppress(Refused):
+        await session.call("to unsubscribe", lambda client: client.unsubscribe_folder(folder.on_wire))
+    await session.call("to delete the folder", lambda client: client.delete_folder(folder.on_wire))
+
+
 def _read(client: Client) -> FolderList:
     personal, foreign = [], ["#", "~", "Other Users/", "Shared Folders/"]
     if client.has_capability("NAMESPACE"):
