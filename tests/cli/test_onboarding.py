@@ -5,7 +5,9 @@ import pytest
 
 from postroom.cli.operator.providers import PROVIDERS, provider_of
 from postroom.dev.foreground import describe
-from postroom.runtime.secret import parse_urls
+from postroom.runtime.secret import parse_secret, parse_urls
+from tests.support.graph import Graph
+from tests.support.oauth import Provider
 
 
 @pytest.fixture
@@ -49,6 +51,28 @@ async def test_a_wrong_password_or_a_name_in_use_changes_nothing(stack, make_ten
     await postroom(*add, tenant.address("bot"), "--since", "all", stdin=right)
     assert "--env-file" in (await postroom(*add, tenant.address("second"), stdin=right, exits=13)).err
     assert set((await postroom("fleet", tenant.id, "--json")).json.tenants[tenant.id].mailboxes) == {"support", "bot"}
+
+
+@pytest.mark.parametrize("way", ["graph", "service account", "smtp login"])
+async def test_a_mailbox_is_added_with_any_way_to_send(stack, tenant, postroom, way):
+    postroom.as_operator(stack)
+    with Provider() as provider, Graph(stack.mail) as graph:
+        application, (_, key) = provider.register(tenant.address("bot")), provider.service_account()
+        (postroom.folder / "key.json").write_text(json.dumps(key))
+        to_graph = ["--graph", application.id, "--client-credentials", "--token-url", f"{provider.url}/token"]
+        url, options, typed = {  # This stack's Dovecot takes no tokens.
+            "graph": (graph.email_url, [*to_graph, "--no-test"], application.secret),
+            "service account": (stack.mail.url, ["--service-account", "key.json", "--no-test"], ""),
+            "smtp login": (stack.mail.url, ["--send-login", tenant.partner], stack.mail.password),
+        }[way]
+        add = ("mailbox", "add", tenant.address("bot"), "--tenant", tenant.id, "--url", url)
+        await postroom(*add, *options, stdin=typed.encode())
+        sending = parse_secret(stack.vault.read_secret(tenant.ref("bot"))).transport_login
+    if way == "smtp login":
+        assert sending.user == tenant.partner
+    else:
+        assert sending.password in (provider.graph_tokens if way == "graph" else provider.tokens)
+        assert stack.vault.client().read(f"postroom/data/grants/{tenant.ref('bot')}")
 
 
 async def test_a_secret_that_is_in_vault_already_is_tested_and_kept(stack, tenant, postroom):
