@@ -2,6 +2,7 @@ import pytest
 
 from postroom.client import Invalid, Message
 from postroom.client.handling import Handling
+from postroom.client.settings import ClientSettings
 from postroom.contract.requests import Forward, Reply, Send, SendDraft
 
 MAIL = Message(folder="INBOX", uid=7, uidvalidity=1, message_id="<a@b>", thread_id="t", fingerprint="f", markdown="Hi")
@@ -44,4 +45,4 @@ def test_two_mails_without_a_message_id_are_told_apart_by_their_bodies():
 
 def test_a_mangled_variable_is_refused_by_name():
     with pytest.raises(Invalid, match="POSTROOM_HANDLING"):
-        Handling.parse("{")
+        Handling.inherited(ClientSettings({"POSTROOM_HANDLING": "{"}))

@@ -15,9 +15,10 @@ from postroom.contract.operations import OPERATIONS
 BY_THE_FEED = {"next", "ack", "extend", "release"}
 BY_THE_SDK_ITSELF = {"mailbox", "offset", "length", "raw_offset", "repeat_window", "uidvalidity"}
 NOT_OFFERED = {
-    "get_attachment": {"format"},  # Each format has a method of its own.
+    "get_attachment": {"format", "page"},  # Each format has a method of its own.
     "list_outbox": {"tenant"},  # For operators.
-    "reject": {"digest", "wait"},
+    "approve": {"attempt"},  # Held mail has had none.
+    "reject": {"attempt", "digest", "wait"},
     "upload": {"data", "id", "filename", "content_type"},  # It takes a file.
 }
 CALLED_AS = {

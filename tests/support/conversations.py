@@ -7,6 +7,7 @@ from tests.support.waiting import TIMEOUT
 
 TURNS = {"mailboxes": {"support": ["read", "write"]}, "feed": ["turn"], "settle": 0}
 """The settings of an agent."""
+CONFINED = TURNS | {"confine": "correspondent"}
 
 
 def written(sender, to, body, *, after=None, subject=None, headers=None):
@@ -36,6 +37,12 @@ class SupportDesk:
     async def open(cls, tenant):
         agent = await tenant.connect()
         return cls(tenant, agent, await agent.subscribe())
+
+    @classmethod
+    async def for_agent(cls, make_tenant, helper):
+        """A new tenant whose `helper` has these settings. A second agent hears the live events."""
+        tenant = await make_tenant(agents={"helper": helper, "onlooker": {"mailboxes": {"support": ["read"]}}})
+        return cls(tenant, await tenant.connect(), await (await tenant.connect("onlooker")).subscribe())
 
     def write(self, body, *, sender=None, **how):
         mail = written(sender or self.tenant.partner, self.tenant.address(), body, **how)

@@ -1,8 +1,8 @@
-"""The Python SDK: `async with Client() as client`, then `async for mail in client.inbox()`."""
+"""The Python SDK: `async with Client() as client`, then `async for turn in client.turns()`."""
 
 from postroom.client.admin import Admin
 from postroom.client.client import Client
-from postroom.client.feed import Delivery, Mail
+from postroom.client.feed import Delivery, Mail, Turn
 from postroom.client.mailbox import Mailbox
 from postroom.client.options import File
 from postroom.contract.errors import (
@@ -17,6 +17,8 @@ from postroom.contract.errors import (
     RateLimited,
     RecipientNotAllowed,
     StaleUid,
+    Superseded,
+    TakenOver,
     TooLarge,
     Unauthenticated,
     Unavailable,
@@ -46,7 +48,10 @@ __all__ = [
     "RateLimited",
     "RecipientNotAllowed",
     "StaleUid",
+    "Superseded",
+    "TakenOver",
     "TooLarge",
+    "Turn",
     "Unauthenticated",
     "Unavailable",
 ]

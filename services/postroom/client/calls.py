@@ -11,7 +11,7 @@ from typing import TypeVar, cast
 
 from pydantic import Field
 
-from postroom.client.connection import TIMEOUT, Connection
+from postroom.client.connection import TIMEOUT, AnyConnection
 from postroom.client.handling import Handling
 from postroom.contract import actions
 from postroom.contract.actions import Action, Q, R
@@ -20,6 +20,7 @@ from postroom.contract.backoff import Backoff
 from postroom.contract.errors import Conflict, NotFound, PostroomError, Unavailable
 from postroom.contract.ids import digest
 from postroom.contract.message import Message
+from postroom.contract.outgoing import Outgoing
 from postroom.contract.requests import Attach, GetMessage, InMailbox, Preview, SendDraft, Submission
 from postroom.contract.results import Chunk
 
@@ -34,8 +35,10 @@ class UploadedFile(Attach):
 
 
 async def call(
-    connection: Connection, action: Action[Q, R], request: Q, handling: Handling | None, patience: float
+    connection: AnyConnection, action: Action[Q, R], request: Q, handling: Handling | None, patience: float
 ) -> R:
+    if handling and handling.answers_its_turn(request):
+        request = request.model_copy(update={"if_latest": getattr(request, "if_latest", None) or handling.latest})
     if not isinstance(request, Submission) or request.idempotency_key or request.repeat_window or request.dry_run:
         return await retrying(connection, action, request, patience)
 
@@ -53,17 +56,21 @@ async def call(
         try:
             return await send_under(key)
         except Conflict as conflict:
-            if not (first := conflict.outgoing):
+            if not conflict.outgoing:
                 raise
-            return cast(R, first.model_copy(update={"repeated": True, "warnings": [*first.warnings, REPEATED]}))
+            return cast(R, as_repeated(conflict.outgoing))
+
+
+def as_repeated(first: Outgoing) -> Outgoing:
+    return first.model_copy(update={"repeated": True, "warnings": [*first.warnings, REPEATED]})
 
 
 def _content(request: Submission) -> str:
     files = [getattr(each, "sha256", each) for each in getattr(request, "attachments", ())]
-    return digest(request.model_dump(exclude={*Submission.model_fields, "attachments", "uidvalidity"}), *files)
+    return digest(request.model_dump(exclude={"wait", "if_latest", "attachments", "uidvalidity"}), *files)
 
 
-async def _draft(connection: Connection, request: SendDraft, patience: float) -> Message:
+async def _draft(connection: AnyConnection, request: SendDraft, patience: float) -> Message:
     folder = request.folder
     if folder is None:
         found = await retrying(connection, actions.FOLDERS, InMailbox(mailbox=request.mailbox), patience)
@@ -73,7 +80,7 @@ async def _draft(connection: Connection, request: SendDraft, patience: float) ->
 
 
 async def retrying(
-    connection: Connection, action: Action[Q, R], request: Q, patience: float, timeout: float = TIMEOUT
+    connection: AnyConnection, action: Action[Q, R], request: Q, patience: float, timeout: float = TIMEOUT
 ) -> R:
     """Call, and for `patience` seconds call again while the error says that a repeat is safe."""
     clock = asyncio.get_running_loop().time
@@ -93,7 +100,7 @@ async def chunks(chunk_at: Callable[[int], Awaitable[C]], offset: int | None = 0
         offset = chunk.next_offset
 
 
-def preview_chunks(connection: Connection, patience: float, **mail: str | None) -> AsyncIterator[Chunk]:
+def preview_chunks(connection: AnyConnection, patience: float, **mail: str | None) -> AsyncIterator[Chunk]:
     """The exact bytes of an outgoing mail. Only a chunk after the first is retried."""
 
     async def chunk_at(offset: int) -> Chunk:

@@ -3,15 +3,18 @@
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
 
-from postroom.client.connection import Connection
-from postroom.client.feed import Delivery, Feed, Mail, log
+from postroom.client.calls import retrying
+from postroom.client.connection import AnyConnection, Connection
+from postroom.client.feed import Delivery, Feed, Mail, Turn, log
 from postroom.client.handling import Handling
 from postroom.client.mailbox import Mailbox
 from postroom.client.settings import ClientSettings
 from postroom.contract import actions
+from postroom.contract.errors import Invalid
 from postroom.contract.outgoing import UNDELIVERED, State
 from postroom.contract.results import Mailboxes
 from postroom.contract.wire import Empty
@@ -21,13 +24,14 @@ CLAIM = 60.0
 """Seconds after an agent's death until its event comes again. While the agent lives, the claim is renewed."""
 
 # A list, so that a loop that is left can empty it from whichever task closes its generator.
-_HANDLING: ContextVar[list[tuple["Client", Handling]]] = ContextVar("handling")
+_HANDLING: ContextVar[list[tuple["Client", Delivery]]] = ContextVar("handling")
 
 
 class Client(Mailbox):
     """Use it with `async with`. `url` and `key` default to POSTROOM_URL and POSTROOM_API_KEY, also from `.env`.
 
-    Its own methods act on `mailbox`, else on the mailbox of the mail being handled, else on the agent's only one.
+    Its own methods act on `mailbox`, else on the mailbox of the mail or turn being handled, else on the agent's only
+    one. In a confined agent's turn they use the turn key.
     An error that is safe to repeat is raised only after `patience` seconds of trying.
     """
 
@@ -43,15 +47,16 @@ class Client(Mailbox):
         settings = ClientSettings.load()
         self._url, self._key = url or settings.url, key or settings.api_key()
         self._ca_file = ca_file or settings.ca_file
-        self._inherited = Handling.parse(text) if (text := settings.get("HANDLING")) else None
+        self._inherited = Handling.inherited(settings)
         self._feed: Feed | None = None
         self._releases: set[asyncio.Task[None]] = set()
-        super().__init__(lambda: self.connection, self._current_handling, mailbox, patience)
+        super().__init__(self._current_connection, self._current_handling, mailbox, patience)
 
     async def connect(self) -> Self:
         """Log in, or raise `Unauthenticated` or `Unavailable` within seconds. Once in, it reconnects by itself."""
         if self._feed is None:
-            self._feed = Feed(await Connection.open(self._url, self._key, ca_file=self._ca_file), self._patience)
+            log_in = partial(Connection.open, self._url, ca_file=self._ca_file)
+            self._feed = Feed(await log_in(self._key), log_in, self._patience)
         return self
 
     async def close(self) -> None:
@@ -84,6 +89,17 @@ class Client(Mailbox):
         """Up to `most` events, to work on side by side. Each stays claimed until its `ack` or `release`."""
         return await self._open_feed().claim(most, wait, claim)
 
+    def turns(
+        self,
+        *,
+        limit: int | None = None,
+        idle: float | None = None,
+        claim: float = CLAIM,
+        on_event: Callable[[Delivery], Awaitable[None]] | None = None,
+    ) -> AsyncGenerator[Turn]:
+        """Like `inbox`, with each thread that needs the agent. No other copy of the agent has that thread meanwhile."""
+        return self._loop(Turn, limit, idle, claim, on_event or _log_undelivered)
+
     def inbox(
         self,
         *,
@@ -102,7 +118,7 @@ class Client(Mailbox):
     def events(
         self, *, limit: int | None = None, idle: float | None = None, claim: float = CLAIM
     ) -> AsyncGenerator[Delivery]:
-        """Like `inbox`, with every event of the feed. A `message` event is a `Mail`."""
+        """Like `inbox`, with every event of the feed. A `message` event is a `Mail`, and a `turn` event a `Turn`."""
         return self._loop(Delivery, limit, idle, claim, _log_undelivered)
 
     async def _loop(
@@ -114,15 +130,19 @@ class Client(Mailbox):
         on_other: Callable[[Delivery], Awaitable[None]],
     ) -> AsyncGenerator[D]:
         count = 0
+        if kind is Turn:
+            await self._require("turn", "Add `feed: [turn]` to the agent in the fleet file, or use `client.inbox()`.")
         while count != limit and (claimed := await self.claim(wait=idle, claim=claim)):
             delivery = claimed[0]
             # A generator runs in its caller's context, so the loop's body sees this.
-            _HANDLING.set(current := [(self, delivery.handling)])
+            _HANDLING.set(current := [(self, delivery)])
             try:
                 if isinstance(delivery, kind):
                     count += 1
                     yield delivery
                 else:
+                    if isinstance(delivery, Turn):  # Or every turn would be acknowledged with nobody reading it.
+                        await self._require("message", "Use `client.turns()`.")
                     await on_other(delivery)
             except BaseException:
                 # In a task that `close` waits for: the generator itself may be closed with nobody waiting.
@@ -134,8 +154,19 @@ class Client(Mailbox):
                 current.clear()
             await delivery.ack()
 
+    async def _require(self, event_type: str, advice: str) -> None:
+        grant = await retrying(self.connection, actions.MAILBOXES, Empty(), self._patience)
+        if event_type not in grant.feed:
+            raise Invalid(f"The feed of {grant.tenant}.{grant.agent} has no `{event_type}` events. {advice}")
+
+    def _current(self) -> Delivery | None:
+        return next((delivery for client, delivery in _HANDLING.get([]) if client is self), None)
+
     def _current_handling(self) -> Handling | None:
-        return next((handling for client, handling in _HANDLING.get([]) if client is self), self._inherited)
+        return delivery.handling if (delivery := self._current()) else self._inherited
+
+    def _current_connection(self) -> AnyConnection:
+        return (self._current() or self).connection
 
     def _open_feed(self) -> Feed:
         if self._feed is None:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import ssl
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,6 +28,7 @@ TIMEOUT = 45.0
 # so by giving up sooner we can tell the two apart.
 _LOGIN_TIMEOUT = 4
 _INVALID_KEY = "Invalid API key. It may be mistyped, expired or revoked; `postroom key create` makes a new one."
+_TURN_IS_OVER = "This turn key no longer works: its turn is over. Whatever the turn left undone comes in the next one."
 _GRACE_SECONDS = 4
 # nats-py would load the system's certificates anew for each connection, which takes a tenth of a second.
 _default_tls = functools.cache(ssl.create_default_context)
@@ -68,7 +70,7 @@ class Connection:
         self._waits: set[asyncio.Timeout] = set()
 
     @classmethod
-    async def open(cls, url: str, key: str, *, ca_file: Path | None = None) -> Self:
+    async def open(cls, url: str, key: str, *, ca_file: Path | None = None, reconnect: bool = True) -> Self:
         """Log in, or raise `Unauthenticated` or `Unavailable` within seconds. Once in, it reconnects for ever."""
         if (caller := caller_of(key)) is None:
             raise Unauthenticated("Invalid API key. A key looks like pr_<tenant>.<agent>.<secret>.")
@@ -77,10 +79,15 @@ class Connection:
         failures: list[Exception] = []
         gave_up = asyncio.Event()
 
+        async def end_waits() -> None:
+            """No answer can reach a connection that is closed, or whose key is locked out."""
+            while connection._waits:
+                connection._waits.pop().reschedule(0)
+
         async def on_error(error: Exception) -> None:
             connection.refused = "authorization violation" in str(error).lower()
-            while connection.refused and connection._waits:  # No answer can reach a key that is locked out.
-                connection._waits.pop().reschedule(0)
+            if connection.refused:
+                await end_waits()
             if not gave_up.is_set():
                 failures.append(error)
                 if connection.refused or len(failures) >= len(servers):
@@ -101,6 +108,7 @@ class Connection:
                 ping_interval=5,
                 error_cb=on_error,
                 reconnected_cb=on_reconnect,
+                closed_cb=end_waits,
             )
         )
         connecting.add_done_callback(lambda _: gave_up.set())
@@ -110,18 +118,23 @@ class Connection:
             connecting.cancel()
         outcome = (await asyncio.gather(connecting, return_exceptions=True))[0]
         if outcome is None:
+            connection.nats.options["allow_reconnect"] = reconnect  # Until now it served to try every server.
             return connection
         await connection.close()
         if connection.refused:
-            raise Unauthenticated(_INVALID_KEY)
+            raise connection.refusal
         cause = failures[-1] if failures else outcome
         where = ", ".join(server.rpartition("@")[2] for server in servers)
         why = "no answer to the login" if isinstance(cause, TimeoutError) else str(cause).removeprefix("nats: ")
         raise Unavailable(f"Cannot reach Postroom at {where} ({why}). Check POSTROOM_URL, and that the fleet runs.")
 
+    @property
+    def refusal(self) -> Unauthenticated:
+        return Unauthenticated(_TURN_IS_OVER if self.caller.is_turn else _INVALID_KEY)
+
     async def call(self, action: Action[Q, R], request: Q, *, timeout: float = TIMEOUT) -> R:
         try:
-            body = request.model_dump_json(exclude_unset=True).encode()
+            body = request.model_dump_json(exclude_defaults=True).encode()  # An older fleet refuses newer fields.
         except PydanticSerializationError:
             raise Invalid("The request holds text that is not Unicode: stray bytes, or half a character.") from None
         return action.result.model_validate_json(await self.call_raw(action, body, request, timeout))
@@ -138,7 +151,7 @@ class Connection:
         give_up = asyncio.get_running_loop().time() + _GRACE_SECONDS
         while True:
             if self.refused:
-                raise Unauthenticated(_INVALID_KEY)
+                raise self.refusal
             try:
                 if self.nats.is_connected:
                     return await self._request(action, body, timeout)
@@ -148,7 +161,7 @@ class Connection:
                 raise TooLarge("The request is over 1 MiB. Send large content as an attachment.") from None
             except (nats_errors.Error, TimeoutError):
                 if self.refused:
-                    raise Unauthenticated(_INVALID_KEY) from None
+                    raise self.refusal from None
                 advice = "Try again." if repeatable else "It may have been done: check before you try again."
                 raise Unavailable(f"Postroom did not answer `{action}`. {advice}", retryable=repeatable) from None
             if asyncio.get_running_loop().time() > give_up:
@@ -172,3 +185,29 @@ class Connection:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+
+class TurnConnection:
+    """A turn key's connection. It logs in at the first call, so a turn that calls nothing costs no login."""
+
+    def __init__(self, log_in: Callable[[], Awaitable[Connection]]) -> None:
+        self._log_in = log_in
+        self._lock = asyncio.Lock()
+        self._connection: Connection | None = None
+        self._is_closed = False
+
+    async def call(self, action: Action[Q, R], request: Q, *, timeout: float = TIMEOUT) -> R:
+        async with self._lock:
+            if self._is_closed:
+                raise Unauthenticated(_TURN_IS_OVER)
+            self._connection = self._connection or await self._log_in()
+        return await self._connection.call(action, request, timeout=timeout)
+
+    async def close(self) -> None:
+        self._is_closed = True
+        async with self._lock:
+            if self._connection:
+                await self._connection.close()
+
+
+AnyConnection = Connection | TurnConnection

@@ -4,15 +4,15 @@ import asyncio
 import contextlib
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Unpack
 
 from postroom.client import calls
-from postroom.client.connection import Connection
+from postroom.client.connection import AnyConnection, Connection, TurnConnection
 from postroom.client.handling import Handling
 from postroom.client.mailbox import Mailbox
 from postroom.client.options import Addresses, Drafting, Forwarding, Part, Replying
-from postroom.contract import actions, results
+from postroom.contract import actions, results, turns
 from postroom.contract.backoff import Backoff
 from postroom.contract.errors import PostroomError
 from postroom.contract.message import Message
@@ -45,14 +45,17 @@ async def extend(connection: Connection, events: Sequence[results.Claimed], clai
 
 
 class Delivery:
-    """One claimed event. `mailbox` acts on its mailbox, with idempotency keys derived from it."""
+    """One claimed event. `mailbox` acts on its mailbox, with idempotency keys derived from it, and its turn key."""
 
     def __init__(self, feed: "Feed", claimed: results.Claimed, claim: float) -> None:
         self.event = claimed.event
         self.attempt = claimed.attempt
         """1 the first time that it comes."""
+        self.key = key = claimed.key
+        """The turn key, if the agent is confined. It works until `ack` or `release`."""
+        self.connection: AnyConnection = TurnConnection(lambda: feed.log_in(key)) if key else feed.connection
         self.handling = self._handling()
-        self.mailbox = Mailbox(lambda: feed.connection, lambda: self.handling, self.event.mailbox, feed.patience)
+        self.mailbox = Mailbox(lambda: self.connection, lambda: self.handling, self.event.mailbox, feed.patience)
         self._feed, self._claimed, self._receipts = feed, claimed, [claimed.receipt]
         self._renewal = asyncio.create_task(self._renew(claim))
         feed.unsettled.add(self)
@@ -62,7 +65,7 @@ class Delivery:
 
     async def ack(self) -> None:
         """Finish it, so that it does not come again. Only the first `ack` or `release` counts."""
-        if self._settle():
+        if await self._settle():
             try:
                 request = Receipts(receipts=self._receipts)
                 await calls.retrying(self._feed.connection, actions.ACK, request, self._feed.patience, _ANSWER_SECONDS)
@@ -71,17 +74,19 @@ class Delivery:
 
     async def release(self, reason: str | None = None, *, delay: float | None = None) -> None:
         """Give it back. By default it comes again after 1, 4, 16 and 64 seconds, and is then set aside."""
-        if self._settle():
+        if await self._settle():
             reason = reason and "".join(char if char.isprintable() else " " for char in reason[:500])
             delay = 4 ** min(self.attempt - 1, 4) if delay is None else delay
             request = Release(receipts=self._receipts, delay=delay, reason=reason)
             with contextlib.suppress(PostroomError):  # Its claim then runs out, to the same effect.
                 await self._feed.connection.call(actions.RELEASE, request, timeout=_ANSWER_SECONDS)
 
-    def _settle(self) -> bool:
+    async def _settle(self) -> bool:
         was_open = self in self._feed.unsettled
         self._feed.unsettled.discard(self)
         self._renewal.cancel()
+        if isinstance(self.connection, TurnConnection):
+            await self.connection.close()
         return was_open
 
     async def _renew(self, claim: float) -> None:
@@ -131,9 +136,44 @@ class Mail(Delivery):
         return await self.mailbox.archive(self.message)
 
 
+class Turn(Delivery):
+    """A `turn` event: a thread needs the agent. Its methods act on the thread; `mailbox` has all the others."""
+
+    def __init__(self, feed: "Feed", claimed: results.Claimed, claim: float) -> None:
+        self.data = data = turns.Turn.model_validate(claimed.event.data)
+        self.thread_id, self.correspondent, self.subject = data.thread_id, data.correspondent, data.subject
+        self.reason, self.detail, self.messages, self.latest = data.reason, data.detail, data.messages, data.latest
+        super().__init__(feed, claimed, claim)
+
+    def _handling(self) -> Handling:
+        return Handling.of_turn(self.event.mailbox, self.event.id, self.data)
+
+    async def reply(self, body: str, **options: Unpack[Replying]) -> Outgoing:
+        """Raises `Superseded` if a person has written since the turn was made. The next turn has all their mail."""
+        return await self.mailbox.reply(self.thread_id, body, **options)
+
+    async def draft(self, body: str, **options: Unpack[Drafting]) -> results.Saved:
+        return await self.mailbox.draft(body, answers=self.thread_id, **options)
+
+    async def transcript(self, max_chars: int | None = None) -> str:
+        """The whole thread as one text for a prompt."""
+        return await self.mailbox.transcript(self.thread_id, max_chars)
+
+    async def hand_off(self, note: str | None = None) -> results.Handed:
+        return await self.mailbox.hand_off(self.thread_id, note)
+
+    async def mark_seen(self) -> None:
+        """Tick off the turn's mail with no answer."""
+        for folder in {mail.folder for mail in self.messages}:
+            await self.mailbox.mark_seen([mail for mail in self.messages if mail.folder == folder])
+
+
+_DELIVERIES: dict[str, type[Delivery]] = {"message": Mail, "turn": Turn}
+
+
 class Feed:
-    def __init__(self, connection: Connection, patience: float) -> None:
-        self.connection, self.patience = connection, patience
+    def __init__(self, connection: Connection, log_in: Callable[[str], Awaitable[Connection]], patience: float) -> None:
+        self.connection, self.log_in, self.patience = connection, log_in, patience
         self.unsettled: set[Delivery] = set()
 
     async def claim(self, most: int, wait: float | None, claim: float) -> list[Delivery]:
@@ -153,7 +193,7 @@ class Feed:
             backoff.reset()
             await extend(self.connection, events, claim)
             if events or clock() >= end:
-                return [(Mail if each.event.type == "message" else Delivery)(self, each, claim) for each in events]
+                return [_DELIVERIES.get(each.event.type, Delivery)(self, each, claim) for each in events]
 
     async def release_all(self) -> None:
         await asyncio.gather(*(each.release("The agent stopped.", delay=0) for each in list(self.unsettled)))

@@ -1,7 +1,7 @@
-"""The mail that is being handled, and the idempotency keys that follow from it.
+"""The mail or turn that is being handled, and the idempotency keys that follow from it.
 
-A key depends on that mail, the action, the recipients, and how many other mails this try has sent them. The wording
-is no part of it. So an agent that dies after sending, and gets the mail again, sends nothing more.
+A key depends on that event, the action, the recipients, and how many other mails this try has sent them. The wording
+is no part of it. So an agent that dies after sending, and gets the event again, sends nothing more.
 """
 
 import contextlib
@@ -12,11 +12,13 @@ from typing import Self
 
 from pydantic import PrivateAttr, ValidationError
 
+from postroom.client.settings import ClientSettings
 from postroom.contract.addresses import comparable, parse_recipients
 from postroom.contract.errors import Invalid
 from postroom.contract.ids import digest
 from postroom.contract.message import Message
-from postroom.contract.requests import Submission
+from postroom.contract.requests import Reply, Submission
+from postroom.contract.turns import Turn
 from postroom.contract.wire import Model
 
 VARIABLE = "POSTROOM_HANDLING"
@@ -30,6 +32,10 @@ class Handling(Model):
     folder: str | None = None
     uid: int | None = None
     uidvalidity: int | None = None
+    thread_id: str | None = None
+    """Only a turn has it, like `latest` and `mails`. `folder` and `uid` are then those of its newest mail."""
+    latest: str | None = None
+    mails: tuple[tuple[str | None, int | None], ...] = ()
     scratch: Path | None = None
     """A folder for this try of a handler script, whose commands are separate processes. It stands in for `_used`."""
     _used: dict[str, str] = PrivateAttr(default_factory=dict)
@@ -44,11 +50,24 @@ class Handling(Model):
         )
 
     @classmethod
-    def parse(cls, text: str) -> Self:
+    def of_turn(cls, mailbox: str, event_id: str, turn: Turn) -> Self:
+        newest = turn.messages[-1].model_dump(include={"folder", "uid", "uidvalidity"}) if turn.messages else {}
+        mails = tuple((mail.folder, mail.uid) for mail in turn.messages)
+        return cls(
+            mailbox=mailbox, identity=event_id, thread_id=turn.thread_id, latest=turn.latest, mails=mails, **newest
+        )
+
+    @classmethod
+    def inherited(cls, settings: ClientSettings) -> Self | None:
         try:
-            return cls.model_validate_json(text)
+            return cls.model_validate_json(text) if (text := settings.variables.get(VARIABLE)) else None
         except ValidationError:
             raise Invalid(f"{VARIABLE} is not what `postroom watch` set. Unset it.") from None
+
+    def answers_its_turn(self, request: Model) -> bool:
+        if not (self.thread_id and isinstance(request, Reply) and request.mailbox in (None, self.mailbox)):
+            return False
+        return request.thread_id == self.thread_id or (request.folder, request.uid) in self.mails
 
     def key(self, action: str, request: Submission, draft: Message | None = None) -> str:
         """A `draft` counts by its recipients, since writing it again gives it another UID."""
@@ -59,7 +78,10 @@ class Handling(Model):
         recipients = {comparable(address) or address for address in addresses}
         mailbox = request.mailbox or self.mailbox
         source = (mailbox, getattr(request, "folder", None), getattr(request, "uid", None))
-        is_own = draft is not None or source == (self.mailbox, self.folder, self.uid)
+        if thread_id := getattr(request, "thread_id", None):
+            source = (mailbox, thread_id, None)
+        own = [(self.mailbox, self.folder, self.uid), (self.mailbox, self.thread_id, None)]
+        is_own = draft is not None or source in own
         again = getattr(request, "again", False)
         return "auto-" + digest(self.identity, action, mailbox, "" if is_own else source, again, *sorted(recipients))
 

@@ -1,7 +1,7 @@
 """Everything that can be done in one mailbox, as typed methods.
 
-A mail is named by a Message or by its UID. Its folder's UIDVALIDITY goes with the request whenever it is known, so a
-renumbered folder gives `StaleUid` and never another mail.
+A thread is named by its id, and a mail by a Message or its UID. Its folder's UIDVALIDITY goes with the request whenever
+it is known, so a renumbered folder gives `StaleUid` and never another mail.
 """
 
 import contextlib
@@ -13,15 +13,19 @@ from pathlib import Path
 from typing import Any, BinaryIO, Literal, Unpack
 
 from postroom.client import calls
-from postroom.client.connection import Connection
+from postroom.client.connection import AnyConnection
 from postroom.client.handling import Handling
 from postroom.client.options import (
+    THREAD_ID_LENGTH,
     Addresses,
     Conditions,
     Drafting,
     File,
+    Flagging,
     Forwarding,
+    Include,
     One,
+    OneOrThread,
     Part,
     Place,
     Progress,
@@ -37,13 +41,14 @@ from postroom.contract.errors import Invalid
 from postroom.contract.message import Message
 from postroom.contract.outgoing import Outgoing, State
 from postroom.contract.requests import Attach
+from postroom.contract.threads import WaitingOn
 from postroom.contract.wire import CHUNK_SIZE
 
 
 class Mailbox:
     def __init__(
         self,
-        connection: Callable[[], Connection],
+        connection: Callable[[], AnyConnection],
         handling: Callable[[], Handling | None],
         name: str | None,
         patience: float,
@@ -72,37 +77,70 @@ class Mailbox:
         return await self._do(actions.HAS_UNREAD, folder=self._folder(folder))
 
     async def list_unread(
-        self, folder: str | None = None, *, limit: int = 20, before_uid: int | None = None
+        self, folder: str | None = None, *, limit: int = 20, before_uid: int | None = None, compact: bool = False
     ) -> results.Listing:
         """The working set, newest first. Like the other listings, it goes on until it has `limit` mails or all."""
-        return await self._list(actions.LIST_UNREAD, folder, limit, before_uid, {})
+        return await self._list(actions.LIST_UNREAD, folder, limit, before_uid, compact=compact)
 
     async def list_messages(
-        self, folder: str | None = None, *, limit: int = 20, before_uid: int | None = None
+        self, folder: str | None = None, *, limit: int = 20, before_uid: int | None = None, compact: bool = False
     ) -> results.Listing:
-        return await self._list(actions.LIST_MESSAGES, folder, limit, before_uid, {})
+        return await self._list(actions.LIST_MESSAGES, folder, limit, before_uid, compact=compact)
 
     async def search(
-        self, folder: str | None = None, *, limit: int = 20, before_uid: int | None = None, **wanted: Unpack[Conditions]
+        self,
+        folder: str | None = None,
+        *,
+        limit: int = 20,
+        before_uid: int | None = None,
+        compact: bool = False,
+        **wanted: Unpack[Conditions],
     ) -> results.Listing:
-        return await self._list(actions.SEARCH, folder, limit, before_uid, wanted)
+        return await self._list(actions.SEARCH, folder, limit, before_uid, compact=compact, **wanted)
+
+    async def list_threads(
+        self, waiting_on: WaitingOn | None = None, *, limit: int = 20, before: str | None = None, compact: bool = False
+    ) -> results.Threads:
+        return await self._do(actions.LIST_THREADS, waiting_on=waiting_on, limit=limit, before=before, compact=compact)
 
     async def get_message(
         self,
         mail: One,
         *,
-        include: Sequence[Literal["text", "html", "new_text"]] = (),
+        include: Sequence[Include] = (),
         offset: int = 0,
+        compact: bool = False,
         **place: Unpack[Place],
     ) -> Message:
-        message = await self._do(actions.GET_MESSAGE, **self._one(mail, place), include=include, offset=offset)
+        how = {"include": include, "offset": offset, "compact": compact}
+        message = await self._do(actions.GET_MESSAGE, **self._one(mail, place), **how)
         self._remember(message)
         return message
 
     async def get_thread(
-        self, mail: One, *, limit: int = 50, bodies: bool = True, **place: Unpack[Place]
+        self,
+        mail: OneOrThread,
+        *,
+        limit: int = 50,
+        bodies: bool = True,
+        format: Literal["messages", "transcript"] = "messages",
+        max_chars: int | None = None,
+        include: Sequence[Include] = (),
+        compact: bool = False,
+        **place: Unpack[Place],
     ) -> results.Thread:
-        return await self._do(actions.GET_THREAD, **self._one(mail, place), limit=limit, bodies=bodies)
+        how = {"bodies": bodies, "format": format, "max_chars": max_chars, "include": include, "compact": compact}
+        return await self._do(actions.GET_THREAD, **self._one(mail, place), limit=limit, **how)
+
+    async def transcript(self, mail: OneOrThread, max_chars: int | None = None) -> str:
+        """The thread as one text for a prompt, with short links."""
+        return (await self.get_thread(mail, format="transcript", max_chars=max_chars, compact=True)).transcript or ""
+
+    async def hand_off(self, thread_id: str, note: str | None = None) -> results.Handed:
+        return await self._do(actions.HAND_OFF, thread_id=thread_id, note=note)
+
+    async def hand_back(self, thread_id: str, note: str | None = None) -> results.Handed:
+        return await self._do(actions.HAND_BACK, thread_id=thread_id, note=note)
 
     def raw_chunks(self, mail: One, **place: Unpack[Place]) -> AsyncIterator[results.Chunk]:
         return self._chunks(actions.GET_RAW, self._one(mail, place))
@@ -117,9 +155,13 @@ class Mailbox:
         return b"".join([chunk.data async for chunk in self.attachment_chunks(mail, **part)])
 
     async def attachment_markdown(self, mail: One, **part: Unpack[Part]) -> str:
-        """A PDF, DOCX, HTML or text attachment as Markdown."""
+        """A document, workbook or text as Markdown."""
         chunks = self._chunks(actions.GET_ATTACHMENT, self._one(mail, part) | {"format": "markdown"})
         return "".join([chunk.markdown or "" async for chunk in chunks])
+
+    async def attachment_image(self, mail: One, *, page: int = 1, **part: Unpack[Part]) -> results.AttachmentChunk:
+        """A picture, or a page of a PDF, at a size that suits a model."""
+        return await self._do(actions.GET_ATTACHMENT, **self._one(mail, part), format="image", page=page)
 
     async def mark_seen(self, mail: Some, **place: Unpack[Place]) -> results.Changed:
         return await self._do(actions.MARK_SEEN, **self._some(mail, place))
@@ -128,9 +170,9 @@ class Mailbox:
         return await self._do(actions.MARK_UNSEEN, **self._some(mail, place))
 
     async def flag(
-        self, mail: Some, *, add: Sequence[str] = (), remove: Sequence[str] = (), **place: Unpack[Place]
+        self, mail: Some, *, add: Sequence[str] = (), remove: Sequence[str] = (), **options: Unpack[Flagging]
     ) -> results.Changed:
-        return await self._do(actions.FLAG, **self._some(mail, place), add=add, remove=remove)
+        return await self._do(actions.FLAG, **self._some(mail, options), add=add, remove=remove)
 
     async def move(self, mail: Some, to_folder: str, **place: Unpack[Place]) -> results.Refiled:
         return await self._do(actions.MOVE, **self._some(mail, place), to_folder=to_folder)
@@ -153,18 +195,24 @@ class Mailbox:
     async def send(self, to: Addresses, subject: str, body: str, **options: Unpack[Sending]) -> Outgoing:
         return await self._write(actions.SEND, **options, to=to, subject=subject, body=body)
 
-    async def reply(self, mail: One, body: str, **options: Unpack[Replying]) -> Outgoing:
+    async def reply(self, mail: OneOrThread, body: str, **options: Unpack[Replying]) -> Outgoing:
         return await self._write(actions.REPLY, **self._one(mail, options), body=body)
 
     async def forward(self, mail: One, to: Addresses, body: str = "", **options: Unpack[Forwarding]) -> Outgoing:
         return await self._write(actions.FORWARD, **self._one(mail, options), to=to, body=body)
 
-    async def draft(self, body: str, *, answers: One | None = None, **options: Unpack[Drafting]) -> results.Saved:
+    async def draft(
+        self, body: str, *, answers: OneOrThread | None = None, **options: Unpack[Drafting]
+    ) -> results.Saved:
         return await self._write(actions.DRAFT, **(self._one(answers, options) if answers else options), body=body)
 
     async def send_draft(self, draft: results.Saved | One, **options: Unpack[SendingDraft]) -> Outgoing:
         place = {"uid": draft} if isinstance(draft, int) else draft.model_dump(include={"folder", "uid", "uidvalidity"})
         return await self._do(actions.SEND_DRAFT, **(options | place))
+
+    async def delete_draft(self, draft: results.Saved | One) -> results.Counted:
+        place = {"uid": draft} if isinstance(draft, int) else draft.model_dump(include={"uid", "uidvalidity"})
+        return await self._do(actions.DELETE_DRAFT, **place)
 
     async def upload(self, file: File | Path, progress: Progress | None = None) -> Attach:
         """Upload in chunks. What it returns can be among the `attachments` of any mail within the hour."""
@@ -192,6 +240,9 @@ class Mailbox:
         self, state: State | None = None, *, limit: int = 50, before: str | None = None
     ) -> results.Outbox:
         return await self._do(actions.LIST_OUTBOX, state=state, limit=limit, before=before)
+
+    async def cancel(self, id: str) -> Outgoing:
+        return await self._do(actions.CANCEL, id=id)
 
     async def preview(self, id: str) -> results.Previewed:
         return await self._do(actions.PREVIEW, id=id)
@@ -222,11 +273,13 @@ class Mailbox:
 
     def _some(self, mail: Some, given: Mapping[str, Any]) -> dict[str, Any]:
         named = [self._one(each, given) for each in ([mail] if isinstance(mail, Message | int | str) else mail)]
-        if len({(each["folder"], each["uidvalidity"]) for each in named}) != 1:
+        if len({(each.get("folder"), each.get("uidvalidity")) for each in named}) != 1 or "uid" not in named[0]:
             raise Invalid("Name at least one mail, and only mails of one folder.")
         return named[0] | {"uid": None, "uids": [each["uid"] for each in named]}
 
-    def _one(self, mail: One, given: Mapping[str, Any]) -> dict[str, Any]:
+    def _one(self, mail: OneOrThread, given: Mapping[str, Any]) -> dict[str, Any]:
+        if isinstance(mail, str) and len(mail) == THREAD_ID_LENGTH:
+            return {**given, "thread_id": mail}
         if isinstance(mail, Message):
             return {**given, "folder": mail.folder, "uid": mail.uid, "uidvalidity": mail.uidvalidity}
         folder, here = self._folder(given.get("folder")), self._here()
@@ -249,7 +302,7 @@ class Mailbox:
         folder: str | None,
         limit: int,
         before_uid: int | None,
-        conditions: Mapping[str, Any],
+        **conditions: Any,
     ) -> results.Listing:
         found: list[Message] = []
         while True:
@@ -259,7 +312,7 @@ class Mailbox:
                 folder=self._folder(folder),
                 limit=min(limit - len(found), 1000),
                 before_uid=before_uid,
-                uidvalidity=found[0].uidvalidity if found else None,
+                uidvalidity=found[0].uidvalidity if found and not conditions.get("all_folders") else None,
             )
             found += page.messages
             if found:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 from pathlib import Path
 from typing import Literal, TypedDict
 
@@ -10,10 +10,16 @@ from postroom.contract.message import Message
 from postroom.contract.requests import Attach
 
 One = Message | int
+OneOrThread = One | str
+"""A mail, or a `thread_id`."""
 Some = One | Iterable[One]
 Addresses = str | Sequence[str]
+Include = Literal["text", "html", "new_text", "links"]
 Progress = Callable[[int, int | None], None]
 """Called with the bytes done and the whole."""
+
+THREAD_ID_LENGTH = 32
+"""Any other text that names a mail is a UID, as it may come from a script's variable."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,9 @@ class Submitting(TypedDict, total=False):
     idempotency_key: str | None
     dry_run: bool
     wait: float
+    send_at: datetime | None
+    cancel_if_reply: bool
+    expect_reply_within: float | None
 
 
 class Sending(Writing, Submitting, total=False):
@@ -56,16 +65,30 @@ class Forwarding(Sending, Place, total=False):
 class Replying(Sending, Place, total=False):
     reply_all: bool
     again: bool
+    if_latest: str | None
+    rsvp: Literal["accept", "decline", "tentative"] | None
 
 
 class Drafting(Writing, Place, total=False):
     to: Addresses
     subject: str | None
     reply_all: bool
+    replaces: int | None
 
 
 class SendingDraft(Submitting, Place, total=False):
     again: bool
+
+
+class Paging(TypedDict):
+    limit: int
+    before_uid: int | None
+    compact: bool
+
+
+class Flagging(Place, total=False):
+    add_labels: Sequence[str]
+    remove_labels: Sequence[str]
 
 
 class Conditions(TypedDict, total=False):
@@ -82,6 +105,10 @@ class Conditions(TypedDict, total=False):
     answered: bool | None
     flags: Sequence[str]
     without_flags: Sequence[str]
+    labels: Sequence[str]
+    has_attachment: bool | None
+    attachment: str | None
+    all_folders: bool
 
 
 class Part(Place, total=False):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from postroom.contract.errors import Invalid, TooLarge, Unauthenticated
+from postroom.contract.keys import caller_of
 
 DEFAULT_URL = "nats://127.0.0.1:4222"
 ENV_FILE = Path(".env")
@@ -24,7 +25,9 @@ class ClientSettings:
     @classmethod
     def load(cls) -> Self:
         found: dict[str, str] = {}
-        for source in (read_env_file(ENV_FILE), os.environ):
+        # A turn's handler has all its settings from `postroom watch`. The file has the keys that it must not use.
+        caller = caller_of(os.environ.get("POSTROOM_API_KEY", ""))
+        for source in ({} if caller and caller.is_turn else read_env_file(ENV_FILE), os.environ):
             given = {
                 name: text.strip() for name, text in source.items() if name.startswith("POSTROOM_") and text.strip()
             }

@@ -1,4 +1,4 @@
-"""Run a handler script for a mail. The mail reaches it on stdin and in variables, never in its command line."""
+"""Run a handler script for a mail or turn. That reaches it on stdin and in variables, never in its command line."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from postroom.cli import output
-from postroom.client import Mail
+from postroom.client import Mail, Turn
 from postroom.client.settings import ClientSettings
 from postroom.contract.errors import Invalid
 
@@ -42,23 +42,25 @@ def check_script(command: str) -> None:
             raise Invalid(f"--exec: {named[1]} has Windows line ends, so it cannot start. Save it with LF.")
 
 
-def handler_input(mail: Mail, format: Format) -> tuple[dict[str, Any], dict[str, str]]:
+def handler_input(delivery: Mail | Turn, format: Format) -> tuple[dict[str, Any], dict[str, str]]:
     """What goes on the script's stdin, and its variables."""
-    message, mailbox = mail.message, mail.event.mailbox
+    handling, mailbox = delivery.handling, delivery.event.mailbox
+    named = handling.model_dump(include={"mailbox", "folder", "uid", "uidvalidity", "thread_id", "latest"})
+    named |= {"event_id": delivery.event.id, "attempt": delivery.attempt, "api_key": delivery.key}
+    if isinstance(delivery, Turn):
+        named |= {"reason": delivery.reason, "correspondent": delivery.correspondent}
+    variables = {
+        f"POSTROOM_{name.upper()}": output.one_line(str(value)) for name, value in named.items() if value is not None
+    }
+    if isinstance(delivery, Turn):
+        return delivery.event.data | {"mailbox": mailbox}, variables
+    message = delivery.message
     document: dict[str, Any] = message.model_dump(mode="json") | {"mailbox": mailbox}
     for each in document["attachments"] or ():
         each["contentType"] = each["content_type"]
-    variables = {
-        "POSTROOM_MAILBOX": mailbox,
-        "POSTROOM_FOLDER": str(message.folder),
-        "POSTROOM_UID": str(message.uid),
-        "POSTROOM_UIDVALIDITY": str(message.uidvalidity),
-        "POSTROOM_EVENT_ID": mail.event.id,
-        "POSTROOM_ATTEMPT": str(mail.attempt),
-    }
     if format == "postroom":
         return document, variables
-    post = _as_post_has_it(document, message.date or mail.event.time)
+    post = _as_post_has_it(document, message.date or delivery.event.time)
     texts = {
         "POST_UID": str(message.uid),
         "POST_FROM": post["from"],
@@ -92,9 +94,16 @@ def _as_post_has_it(document: dict[str, Any], date: datetime) -> dict[str, Any]:
 
 
 def _environment(variables: Mapping[str, str]) -> dict[str, str]:
-    """With the settings from `.env`, in case the script changes folder, and without the operator's secrets."""
-    inherited = {**os.environ, **ClientSettings.load().variables}
+    """With the settings from `.env`, in case the script changes folder, and without the operator's secrets.
+
+    Beside a turn key, no variable has the agent's own key, under whatever name.
+    """
+    settings = ClientSettings.load()
+    inherited = {**os.environ, **settings.variables}
     kept = {name: text for name, text in inherited.items() if name.removesuffix("_FILE") not in _WITHHELD}
+    if "POSTROOM_API_KEY" in variables:
+        own = settings.api_key()
+        kept = {name: text for name, text in kept.items() if own not in text and name != "POSTROOM_API_KEY_FILE"}
     path = os.pathsep.join([kept.get("PATH", os.defpath), str(Path(sys.executable).parent)])
     return {**kept, "PATH": path, **variables}
 

@@ -20,10 +20,11 @@ from postroom.cli.agent.check import check_unread
 from postroom.cli.agent.handlers import Format, Outcome, check_script, handler_input, run_script
 from postroom.cli.arguments import InFolder, duration
 from postroom.cli.session import until_signalled
-from postroom.client import Client, Delivery, Mail
+from postroom.client import Client, Delivery, Mail, Turn
 from postroom.client.handling import VARIABLE
+from postroom.client.settings import ENV_FILE, read_env_file
 from postroom.contract import subjects
-from postroom.contract.errors import Forbidden, Invalid, Unauthenticated
+from postroom.contract.errors import Forbidden, Invalid
 from postroom.contract.events import Event
 from postroom.contract.ids import MailboxRef
 from postroom.contract.scopes import Scope
@@ -49,7 +50,7 @@ async def watch(
     limits: Limits,
     where: InFolder,
     command: Annotated[
-        str | None, typer.Option("--exec", metavar="CMD", help="A shell command to run for each mail.")
+        str | None, typer.Option("--exec", metavar="CMD", help="A shell command to run for each turn or mail.")
     ] = None,
     webhook: Annotated[
         str | None, typer.Option(metavar="URL", help="Post each event here, signed with POSTROOM_WEBHOOK_SECRET.")
@@ -62,12 +63,13 @@ async def watch(
 ) -> None:
     """Work through the agent's durable feed, which keeps what arrives while nothing is watching.
 
-    CMD gets the mail as JSON on stdin, and its UID in $POSTROOM_UID. Exit code 0 is done and 2 is skipped on purpose.
-    After any other, or a time-out, the mail comes again, and after five tries it is set aside. What CMD sends with
-    `postroom` is sent once, however often it runs. With neither --exec nor --webhook, events are printed.
+    CMD gets each turn or mail as JSON on stdin, and $POSTROOM_THREAD_ID or $POSTROOM_UID. If the agent is confined, it
+    gets the turn key in place of the agent's. Exit code 0 is done and 2 is skipped on purpose. After any other, or a
+    time-out, the event comes again, and after five tries it is set aside. What CMD sends with `postroom` is sent once,
+    however often it runs. With neither --exec nor --webhook, events are printed.
 
     Examples:
-      postroom watch --exec ./handle-mail.sh
+      postroom watch --exec 'postroom thread | ./ask-model | postroom reply --body -'
       postroom watch --exec 'postroom forward $POSTROOM_UID --to billing@partner.test'
       postroom watch --webhook https://agent.example.com/mail
       postroom watch --every 5m --exec ./run-agent
@@ -92,7 +94,12 @@ async def watch(
             await stack.enter_async_context(hook.http)
             handle = hook.post
         await stack.enter_async_context(client)
-        granted = {each.mailbox: each.scopes for each in (await client.mailboxes()).mailboxes}
+        grant = await client.mailboxes()
+        granted = {each.mailbox: each.scopes for each in grant.mailboxes}
+        if grant.confine and live:
+            raise Forbidden("A confined agent gets no live events. Leave out --live.")
+        if grant.confine and command and any("_KEY" in name for name in read_env_file(ENV_FILE)):
+            output.note(f"Warning: a handler that can read files can read the keys in {ENV_FILE.resolve()}.")
         if where.name and where.name not in granted:
             raise Forbidden(f"The mailbox {where.name!r} is not in this key's grant. See `postroom mailboxes`.")
         if live:
@@ -158,8 +165,8 @@ class _Dispatcher:
 
 
 async def _exec(command: str, format: Format, timeout: float, delivery: Delivery) -> Outcome:
-    if not isinstance(delivery, Mail):
-        return Outcome("skipped", "A handler gets only mail.")
+    if not isinstance(delivery, Mail | Turn):
+        return Outcome("skipped", "A handler gets only mail and turns.")
     stdin, variables = handler_input(delivery, format)
     with tempfile.TemporaryDirectory(prefix="postroom-handler-") as scratch:
         handling = delivery.handling.model_copy(update={"scratch": Path(scratch)})
@@ -176,6 +183,7 @@ async def _print(format: Format, delivery: Delivery) -> Outcome:
 
 def _line(event: Event[dict[str, Any]]) -> str:
     shown = {"message": ("folder", "uid", "from", "subject"), "outbox": ("id", "state", "reason")}
+    shown["turn"] = ("thread_id", "reason", "correspondent", "subject")
     values = (event.data.get(name) for name in shown.get(event.type, event.data))
     return "  ".join(map(output.cell, [event.time, event.mailbox, event.type, *values]))
 
@@ -194,7 +202,7 @@ async def _look(client: Client, mailboxes: list[str], limit: int | None) -> None
     count = 0
     while count != limit:
         if connection.refused:
-            raise Unauthenticated("Invalid API key. It has expired or been revoked.")
+            raise connection.refusal
         with contextlib.suppress(TimeoutError):
             event = Event[dict[str, Any]].model_validate_json(await asyncio.wait_for(events.get(), _IDLE_SECONDS))
             output.show(event, _line(event))

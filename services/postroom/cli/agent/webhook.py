@@ -56,7 +56,7 @@ class Webhook:
         self.http = httpx.AsyncClient(timeout=None, verify=ssl.create_default_context())
 
     async def post(self, delivery: Delivery) -> Outcome:
-        body = output.as_json(delivery.event).encode()
+        body = output.as_json(dict(delivery.event) | ({"key": delivery.key} if delivery.key else {})).encode()
         headers = signed_headers(self._keys, delivery.event.id, int(time.time()), body)
         try:
             # Streamed, so that the answer's body is never read. Redirects are not followed.
