@@ -14,14 +14,16 @@ from postroom.contract import actions, operations
 from postroom.contract.actions import Action, Q, R
 from postroom.contract.answers import parse_request
 from postroom.contract.audit import AuditKind
-from postroom.contract.errors import Conflict, Forbidden, Invalid, NotFound
+from postroom.contract.errors import Conflict, Forbidden, Invalid, NotFound, Unavailable
 from postroom.contract.lifecycle import STEPS, Step
 from postroom.contract.outgoing import State
+from postroom.contract.results import Threads
 from postroom.gateway.console.rendering import link, link_to, render
 from postroom.gateway.console.session import Session
 from postroom.gateway.downloads import RETRY_SECONDS, as_file
 
 ROWS = 50
+_MAILBOXES_READ = 10
 _SETTLE_SECONDS = 2
 """How long a decision waits for the sender, so that the next page can usually say `sent`."""
 
@@ -101,6 +103,32 @@ async def held(viewer: Viewer) -> Response:
 
 async def outbox(viewer: Viewer) -> Response:
     return await _outbox_page(viewer, "outbox", viewer.query("mailbox", "state"))
+
+
+async def threads(viewer: Viewer) -> Response:
+    """Each mailbox is read afresh, so a page covers only a few."""
+
+    async def page_of(mailbox: str) -> Threads | str:
+        try:
+            asked = {"mailbox": mailbox, "waiting_on": "person", "limit": ROWS, **viewer.query("before")}
+            return await viewer.ask(actions.LIST_THREADS, **asked)
+        except (Unavailable, Forbidden, NotFound) as error:
+            return error.message
+
+    filters, grant = viewer.query("mailbox"), await viewer.ask(actions.MAILBOXES)
+    wanted = filters.get("mailbox", "").removeprefix(f"{grant.tenant}.")
+    names = [each.mailbox for each in grant.mailboxes if wanted in each.mailbox]
+    if wanted in names or "." in wanted:  # An operator has more mailboxes than a grant lists.
+        names = [wanted]
+    pages = dict(zip(names, await asyncio.gather(*map(page_of, names[:_MAILBOXES_READ])), strict=False))
+    rows = [(name, thread) for name, page in pages.items() if isinstance(page, Threads) for thread in page.threads]
+    return await viewer.render("threads", pages=pages, rows=rows, filters=filters, is_cut=len(names) > len(pages))
+
+
+async def hand_back(viewer: Viewer) -> Response:
+    given = {name: viewer.form.get(name, "").strip() or None for name in ("mailbox", "thread_id", "note")}
+    await viewer.ask(actions.HAND_BACK, **given)
+    return RedirectResponse(link("threads", mailbox=given["mailbox"]), 303)
 
 
 async def mail(viewer: Viewer, problem: str | None = None) -> Response:

@@ -117,6 +117,8 @@ def console_routes(pool: ConnectionPool, cookies: Cookies) -> list[Route]:
         page(HOME, pages.home),
         page("/console/mailboxes", pages.mailboxes),
         page("/console/held", pages.held),
+        page("/console/threads", pages.threads),
+        page("/console/threads", pages.hand_back, "POST"),
         page("/console/outbox", pages.outbox),
         page("/console/audit", pages.audit),
         page(_MAIL, pages.mail),
