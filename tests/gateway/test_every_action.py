@@ -81,6 +81,9 @@ async def file(helper):
 async def write(helper, operator, tenant):
     upload = await helper("upload", data="NDI=", filename="b.txt")
     draft = await helper("draft", to=tenant.partner, subject="Draft", attachments=[{"upload": upload.id}])
+    assert (await helper("delete_draft", uid=(await helper("draft", body="No.")).uid)).count == 1
+    scheduled = await helper("send", to=tenant.partner, body="Later.")
+    assert (await helper("cancel", id=scheduled.id)).state == "cancelled"
     approved = await helper("send_draft", uid=draft.uid)
     rejected = await helper("reply", uid=1, body="No.")
     cancelled = await helper("forward", uid=1, to=tenant.partner)
@@ -96,6 +99,12 @@ async def write(helper, operator, tenant):
     assert (await operator("approve", id=retried.id, wait=40)).state == "failed"
     await operator("outbox_retry", id=retried.id)
     assert (await helper("outbox", id=retried.id, wait=40)).state == "sent"
+
+
+async def converse(helper, operator, tenant):
+    thread = {"thread_id": (await helper("list_threads")).threads[0].thread_id}
+    assert (await helper("hand_off", **thread)).waiting_on == "person"
+    assert (await operator("hand_back", mailbox=tenant.ref(), **thread)).waiting_on != "person"
 
 
 async def operate(operator, tenant):
@@ -133,6 +142,7 @@ async def test_every_action_works_as_the_document_describes_it(stack, make_tenan
     tenant = await make_tenant({"support": {"approval": ["send", "reply"]}}, agents)
     helper, operator = api.through(http(tenant.key())), api.through(http(stack.admin_key))
     await read(helper, tenant)
+    await converse(helper, operator, tenant)
     await file(helper)
     await write(helper, operator, tenant)
     await operate(operator, tenant)

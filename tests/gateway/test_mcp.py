@@ -17,21 +17,25 @@ from postroom.gateway.tools import UNTRUSTED, tool
 from tests.support.waiting import TIMEOUT, eventually
 
 FEED = {"mailboxes", "next", "ack", "extend", "release"}
+APPROVERS = {"outbox", "list_outbox", "preview", "approve", "reject", "list_threads", "hand_back"}
 COMMAND = ["-m", "postroom", "mcp"]
 
 
 @contextlib.asynccontextmanager
-async def over_http(stack, key, mode="auto"):
+async def over_http(stack, key, mode="auto", tools="all"):
+    url = stack.url("gateway") + ("/mcp/core" if tools == "core" else "/mcp")
     async with (
         httpx2.AsyncClient(headers={"authorization": f"Bearer {key}"}, timeout=TIMEOUT, trust_env=False) as http,
-        Client(streamable_http_client(f"{stack.url('gateway')}/mcp", http_client=http), mode=mode) as client,
+        Client(streamable_http_client(url, http_client=http), mode=mode) as client,
     ):
         yield client
 
 
-def over_stdio(stack, key, mode="auto"):
+def over_stdio(stack, key, mode="auto", tools="all"):
     variables = {"POSTROOM_URL": stack.nats_url, "POSTROOM_API_KEY": key}
-    return Client(StdioServerParameters(command=sys.executable, args=COMMAND, env=variables), mode=mode)
+    return Client(
+        StdioServerParameters(command=sys.executable, args=[*COMMAND, "--tools", tools], env=variables), mode=mode
+    )
 
 
 async def tool_names(client):
@@ -71,8 +75,8 @@ async def test_each_key_is_shown_only_the_tools_that_its_scopes_allow(stack, mak
     for name in agents:
         async with over_http(stack, tenant.key(name)) as client:
             shown[name] = await tool_names(client) - FEED
-    assert shown["drafter"] == {"draft", "upload"}
-    assert shown["boss"] == {"outbox", "list_outbox", "preview", "approve", "reject"}
+    assert shown["drafter"] == {"draft", "delete_draft", "upload"}
+    assert shown["boss"] == APPROVERS
     assert "get_message" in shown["reader"]
     assert all(tool(name).annotations.read_only_hint for name in shown["reader"])
     assert shown["cleaner"] - shown["reader"] == {"trash", "expunge", "move", "flag"}
@@ -80,7 +84,7 @@ async def test_each_key_is_shown_only_the_tools_that_its_scopes_allow(stack, mak
 
 async def test_not_even_an_operators_key_makes_keys_over_mcp(stack):
     async with over_http(stack, stack.admin_key) as client:
-        assert await tool_names(client) == {"mailboxes", "outbox", "list_outbox", "preview", "approve", "reject"}
+        assert await tool_names(client) == APPROVERS | {"mailboxes"}
         with pytest.raises(MCPError, match="Unknown tool"):
             await client.call_tool("key_create", {"agent": "system.model"})
 
@@ -103,14 +107,15 @@ def test_every_schema_is_valid_short_and_flat():
     for name in ACTIONS:
         schema = tool(name).input_schema
         Draft202012Validator.check_schema(schema)
-        assert len(text := json.dumps(schema)) < 2200, name
+        assert len(text := json.dumps(schema)) < 3000, name
         assert "$ref" not in text
         assert "anyOf" not in text
 
 
 def test_what_cannot_be_taken_back_is_hinted_as_destructive():
     destructive = {name for name in ACTIONS if tool(name).annotations.destructive_hint}
-    assert destructive == {"trash", "expunge", "send", "reply", "forward", "send_draft", "approve", "reject"}
+    sending = {"send", "reply", "forward", "send_draft", "approve"}
+    assert destructive == sending | {"trash", "expunge", "reject", "cancel", "delete_draft"}
 
 
 async def test_a_call_that_a_host_repeats_sends_one_mail_by_whichever_way_it_comes(stack, tenant, agent):

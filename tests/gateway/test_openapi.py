@@ -5,6 +5,7 @@ from pathlib import Path
 import schemathesis
 
 from postroom.contract.actions import ACTIONS
+from postroom.contract.events import DATA
 from postroom.contract.operations import OPERATIONS
 
 CHECKS = (
@@ -17,6 +18,17 @@ async def test_the_document_is_valid_openapi_with_every_action_and_needs_no_key(
     schemathesis.openapi.from_dict(document).validate()
     assert document["openapi"].startswith("3.1")
     assert {f"/v1/{name}" for name in ACTIONS | OPERATIONS} <= document["paths"].keys()
+
+
+async def test_each_type_of_event_has_a_schema_of_its_own(http):
+    schemas = (await http().get("/openapi.json")).json()["components"]["schemas"]
+
+    def named(reference):
+        return schemas[reference.rpartition("/")[2]]
+
+    by_type = named(schemas["Claimed"]["properties"]["event"]["$ref"])["discriminator"]["mapping"]
+    titles = {kind: named(named(each)["properties"]["data"]["$ref"])["title"] for kind, each in by_type.items()}
+    assert titles == {kind: model.__name__ for kind, model in DATA.items()}
 
 
 async def test_generated_requests_get_only_the_documented_answers(stack, make_tenant, tmp_path):

@@ -3,12 +3,14 @@
 import functools
 import json
 from importlib.metadata import version
-from typing import Any
+from typing import Any, Literal
 
+from pydantic import create_model
 from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
 from postroom.contract.actions import Action
 from postroom.contract.answers import ErrorBody
+from postroom.contract.events import DATA, Event
 from postroom.contract.operations import OPERATIONS
 from postroom.contract.wire import Model
 from postroom.gateway.downloads import DOWNLOADS, NOT_FOR_DOWNLOADS, OCTETS, Download
@@ -29,7 +31,15 @@ def document() -> bytes:
     models: list[tuple[type[Model], JsonSchemaMode]] = [(ErrorBody, "serialization")]
     for action in EVERY_ACTION.values():
         models += [(action.request, "validation"), (action.result, "serialization")]
+    events = {kind: _event(kind, data) for kind, data in DATA.items()}
+    models += [(event, "serialization") for event in events.values()]
     refs, schemas = models_json_schema(models, ref_template="#/components/schemas/{model}")
+    by_type = {kind: refs[event, "serialization"]["$ref"] for kind, event in events.items()}
+    untyped = schemas["$defs"]["Claimed"]["properties"]["event"]["$ref"].rpartition("/")[2]
+    schemas["$defs"][untyped] = {  # It keeps its name, which generated clients have.
+        "oneOf": [{"$ref": ref} for ref in by_type.values()],
+        "discriminator": {"propertyName": "type", "mapping": by_type},
+    }
     paths = {
         f"/v1/{name}": {"post": _call(action, refs[action.request, "validation"], refs[action.result, "serialization"])}
         for name, action in EVERY_ACTION.items()
@@ -55,6 +65,11 @@ def document() -> bytes:
             },
         }
     ).encode()
+
+
+def _event(kind: Any, data: type[Model]) -> type[Model]:
+    fields: dict[str, Any] = {"type": Literal[kind], "data": data}
+    return create_model(f"{kind.title()}Event", __base__=Event[Any], **fields)
 
 
 def _codes(status: int) -> str:

@@ -1,6 +1,7 @@
 """One NATS connection for each API key in use, and never more than a bound.
 
 NATS checks the key at login and cuts the connection when the key is revoked, so nothing here knows what a key may do.
+A turn key's connection is cut when its turn ends, and is then dropped with no attempt to log in again.
 A key counts against a bound only once it has logged in, so wrong keys cannot push right ones out.
 """
 
@@ -15,7 +16,7 @@ from weakref import WeakValueDictionary
 
 from postroom.client.connection import Connection
 from postroom.contract.errors import RateLimited, Unavailable
-from postroom.contract.keys import hash_key
+from postroom.contract.keys import caller_of, hash_key
 from postroom.gateway.metrics import CONNECTIONS
 from postroom.gateway.settings import GatewaySettings
 from postroom.runtime.tls import trusting
@@ -100,8 +101,11 @@ class ConnectionPool:
     async def _log_in(self, key: str, replaced: _Entry | None) -> Connection:
         if replaced and replaced.connection:
             await replaced.connection.close()
-        connection = await Connection.open(self._settings.url, key, ca_file=self._settings.nats_ca_file)
+        is_turn = (caller := caller_of(key)) is not None and caller.is_turn
+        settings = self._settings
+        connection = await Connection.open(settings.url, key, ca_file=settings.nats_ca_file, reconnect=not is_turn)
         while rivals := self._rivals(connection.caller.tenant):
+            rivals.sort(key=lambda rival: not rival[1].dead)
             unused = next(((name, entry) for name, entry in rivals if not entry.users), None)
             if unused is None:
                 await connection.close()
