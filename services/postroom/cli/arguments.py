@@ -8,7 +8,9 @@ from typing import Annotated
 
 import typer
 
-from postroom.client.options import Place
+from postroom.client.handling import Handling
+from postroom.client.options import THREAD_ID_LENGTH, Place
+from postroom.client.settings import ClientSettings
 from postroom.contract.errors import Invalid, TooLarge
 
 MAX_UID_SET = 100_000
@@ -17,12 +19,16 @@ _AMOUNT = r"(\d{1,9}(?:\.\d{1,6})?) ?(seconds?|secs?|s|minutes?|mins?|m|hours?|h
 
 Uid = Annotated[int, typer.Argument(min=1, max=2**32 - 1, show_default=False, help="The mail's UID.")]
 Uids = Annotated[list[str], typer.Argument(metavar="UIDS", show_default=False, help="A UID, or a set: 1,3,5-10.")]
+MailOrThread = Annotated[
+    str | None, typer.Argument(metavar="[UID|THREAD]", help="A mail's UID, or a thread's id. By default, the turn's.")
+]
 Target = Annotated[str, typer.Argument(show_default=False, help="A tenant, or <tenant>.<mailbox>.")]
 AnyTarget = Annotated[str | None, typer.Argument(help="A tenant, or <tenant>.<mailbox>. By default, all.")]
 AgentName = Annotated[str, typer.Argument(show_default=False, help="<tenant>.<agent>")]
 IfRevision = Annotated[
     int | None, typer.Option(min=0, help="Change nothing if anyone has changed the tenant after this revision.")
 ]
+Compact = Annotated[bool, typer.Option("--compact", help="Only what a model needs: no headers, and short links.")]
 Reason = Annotated[str | None, typer.Option(help="Why, for the record.")]
 
 
@@ -65,6 +71,18 @@ class AtUid(InFolder):
     @property
     def place(self) -> Place:
         return {"folder": self.folder_name, "uidvalidity": self.uidvalidity}
+
+
+def mail_or_thread(text: str | None) -> int | str:
+    if text is None:
+        if (handling := Handling.inherited(ClientSettings.load())) and handling.thread_id:
+            return handling.thread_id
+        raise Invalid("Name the mail or thread. Only a turn's handler script can leave it out.")
+    if len(text := text.strip()) == THREAD_ID_LENGTH:
+        return text
+    if not re.fullmatch("[0-9]{1,10}", text) or not int(text):
+        raise Invalid(f"{text[:40]!r} is neither a UID nor a thread's id, which `postroom threads` shows.")
+    return int(text)
 
 
 def uid_set(words: Sequence[str]) -> list[int]:

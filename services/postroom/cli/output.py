@@ -14,6 +14,7 @@ from contextvars import ContextVar
 from datetime import datetime
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic_core import to_json
 
 JSON = ContextVar("json", default=False)
@@ -44,6 +45,11 @@ def revealed(text: str) -> str:
     """`text` with every character that a reader would not see spelled out."""
     shown = (char if char.isprintable() or char in "\n\t" else _spelled(char) for char in text.replace("\r\n", "\n"))
     return _BLANK.sub(lambda found: _spelled(found[0]), "".join(shown))
+
+
+def compacted(result: BaseModel, is_compact: bool) -> object:
+    """A compact answer came without its empty fields, and is shown without them."""
+    return result.model_dump(exclude_unset=True) if is_compact else result
 
 
 def as_json(value: object) -> str:

@@ -39,6 +39,8 @@ async def flag(
     add: Annotated[list[str] | None, typer.Option(help="seen, answered, flagged, deleted, draft or a keyword.")] = None,
     remove: Annotated[list[str] | None, typer.Option(help="Flags to take away.")] = None,
     unflag: Annotated[bool, typer.Option("--unflag", help="The same as --remove flagged.")] = False,
+    add_label: Annotated[list[str] | None, typer.Option(help="One of Gmail's labels.")] = None,
+    remove_label: Annotated[list[str] | None, typer.Option(help="A label to take away.")] = None,
 ) -> None:
     """Add or remove flags and keywords. With no option, star the mail.
 
@@ -47,7 +49,8 @@ async def flag(
       postroom flag 1-3 --add invoice,seen --remove flagged
     """
     removed = flag_names(remove) + ["\\Flagged"] * unflag
-    await _change(Mailbox.flag, "Changed the flags of", uids, where, add=flag_names(add), remove=removed)
+    labels = {"add_labels": add_label, "remove_labels": remove_label}
+    await _change(Mailbox.flag, "Changed the flags of", uids, where, add=flag_names(add), remove=removed, **labels)
 
 
 async def move(uids: Uids, to_folder: Destination, where: AtUid) -> None:

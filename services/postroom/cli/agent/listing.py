@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from postroom.cli import output, session
-from postroom.cli.arguments import InFolder, InMailbox, flag_names, moment
+from postroom.cli.arguments import Compact, InFolder, InMailbox, flag_names, moment
+from postroom.client.options import Paging
 from postroom.contract.errors import Invalid
 from postroom.contract.results import Listing
 
@@ -17,6 +18,11 @@ _SUBJECT_WIDTH = 100
 class Page(InFolder):
     limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=10_000, help="The most mails to list.")] = 20
     before_uid: Annotated[int | None, typer.Option(min=1, help="Go on from the `next` of the page before.")] = None
+    compact: Compact = False
+
+    @property
+    def options(self) -> Paging:
+        return {"limit": self.limit, "before_uid": self.before_uid, "compact": self.compact}
 
 
 async def mailboxes() -> None:
@@ -77,8 +83,8 @@ async def list_mail(
     async with session.agent(page.name) as client:
         lister = client.list_unread if unread else client.list_messages
         with output.progress("Listing"):
-            listing = await lister(page.folder_name, limit=page.limit, before_uid=page.before_uid)
-    _show(listing, "No unread mail. --all lists read mail too." if unread else "No mail.")
+            listing = await lister(page.folder_name, **page.options)
+    _show(listing, page, "No unread mail. --all lists read mail too." if unread else "No mail.")
 
 
 async def search(
@@ -97,13 +103,19 @@ async def search(
     answered: Annotated[bool | None, typer.Option("--answered/--unanswered", help="By whether it has a reply.")] = None,
     flag: Annotated[list[str] | None, typer.Option(help="A flag or keyword that it must have.")] = None,
     without_flag: Annotated[list[str] | None, typer.Option(help="One that it must not have.")] = None,
+    label: Annotated[list[str] | None, typer.Option(help="One of Gmail's labels that it must have.")] = None,
+    has_attachment: Annotated[
+        bool | None, typer.Option("--has-attachment/--no-attachment", help="Logos aside.")
+    ] = None,
+    attachment: Annotated[str | None, typer.Option(help="Part of an attachment's name or type.")] = None,
+    all_folders: Annotated[bool, typer.Option("--all-folders", help="Search every folder.")] = False,
 ) -> None:
-    """List the mail of one folder, read or not, that meets every condition. Newest first.
+    """List the mail of one folder or of all, read or not, that meets every condition. Newest first.
 
     Examples:
       postroom search invoice
       postroom search --from ada@partner.test --since 7d --unanswered
-      postroom search --header "List-Id:news" --json
+      postroom search --attachment invoice --all-folders --json
     """
     if words and text:
         raise Invalid("Give the text once: as an argument, or with --text.")
@@ -112,8 +124,7 @@ async def search(
         with output.progress("Searching"):
             listing = await client.search(
                 page.folder_name,
-                limit=page.limit,
-                before_uid=page.before_uid,
+                **page.options,
                 from_=sender,
                 to=to,
                 subject=subject,
@@ -127,20 +138,28 @@ async def search(
                 answered=answered,
                 flags=flag_names(flag),
                 without_flags=flag_names(without_flag),
+                labels=label or [],
+                has_attachment=has_attachment,
+                attachment=attachment,
+                all_folders=all_folders,
             )
-    _show(listing, "No mail matches.")
+    _show(listing, page, "No mail matches.", with_folders=all_folders)
 
 
-def _show(listing: Listing, empty: str) -> None:
+def _show(listing: Listing, page: Page, empty: str, *, with_folders: bool = False) -> None:
     rows = (
         (
+            *[mail.folder] * with_folders,
             mail.uid,
             mail.date,
             mail.from_[:3],
             [*(flag.lstrip("\\").lower() for flag in mail.flags if flag != "\\Recent"), *filter(None, [mail.machine])],
             mail.subject if len(mail.subject) <= _SUBJECT_WIDTH else f"{mail.subject[:_SUBJECT_WIDTH]}…",
+            *[mail.snippet] * page.compact,
         )
         for mail in listing.messages
     )
-    text = output.table(("uid", "date", "from", "marks", "subject"), rows, empty)
-    output.show(listing, text + (f"\nThere may be more: --before-uid {listing.next}" if listing.next else ""))
+    headings = ["folder"] * with_folders + ["uid", "date", "from", "marks", "subject"] + ["snippet"] * page.compact
+    text = output.table(headings, rows, empty)
+    more = f"\nThere may be more: --before-uid {listing.next}" if listing.next else ""
+    output.show(output.compacted(listing, page.compact), text + more)

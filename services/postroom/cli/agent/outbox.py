@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from postroom.cli import exits, output
+from postroom.cli import exits, output, session
+from postroom.cli.arguments import InMailbox
 from postroom.cli.session import ask_as_operator
 from postroom.contract import actions
 from postroom.contract.outgoing import UNDELIVERED, Outgoing, State
@@ -90,4 +91,15 @@ async def show_outgoing(id: OutgoingId, mailbox: Whose = None, wait: Wait = 0) -
       postroom outbox show ID --wait 30
     """
     outgoing = await ask_as_operator(actions.OUTBOX, id=id, mailbox=mailbox, wait=wait)
+    output.show(outgoing, describe(outgoing))
+
+
+async def cancel(id: OutgoingId, where: InMailbox) -> None:
+    """Withdraw this agent's own mail while it is scheduled, queued or held.
+
+    Examples:
+      postroom cancel ID
+    """
+    async with session.agent(where.name) as client:
+        outgoing = await client.cancel(id)
     output.show(outgoing, describe(outgoing))

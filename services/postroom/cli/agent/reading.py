@@ -1,16 +1,18 @@
 """The commands that read mail and its attachments. Reading never marks a mail as read."""
 
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from postroom.cli import output, saving, session
-from postroom.cli.arguments import AtUid, Uid, Uids, uid_ranges, uid_set
+from postroom.cli.arguments import AtUid, Compact, Uid, Uids, uid_ranges, uid_set
 from postroom.client import Client, Message
-from postroom.client.options import Part
+from postroom.client.options import Include, Part
 from postroom.contract.errors import Invalid, NotFound, TooLarge
 from postroom.contract.requests import MAX_UIDS
+from postroom.contract.results import Chunk
 
 Form = Literal["text", "html", "new_text"]
 
@@ -23,6 +25,8 @@ async def fetch(
         Form | None, typer.Option("--as", help="Plain text, safe HTML, or the text without its trailing quote.")
     ] = None,
     offset: Annotated[int, typer.Option(min=0, help="Go on with a body that was cut.")] = 0,
+    compact: Compact = False,
+    links: Annotated[bool, typer.Option("--links", help="Also list every link in full.")] = False,
     eml: Annotated[bool, typer.Option("--eml", "--raw", help="The source, byte for byte.")] = False,
     folder_out: Annotated[
         Path, typer.Option("--output", "--out", "-o", help="With --eml: the folder to save <uid>.eml in.")
@@ -45,18 +49,21 @@ async def fetch(
         raise Invalid("Choose one of --thread, --eml (which --output needs) and --as or --offset.")
     if eml and folder_out == saving.STDOUT and len(wanted) > 1:
         raise Invalid("Several sources need a folder. Add --output.")
+    include: list[Include] = [form] if form else []
+    include += ["links"] if links else []
     async with session.agent(where.name) as client:
         for uid in wanted:
             try:
                 if eml:
                     await _source(client, uid, where, folder_out)
                 elif thread:
-                    found = await client.get_thread(uid, **where.place)
+                    found = await client.get_thread(uid, include=include, compact=compact, **where.place)
                     cut = ["[The thread has more mail than is shown.]"] * found.truncated
-                    output.show(found, "\n".join([*(_readable(mail, None) for mail in found.messages), *cut]))
+                    text = "\n".join([*(_readable(mail, None) for mail in found.messages), *cut])
+                    output.show(output.compacted(found, compact), text)
                 else:
-                    mail = await client.get_message(uid, include=[form] if form else [], offset=offset, **where.place)
-                    output.show(mail, _readable(mail, form))
+                    mail = await client.get_message(uid, include=include, offset=offset, compact=compact, **where.place)
+                    output.show(output.compacted(mail, compact), _readable(mail, form))
             except NotFound:
                 missing.append(uid)
                 if missing == wanted:
@@ -90,7 +97,13 @@ def _readable(mail: Message, form: Form | None) -> str:
     }
     for each in mail.attachments or ():
         heading[f"Attachment {each.index}"] = [each.filename or "unnamed", each.content_type, output.size(each.size)]
+    heading |= {f"Link {number}": [link.text, link.url] for number, link in enumerate(mail.links or (), 1)}
     return f"{output.fields(heading)}\n\n{(getattr(mail, form or 'markdown') or '').rstrip()}\n"
+
+
+async def _image(client: Client, uid: int, page: int, part: Part) -> AsyncIterator[Chunk]:
+    chunk = await client.attachment_image(uid, page=page, **part)
+    yield chunk.model_copy(update={"filename": f"{chunk.filename or 'attachment'}-{page}.jpg"})
 
 
 async def attachment(
@@ -100,8 +113,12 @@ async def attachment(
     filename: Annotated[str | None, typer.Option(help="One attachment, by its name.")] = None,
     cid: Annotated[str | None, typer.Option(help="One attachment, by its Content-ID.")] = None,
     markdown: Annotated[
-        bool, typer.Option("--markdown", help="Print a PDF, DOCX, HTML or text file as Markdown, and save nothing.")
+        bool, typer.Option("--markdown", help="Print a document, workbook or text as Markdown, and save nothing.")
     ] = False,
+    page: Annotated[
+        int | None,
+        typer.Option("--image", metavar="PAGE", min=1, help="Save a picture, or a PDF's page, as a small JPEG."),
+    ] = None,
     folder_out: Annotated[
         Path, typer.Option("--output", "--out", "-o", help="The folder to save in, or - for stdout.")
     ] = Path(),
@@ -122,17 +139,17 @@ async def attachment(
             ]
         if not parts:
             raise NotFound(f"Mail {uid} has no attachments.")
-        if len(parts) > 1 and (markdown or folder_out == saving.STDOUT):
+        if len(parts) > 1 and (markdown or page or folder_out == saving.STDOUT):
             raise Invalid(f"Mail {uid} has {len(parts)} attachments. Name one with --index or --filename.")
         if markdown:
             with output.progress("Converting"):
                 text = await client.attachment_markdown(uid, **parts[0])
             output.show({"markdown": text}, text)
-        elif folder_out == saving.STDOUT:
-            await saving.pipe(client.attachment_chunks(uid, **parts[0]))
+            return
+        sources = [_image(client, uid, page, each) if page else client.attachment_chunks(uid, **each) for each in parts]
+        if folder_out == saving.STDOUT:
+            await saving.pipe(sources[0])
         else:
-            saved = [
-                await saving.save(client.attachment_chunks(uid, **each), folder_out, "attachment") for each in parts
-            ]
+            saved = [await saving.save(each, folder_out, "attachment") for each in sources]
             files = [{"path": str(path), "size": size} for path, size in saved]
             output.show({"files": files}, "\n".join(str(path) for path, _ in saved))

@@ -10,9 +10,9 @@ import typer
 
 from postroom.cli import output, session
 from postroom.cli.agent.outbox import Wait, report
-from postroom.cli.arguments import AtUid, Uid
+from postroom.cli.arguments import AtUid, InMailbox, MailOrThread, Uid, duration, mail_or_thread, moment
 from postroom.client import Client
-from postroom.client.options import Sending, Submitting, Writing
+from postroom.client.options import Drafting, Replying, Sending, Submitting, Writing
 from postroom.client.settings import as_text, read_text
 from postroom.contract.errors import Invalid, TooLarge
 from postroom.contract.wire import MAX_PAYLOAD
@@ -60,10 +60,24 @@ class SendOptions:
     idempotency_key: Annotated[
         str | None, typer.Option(help="A repeat with the same key sends nothing. A handler script needs none.")
     ] = None
+    send_at: Annotated[str | None, typer.Option(help="Send it later: at a time, or after a span such as 3d.")] = None
+    cancel_if_reply: Annotated[
+        bool, typer.Option("--cancel-if-reply", help="With --send-at: cancel it if they answer first.")
+    ] = False
+    expect_reply_within: Annotated[
+        str | None, typer.Option(help="Raise a `no_reply` turn if they have not answered in this time, such as 2d.")
+    ] = None
 
     @property
     def options(self) -> Submitting:
-        return {"dry_run": self.dry_run, "wait": self.wait, "idempotency_key": self.idempotency_key}
+        options: Submitting = {"dry_run": self.dry_run, "wait": self.wait, "idempotency_key": self.idempotency_key}
+        if self.send_at:
+            options |= {"send_at": moment(self.send_at, "--send-at", ahead=True), "wait": 0}
+        if self.cancel_if_reply:
+            options["cancel_if_reply"] = True
+        if self.expect_reply_within:
+            options["expect_reply_within"] = duration(self.expect_reply_within, "--expect-reply-within")
+        return options
 
     async def with_content(self, content: Content, client: Client) -> Sending:
         return {**await content.uploaded(client), **self.options}
@@ -114,18 +128,41 @@ async def send(
 
 
 async def reply(
-    uid: Uid, content: Content, sending: SendOptions, where: AtUid, reply_all: ReplyAll = False, again: Again = False
+    content: Content,
+    sending: SendOptions,
+    where: AtUid,
+    named: MailOrThread = None,
+    reply_all: ReplyAll = False,
+    again: Again = False,
+    if_latest: Annotated[
+        str | None,
+        typer.Option(help="Refuse if a person has written since this fingerprint. A turn's is passed anyway."),
+    ] = None,
+    rsvp: Annotated[
+        Literal["accept", "decline", "tentative"] | None, typer.Option(help="Answer the mail's calendar invitation.")
+    ] = None,
 ) -> None:
-    """Answer a mail in its thread, once, and mark it as read. Mail that a program sent is not answered.
+    """Answer a thread or a mail, once, and mark it as read. Mail that a program sent is not answered.
+
+    If the thread's newest mail is the mailbox's own, this follows it up, to the same people.
 
     Examples:
       postroom reply 1 --body "Thank you. We are on it."
       postroom reply 2 --all --body answer.md
+      postroom reply THREAD --body "Did that help?" --send-at 3d --cancel-if-reply
     """
-    body = content.text(required=True)
+    mail, body = mail_or_thread(named), content.text(required=not rsvp)
     async with session.agent(where.name) as client:
         options = await sending.with_content(content, client)
-        report(await client.reply(uid, body, reply_all=reply_all, again=again, **options, **where.place))
+        how: Replying = {
+            "reply_all": reply_all,
+            "again": again,
+            "if_latest": if_latest,
+            "rsvp": rsvp,
+            **options,
+            **where.place,
+        }
+        report(await client.reply(mail, body, **how))
 
 
 async def forward(
@@ -145,10 +182,13 @@ async def forward(
 async def draft(
     content: Content,
     where: AtUid,
-    uid: Annotated[int | None, typer.Argument(min=1, help="The mail that the draft answers.")] = None,
+    named: Annotated[str | None, typer.Argument(metavar="[UID|THREAD]", help="What the draft answers.")] = None,
     to: To = None,
     subject: Subject = None,
     reply_all: ReplyAll = False,
+    replaces: Annotated[
+        int | None, typer.Option(metavar="UID", help="A draft of your own to erase afterwards.")
+    ] = None,
 ) -> None:
     """Save a new mail, or an answer, in the Drafts folder for a person to send. It may be to anybody.
 
@@ -156,10 +196,19 @@ async def draft(
       postroom draft 1 --body "Thank you. We are on it."
       postroom draft --to grace@example.com --subject Offer --body offer.md
     """
-    body = content.text(required=True)
+    answers, body = None if named is None else mail_or_thread(named), content.text(required=True)
     async with session.agent(where.name) as client:
-        options = await content.uploaded(client)
-        saved = await client.draft(
-            body, answers=uid, to=to or [], subject=subject, reply_all=reply_all, **options, **where.place
-        )
+        options: Drafting = {"to": to or [], "subject": subject, "reply_all": reply_all, "replaces": replaces}
+        options = {**options, **await content.uploaded(client), **where.place}
+        saved = await client.draft(body, answers=answers, **options)
     output.show(saved, f"Saved in {saved.folder}" + (f" as {saved.uid}." if saved.uid else "."))
+
+
+async def delete_draft(uid: Uid, where: InMailbox) -> None:
+    """Erase a draft that this agent saved.
+
+    Examples:
+      postroom delete-draft 1
+    """
+    async with session.agent(where.name) as client:
+        output.show(await client.delete_draft(uid), f"Erased the draft {uid}.")
