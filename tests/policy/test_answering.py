@@ -108,12 +108,40 @@ async def test_an_answer_that_goes_stale_in_the_queue_is_cancelled_and_its_mail_
     assert not desk.tenant.received()
 
 
+async def test_a_held_answer_that_goes_stale_is_cancelled_before_the_next_turn(open_desk):
+    desk = await open_desk({"approval": ["reply"]})
+    first, thread = await question(desk, "One")
+    held = await desk.agent.call("reply", thread_id=thread, body="Hi", if_latest=(await desk.turn()).latest)
+    await question(desk, "Two", after=first)
+    assert [mail.markdown for mail in (await desk.turn()).messages] == ["One", "Two"]
+    assert (await desk.agent.call("outbox", id=held.id)).state == "cancelled"
+    assert await desk.due() == []
+
+
+@pytest.mark.parametrize("confine", [{}, {"confine": "correspondent"}], ids=["agent's key", "turn key"])
+async def test_a_thread_that_was_answered_handed_off_and_handed_back_can_be_written_in(make_tenant, admin, confine):
+    tenant = await make_tenant(agents={"helper": TURNS | confine})
+    desk = SupportDesk(tenant, await tenant.connect(), None)
+    desk.write("Hello")
+    for reason in ("mail", "handed_back"):
+        claimed = await desk.claim()
+        turn, agent = claimed.event.data, await tenant.connect(key=claimed.get("key"))
+        assert turn.reason == reason
+        await send(desk, agent=agent, thread_id=turn.thread_id, if_latest=turn.latest)
+        await agent.call("hand_off", thread_id=turn.thread_id)
+        await desk.ack(claimed)
+        await admin.call("hand_back", mailbox=tenant.ref(), thread_id=turn.thread_id)
+    assert len(tenant.received()) == 2
+
+
 async def test_a_thread_that_a_colleague_has_answered_is_theirs(desk):
     first, thread = await question(desk)
     waiting = await desk.agent.call("reply", thread_id=thread, body="Hi", send_at=later(days=1))
     desk.colleague_writes("I will see to it.", after=first)
     assert (await desk.agent.refusal("reply", thread_id=thread, body="Hi")).code == "taken_over"
     assert "taken its thread over" in (await reaches(desk.agent, waiting, "cancelled")).reason
+    await settled(desk.tenant.stack, waiting)
+    await send(desk, uid=1)
 
 
 async def test_an_answer_just_before_a_hand_off_goes_out_and_scheduled_mail_does_not(desk, admin):
@@ -365,7 +393,6 @@ async def test_what_one_turn_stored_is_out_of_reach_of_another_persons_turn(conf
         ("send", {"to": eve, "body": "", "attachments": [{"uid": 1}]}),
         ("forward", {"to": eve, "uid": 1}),
         ("reply", {"thread_id": mail.thread_id, "body": ""}),
-        ("send_draft", {"uid": draft.uid}),
         ("delete_draft", {"uid": draft.uid}),
         ("outbox", {"id": mail.id}),
         ("cancel", {"id": mail.id}),

@@ -177,3 +177,10 @@ async def test_a_draft_to_an_address_that_cyrus_would_alter_is_refused(make_tena
     draft = await agent.call("draft", to=f"jörg@{tenant.partners}", body="Hello")
     verdict = await agent.call("send_draft", uid=draft.uid, dry_run=True)
     assert [each.address for each in verdict.recipients] == [f"jörg@{tenant.partners}"]
+
+
+async def test_mail_whose_copy_cyrus_has_altered_is_not_followed_up_to_someone_else(make_tenant, cyrus):
+    tenant = await make_tenant(mail=cyrus)
+    agent = await tenant.connect()
+    sent = await send(tenant, agent, "send", to=f"jörg@{tenant.partners}", body="Hello")
+    assert "altered an address" in (await agent.refusal("reply", thread_id=sent.thread_id, body="Well?")).message

@@ -97,7 +97,7 @@ REPLY = Action("reply", ask.Reply, Outgoing, (Scope.REPLY,), "sends",
 FORWARD = Action("forward", ask.Forward, Outgoing, _SEND, "sends",
     "Forward a mail, whole, as an attachment.", needs_read=True, for_turns=True)
 SEND_DRAFT = Action("send_draft", ask.SendDraft, Outgoing, _SEND, "sends",
-    "Send a draft as it now stands in the Drafts folder.", needs_read=True, for_turns=True)
+    "Send a draft as it now stands in the Drafts folder.", needs_read=True)
 DRAFT = Action("draft", ask.Draft, get.Saved, (Scope.DRAFT,), "adds",
     "Save a new mail, or an answer to a mail or thread, in the Drafts folder. It sends nothing.", for_turns=True)
 DELETE_DRAFT = Action("delete_draft", ask.DeleteDraft, get.Counted, (Scope.DRAFT,), "destroys",

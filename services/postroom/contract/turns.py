@@ -77,8 +77,7 @@ class LiveTurn(NamedTuple):
     until: datetime
     keys: tuple[str, ...]
     """The ids of the agent's keys that were in use when it was claimed."""
-    has_mail: bool = True
-    """Whether the turn brings unread mail."""
+    reason: Reason = "mail"
 
 
 class Cause(Model):

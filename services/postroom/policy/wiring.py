@@ -144,7 +144,11 @@ class Wiring:
             **dict.fromkeys(ACTIONS, mailboxes.by_worker),
             **{name: repeats.submit for name, action in ACTIONS.items() if issubclass(action.request, Submission)},
             **_named_after_actions(
-                mailboxes, drafts, uploads, feed, HandOffs(registry, self.workers, self.turns, self.audit)
+                mailboxes,
+                drafts,
+                uploads,
+                feed,
+                HandOffs(registry, self.workers, self.turns, self.clearance, self.audit),
             ),
             **_named_after_actions(ThreadActions(registry, self.workers, outbox, self.records)),
             "cancel": outbox.cancel,
@@ -159,7 +163,7 @@ class Wiring:
         service, view, dead_letters = self.bus.service, self.turn_view, self.dead_letters
         receipts = Receipts(self.settings.callout_seed.get_secret_value())
         events = EventFeed(self.bus, self.registry, self.consumers, self.retention, dead_letters, receipts)
-        offers = Offers(self.turns, view, self.workers, dead_letters)
+        offers = Offers(self.turns, view, self.workers, self.clearance, dead_letters)
         turns = TurnFeed(service, self.turns, view, offers, dead_letters, receipts, self.turn_keys)
         return Feed(service, self.registry, events, turns, receipts)
 

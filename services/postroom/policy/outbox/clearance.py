@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from postroom.contract import internal
 from postroom.contract.errors import PostroomError, Unavailable
 from postroom.contract.ids import MailboxRef
-from postroom.contract.lifecycle import Step, advance
+from postroom.contract.lifecycle import STEPS, Step, advance
 from postroom.contract.outbox import OutboxRecord, turn_owner
 from postroom.contract.outgoing import State
 from postroom.contract.threads import ThreadState
@@ -63,18 +63,22 @@ class Clearance:
                 await self._take(record, Step.HOLD, reason)
         return Empty()
 
-    async def review(self, mailbox: MailboxRef, thread_id: str) -> None:
-        """Cancel now the mail of this thread that `clear` would cancel later, if the mailbox can be read at once."""
-        thread = None
+    async def review(self, mailbox: MailboxRef, thread_id: str) -> bool:
+        """Cancel now what `clear` would cancel later in this thread, if the mailbox can be read at once.
+
+        Returns whether that leaves mail unanswered, which is then about to become unread.
+        """
+        thread, leaves_mail = None, False
         with contextlib.suppress(Unavailable, TimeoutError):
             async with asyncio.timeout(_REVIEW_SECONDS):
                 for key in list(self._records.waiting[mailbox].get(thread_id, ())):
                     record = await self._records.read(key)
-                    is_idle = record and (record.is_scheduled or record.outgoing.state is State.HELD)
-                    if record and is_idle and _depends_on_thread(record):
+                    if record and (record.outgoing.state, Step.OVERTAKE) in STEPS and _depends_on_thread(record):
                         thread = thread or await self._thread_of(record)
                         if reason := why_overtaken(record, thread):
                             await self._take(record, Step.OVERTAKE, reason)
+                            leaves_mail |= record.answers is not None
+        return leaves_mail
 
     async def _why_held(self, record: OutboxRecord) -> str | None:
         """Scheduled mail meets the approval rules and the budgets of the time at which it is due."""

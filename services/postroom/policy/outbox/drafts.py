@@ -44,13 +44,13 @@ class Drafts:
         async with self._proposer.limiter.reserve(call.caller, request):
             raw = await self._proposer.draft(grant, request, message_id)
             saved = await self._save(grant, raw, message_id)
+        try:
             await self._check_addresses(grant, saved, raw[: raw.index(b"\r\n\r\n")])
-        if old:
-            try:
+            if old:
                 await self._workers.call(grant.ref, internal.REMOVE_DRAFT, old)
-            except Unavailable as error:
-                advice = f"The new draft is saved as uid {saved.uid}. Use `delete_draft` for the old one."
-                raise Unavailable(f"{error.message} {advice}", retryable=False) from None
+        except Unavailable as error:
+            advice = f"The draft was saved as uid {saved.uid}, but not checked, and any old one is still there."
+            raise Unavailable(f"{error.message} {advice}", retryable=False) from None
         return saved
 
     async def delete_draft(self, call: Call, request: ask.DeleteDraft) -> Counted:

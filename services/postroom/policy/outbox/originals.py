@@ -1,7 +1,7 @@
 """Find the mail that a reply or draft answers or follows up, and refuse an answer that its thread has outrun."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from postroom.contract import internal
 from postroom.contract import requests as ask
@@ -48,25 +48,35 @@ class Originals:
             raise no_thread()
         is_conditional, seen = await self._check(grant, request, thread)
         # An answer that has been filed since the turn began must meet Once, and not be followed up. A turn key's
-        # `latest` leaves out the mailbox's own mail, so without new mail it does not say what the turn saw.
-        mails = _up_to(thread.mails, None if grant.turn and not grant.turn.has_mail else seen)
-        chosen = _to_answer(mails)
+        # `latest` leaves out the mailbox's own mail, so it says what the turn saw only if new mail raised the turn.
+        mails = _up_to(thread.mails, None if grant.turn and grant.turn.reason != "mail" else seen)
+        chosen, message = await self._choose(grant, mails)
         is_incoming, unread = chosen.author == "correspondent", mails[: mails.index(chosen)]
-        message = (await self._describe(grant, chosen)).model_copy(update={"thread_id": thread.thread_id})
+        message = message.model_copy(update={"thread_id": thread.thread_id})
         return Original(message, not is_incoming, thread, is_conditional, _unread(unread) if is_incoming else ())
 
+    async def _choose(self, grant: Grant, mails: list[ThreadMail]) -> tuple[ThreadMail, Message]:
+        """The newest mail, machines' aside. But a person's mail that crossed with own mail is still to be answered."""
+        people = [mail for mail in mails if mail.is_answerable or mail.author != "correspondent"] or mails
+        written = next((mail for mail in reversed(mails) if mail.is_answerable), None)
+        if written and written.is_work and written is not people[-1]:
+            message = await self._describe(grant, written)
+            if "\\Answered" not in message.flags:  # A hand-off makes an answered mail unread again.
+                return written, message
+        return people[-1], await self._describe(grant, people[-1])
+
     async def with_thread(self, grant: Grant, request: ask.InMailbox, mail: Message) -> Original:
-        """The thread is read only if the request needs it, so a plain reply by UID goes out whoever has the thread."""
-        original = Original(mail)
+        """A reply by UID that sets no condition or time goes out whoever has the thread."""
         is_timed = isinstance(request, ask.Submission) and (
             request.send_at or request.cancel_if_reply or request.expect_reply_within
         )
-        if not (grant.turn or is_timed or _if_latest(request) or is_own(grant.mailbox, mail)):
-            return original
+        is_checked = grant.turn or is_timed or _if_latest(request)
+        if not (is_checked or is_own(grant.mailbox, mail)):
+            return Original(mail)
         thread = await self._read(grant, mail.thread_id)
-        is_conditional, _ = await self._check(grant, request, thread)
+        is_conditional, _ = await self._check(grant, request, thread) if is_checked else (False, None)
         was_sent = any(each.fingerprint == mail.fingerprint and each.author != "correspondent" for each in thread.mails)
-        return replace(original, is_own=was_sent, thread=thread, is_conditional=is_conditional)
+        return Original(mail, was_sent, thread, is_conditional)
 
     async def last_from(self, grant: Grant, thread: ThreadState, people: list[str]) -> Message | None:
         """The newest mail that one of these people wrote to the thread."""
@@ -111,14 +121,6 @@ def _if_latest(request: ask.InMailbox) -> str | None:
 
 def _up_to(mails: list[ThreadMail], fingerprint: str | None) -> list[ThreadMail]:
     return mails[: max((n for n, mail in enumerate(mails, 1) if mail.fingerprint == fingerprint), default=len(mails))]
-
-
-def _to_answer(mails: list[ThreadMail]) -> ThreadMail:
-    """The newest mail, machines' aside. A person's mail that crossed with the mailbox's own is still to be answered."""
-    written = [mail for mail in mails if mail.is_answerable]
-    if written and written[-1].is_work:
-        return written[-1]
-    return next((mail for mail in reversed(mails) if mail.is_answerable or mail.author != "correspondent"), mails[-1])
 
 
 def _unread(mails: list[ThreadMail]) -> tuple[FolderUids, ...]:

@@ -10,13 +10,13 @@ from typing import TypeVar
 
 from postroom.contract import internal
 from postroom.contract import requests as ask
-from postroom.contract.addresses import Recipient
+from postroom.contract.addresses import Recipient, comparable
 from postroom.contract.errors import Invalid, NotFound, TooLarge
 from postroom.contract.fleet import Mailbox
 from postroom.contract.ids import digest
 from postroom.contract.intake import is_own
 from postroom.contract.message import Message
-from postroom.contract.outbox import MailRef
+from postroom.contract.outbox import MailRef, outgoing_id_in
 from postroom.contract.scopes import Scope
 from postroom.mail.compose import FinishedDraft, Letter, compose, finish_draft, next_thread_index, threading_of
 from postroom.mail.invitations import InvitationReply, reply_to_invitation
@@ -104,6 +104,8 @@ class Proposer:
         original = await self._originals.named_by(grant, request)
         mail = original.mail
         to, cc = await self._reading(grant, mail, partial(_people_of, grant, original, request.reply_all))
+        if original.is_own and not grant.turn:
+            await self._check_copy(grant, mail, [*to, *cc])
         invitation = await self._answer_invitation(grant, mail, request.rsvp) if request.rsvp else None
         if invitation and not grant.turn:
             to = found([invitation.organizer])
@@ -147,6 +149,15 @@ class Proposer:
         """Do work on a mail's addresses. A stranger can write a thousand, and each may need IDNA."""
         is_crowded = sum(map(len, (mail.from_, mail.reply_to, mail.to, mail.cc))) > _FEW
         return await self.limiter.run(grant.caller, work) if is_crowded else work()
+
+    async def _check_copy(self, grant: Grant, copy: Message, people: list[Recipient]) -> None:
+        """Cyrus stores each 8-bit byte of a header as X, so the copy of a mail can name someone who never had it."""
+        outgoing_id = outgoing_id_in(copy.message_id or "")
+        record = await self._claims.decided(f"{grant.ref.tenant}.{outgoing_id}") if outgoing_id else None
+        if record and not all(each.address.isascii() for each in record.outgoing.recipients):
+            sent_to = {comparable(each.address) for each in record.outgoing.recipients}
+            if not all(comparable(person.address) in sent_to for person in people):
+                raise Invalid("The mail server has altered an address in its copy of that mail. Use `send` instead.")
 
     async def _follows_an_answer(self, request: ask.Reply, mail: Message, once: str) -> bool:
         """A mail that is scheduled in a thread just after an answer follows that up, filed in Sent yet or not."""

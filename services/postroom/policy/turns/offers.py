@@ -20,6 +20,7 @@ from postroom.contract.ids import MailboxRef
 from postroom.contract.threads import ThreadState
 from postroom.contract.turns import Claim, Turn, TurnContent, TurnRecord, TurnRef
 from postroom.policy.feed.dead_letters import TRIES, DeadLetters
+from postroom.policy.outbox.clearance import Clearance
 from postroom.policy.turns.choice import MAX_TURN_MAILS, Choice, choose
 from postroom.policy.turns.view import TurnView
 from postroom.policy.workers import Confined, Workers
@@ -40,10 +41,13 @@ class Offer:
 
 
 class Offers:
-    def __init__(self, records: TurnRecords, view: TurnView, workers: Workers, dead_letters: DeadLetters) -> None:
+    def __init__(
+        self, records: TurnRecords, view: TurnView, workers: Workers, clearance: Clearance, dead_letters: DeadLetters
+    ) -> None:
         self._records = records
         self._view = view
         self._workers = workers
+        self._clearance = clearance
         self._dead_letters = dead_letters
         self._unreadable: dict[MailboxRef, tuple[int, float]] = {}
         """The failures in a row of each mailbox, and until when it is left alone, so that it delays no other."""
@@ -75,6 +79,9 @@ class Offers:
     async def _make(self, ref: TurnRef, claim_id: str, seconds: float, keys: tuple[str, ...]) -> Offer | None:
         record, agent = await self._reserve(ref, claim_id), self._records.agent_of(ref)
         if not (record and agent):
+            return None
+        if await self._clearance.review(ref.mailbox_ref, ref.thread_id):  # A stale answer's mail belongs in this turn.
+            await self._records.change_claimed(ref, claim_id, lambda stored: stored.released(_soon()))
             return None
         asked = internal.ReadThread(thread_id=ref.thread_id)
         thread = await self._workers.call(ref.mailbox_ref, internal.READ_THREAD, asked, timeout=_READ_SECONDS)

@@ -38,7 +38,7 @@ class TurnView:
             content.latest,
             claim.until,
             claim.keys,
-            bool(content.mails),
+            content.cause.reason if content.cause else "mail",
         )
 
     def backlogs(self) -> dict[Caller, tuple[int, int]]:
