@@ -41,4 +41,4 @@ def test_a_missing_file_is_named_and_the_others_are_still_shown(tmp_path, capfd)
 
 def test_an_unknown_form_of_the_body_is_refused(tmp_path, capfd):
     assert run(["render", saved(tmp_path, "a.eml", INVOICE), "--include", "pdf"]) != 0
-    assert "'pdf' is not text, html or new_text" in capfd.readouterr().err
+    assert "'pdf' is not text, html, new_text or links" in capfd.readouterr().err

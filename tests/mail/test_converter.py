@@ -19,11 +19,12 @@ async def test_a_child_gives_what_reading_in_place_gives_and_its_refusals_come_b
     async with Converter(1) as converter:
         assert await converter.read(BOTH) == read(BOTH)
         attachment, data = await converter.attachment(raw, filename="a.pdf")
-        assert await converter.attachment_markdown(attachment, data) == "Invoice"
+        assert await converter.convert(attachment, data) == (b"Invoice", None, [], [])
+        assert (await converter.convert(attachment, data, "image")).data.startswith(b"\xff\xd8")
         with pytest.raises(LookupError, match="no such attachment"):
             await converter.attachment(raw, index=1)
         with pytest.raises(ConversionError, match="damaged"):
-            await converter.attachment_markdown(attachment, b"%PDF-")
+            await converter.convert(attachment, b"%PDF-")
     assert converter.pids == []
 
 
@@ -77,14 +78,14 @@ async def test_what_a_child_writes_to_standard_error_is_logged(caplog, tmp_path,
 
 
 async def test_a_parser_s_bug_is_counted_and_logged_without_the_mail_s_words(caplog, tmp_path, monkeypatch):
-    broken = "import postroom.mail.documents as parts; parts.attachment_markdown = lambda _, data: {}[data]"
+    broken = "import postroom.mail.documents.convert as it; it.convert_attachment = lambda _, data, *more: {}[data]"
     (tmp_path / "sitecustomize.py").write_text(broken)
     monkeypatch.syspath_prepend(tmp_path)
     failures = []
     async with Converter(1, on_failure=failures.append) as converter:
         found = await converter.attachment(mail(content=file_part("text/plain", b"private", "a.txt")), index=0)
         with pytest.raises(ConversionError, match="KeyError"):
-            await converter.attachment_markdown(*found)
+            await converter.convert(*found)
     assert failures == ["bug"] and "KeyError" in caplog.text and "private" not in caplog.text
 
 

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from postroom.contract.events import Event, MailboxState
 from postroom.contract.fleet import EventType
-from postroom.contract.message import Message
+from postroom.contract.message import Message, Removed
 from postroom.contract.outgoing import Outgoing
 from postroom.contract.scopes import Scope
 from postroom.contract.threads import WaitingOn
@@ -153,6 +153,10 @@ class AttachmentChunk(Chunk):
     markdown: str | None = None
     pages: int | None = None
     """With `format: image`, how many pages the attachment has."""
+    warnings: list[str] = Field(default_factory=list)
+    """What converting removed, or could not read."""
+    removed: list[Removed] = Field(default_factory=list)
+    """As in a Message."""
 
 
 class Changed(Model):

@@ -6,15 +6,18 @@ from postroom.contract.message import Attachment
 from postroom.mail import limits
 from postroom.mail.body import attachments_of
 from postroom.mail.characters import Warnings, one_line
+from postroom.mail.containers.opening import open_containers
 from postroom.mail.mime import Part, parse_mail
 
 
 def extract_attachment(
     raw: bytes, *, index: int | None = None, filename: str | None = None, content_id: str | None = None
 ) -> tuple[Attachment, bytes]:
-    """The first attachment that fits all that is given. Raises LookupError, naming what there is."""
+    """The first attachment that fits all that is given. Raises LookupError, or ValueError if it cannot be unpacked."""
     warnings = Warnings()
-    parts = attachments_of(parse_mail(raw, warnings))
+    open_containers(root := parse_mail(raw, warnings), warnings)
+    found = _with_inner_files(root)
+    parts = [part for part, _ in found]
     names = [_filename(part, warnings) or "" for part in parts]
     wanted_id = content_id and content_id.strip().removeprefix("cid:").strip("<>")
     candidates = [
@@ -30,12 +33,26 @@ def extract_attachment(
         raise LookupError(
             f"The mail has no such attachment. It has: {listed}." if parts else "The mail has no attachments."
         )
-    part = parts[candidates[0]]
+    part, inside = found[candidates[0]]
     data = part.data()
-    return describe_attachment(candidates[0], part, len(data), warnings), data
+    return _describe(candidates[0], part, inside, len(data), warnings), data
 
 
-def describe_attachment(index: int, part: Part, size: int, warnings: Warnings) -> Attachment:
+def describe_attachments(root: Part, warnings: Warnings) -> list[Attachment]:
+    found = enumerate(_with_inner_files(root))
+    return [_describe(index, part, inside, part.size(), warnings) for index, (part, inside) in found]
+
+
+def _with_inner_files(root: Part) -> list[tuple[Part, int | None]]:
+    """Each with the index of its container. Files in containers come last, so opening one moves no other index."""
+    found: list[tuple[Part, int | None]] = [(part, None) for part in attachments_of(root)]
+    for index, (part, _) in enumerate(found):
+        if part.contents:
+            found += [(inner, index) for inner in attachments_of(part.contents)]
+    return found
+
+
+def _describe(index: int, part: Part, inside: int | None, size: int, warnings: Warnings) -> Attachment:
     content_id = _content_id(part, warnings)
     return Attachment(
         index=index,
@@ -45,6 +62,7 @@ def describe_attachment(index: int, part: Part, size: int, warnings: Warnings) -
         inline=not part.is_attached and (bool(content_id) or part.header.keyword("content-disposition") == "inline"),
         content_id=content_id,
         charset=one_line(part.charset, warnings)[:40] or None,
+        inside=inside,
     )
 
 

@@ -4,6 +4,7 @@ Attachments are chosen from the structure alone, so an index means the same part
 """
 
 import html
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -12,6 +13,8 @@ from postroom.mail.bounces import HEADER_TYPES, REPORT_TYPES, STATUS_TYPES
 from postroom.mail.calendars import describe_calendar
 from postroom.mail.characters import Warnings, one_line, visible
 from postroom.mail.charsets import BAD_BYTES
+from postroom.mail.containers.files import SMIME, TNEF, InnerFile
+from postroom.mail.containers.opening import container_kind
 from postroom.mail.html.document import Document
 from postroom.mail.hyperlinks import Links, Written, typed_in
 from postroom.mail.mime import MAIL_TYPES, Part
@@ -21,6 +24,7 @@ CALENDAR_TYPES = ("text/calendar", "application/ics", "text/x-vcalendar")
 _PROSE_TYPES = ("text/plain", "text/html", "text/enriched", "text/richtext", "text/markdown")
 _FIELD_TYPES = (*STATUS_TYPES, *REPORT_TYPES, *HEADER_TYPES)
 _NOT_PROSE = (*CALENDAR_TYPES, "text/rtf", "text/css", "text/x-amp-html", "text/watch-html")
+_STUB_CHARACTERS = 500
 _SHOWN_HEADERS = ("From", "Date", "Subject", "To", "Cc")
 
 
@@ -75,18 +79,30 @@ class BodyReader:
             unread = (part for part in mail.walk(into_mail=False) if not part.is_attached and not _is_text(part))
             texts = (part for part in unread if part.content_type.startswith("text/"))
             passages = [one for part in texts if part.content_type not in _NOT_PROSE for one in self.prose(part)]
+        for part in mail.walk(into_mail=False):
+            if part.contents and container_kind(part.content_type, part.filename) == TNEF:
+                passages += self._unless_said(part.contents, passages)
         return passages
+
+    def _unless_said(self, winmail: Part, passages: list[Passage]) -> list[Passage]:
+        """Outlook mostly sends a winmail.dat's text as a part of its own too, and sometimes only a stub."""
+        said = " ".join(passage.as_text()[:_STUB_CHARACTERS] for passage in passages)
+        if len(said) >= _STUB_CHARACTERS:
+            return []
+        own = self.read(winmail)
+        start = re.findall(r"\w+", " ".join(passage.as_text()[:_STUB_CHARACTERS] for passage in own))
+        return own if 2 * len(set(start) - set(re.findall(r"\w+", said))) > len(set(start)) else []
 
     def prose(self, part: Part) -> Iterator[Passage]:
         is_html = part.content_type == "text/html"
         if is_html and self._skip_html:
             return
         room, size = self._room[is_html], part.end - part.body_start
-        self._room[is_html] = max(room - size, 0)
         if size > room and len(part.data()) > room:
             self.is_cut = True
             self._warnings.add("The text is too long to convert in full; the raw source has all of it.")
         text = part.text(room) if room else ""
+        self._room[is_html] = max(room - (size or len(text)), 0)  # The body of a winmail.dat has no size until now.
         if "\ufffd" in text:
             self._warnings.add(BAD_BYTES)
         if is_html:
@@ -108,6 +124,10 @@ class BodyReader:
         elif part.is_multipart:
             for child in part.children:
                 yield from self._passages(child)
+        elif isinstance(part, InnerFile):
+            return
+        elif part.contents and container_kind(part.content_type, part.filename) == SMIME:
+            yield from self.read(part.contents)
         elif part.content_type in MAIL_TYPES:
             yield from self.enclosed(part.children[0])
         elif part.content_type in CALENDAR_TYPES:
@@ -117,8 +137,8 @@ class BodyReader:
                 yield from _plain(description)
         elif _is_text(part):
             yield from self.prose(part)
-        elif part.content_type in ("application/pgp-encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime"):
-            self._warnings.add("The mail is encrypted or sealed, so its text cannot be read.")
+        elif part.content_type == "application/pgp-encrypted":
+            self._warnings.add("The mail is encrypted, so its text cannot be read.")
 
     def _best(self, versions: list[Part]) -> Iterator[Passage]:
         """HTML, or else plain text, or else anything. A calendar is shown as well."""

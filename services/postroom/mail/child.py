@@ -22,7 +22,7 @@ from pydantic_core import to_json
 
 from postroom.contract.message import Attachment, Message
 from postroom.mail.attachments import extract_attachment
-from postroom.mail.documents import attachment_markdown
+from postroom.mail.documents.convert import convert_attachment
 from postroom.mail.limits import MIB
 from postroom.mail.quotes import ThreadQuotes
 from postroom.mail.reading import ReadOptions, read_headers, read_message
@@ -87,7 +87,8 @@ def _answer(job: dict[str, Any], data: bytes) -> tuple[dict[str, Any], bytes]:
         if job["do"] == "extract":
             attachment, content = extract_attachment(data, **job["which"])
             return {"attachment": attachment.model_dump()}, content if len(content) <= job["limit"] else b""
-        return {}, attachment_markdown(Attachment(**job["attachment"]), data).encode()
+        converted = convert_attachment(Attachment(**job["attachment"]), data, job["format"], job["page"])
+        return {"converted": converted[1:]}, converted.data
     except Exception as error:
         if isinstance(error, LookupError) and not isinstance(error, KeyError | IndexError):
             return {"missing": str(error)}, b""

@@ -18,6 +18,7 @@ from typing import Any, Literal, Self, cast
 from postroom.contract.message import Attachment, Message
 from postroom.mail import limits
 from postroom.mail.child import LENGTHS, OPTIONS, USUAL_MEMORY
+from postroom.mail.documents.convert import Converted, Format
 from postroom.mail.reading import ReadOptions, read_headers, unread_message
 from postroom.mail.scheduler import SPARE, Scheduler
 
@@ -116,9 +117,13 @@ class Converter:
         head, data = await self._run({"do": "extract", "which": which, "limit": limit}, raw, tenant)
         return Attachment(**head["attachment"]), data
 
-    async def attachment_markdown(self, attachment: Attachment, data: Data, *, tenant: str = "") -> str:
+    async def convert(
+        self, attachment: Attachment, data: Data, format: Format = "markdown", page: int = 1, *, tenant: str = ""
+    ) -> Converted:
         """Raises ConversionError for a file of another kind, a damaged one, or one that takes too long."""
-        return (await self._run({"do": "markdown", "attachment": attachment.model_dump()}, data, tenant))[1].decode()
+        job = {"do": "convert", "attachment": attachment.model_dump(), "format": format, "page": page}
+        head, answer = await self._run(job, data, tenant)
+        return Converted(bytes(answer), *head["converted"])
 
     async def _run(self, job: dict[str, Any], data: Data, tenant: str) -> tuple[dict[str, Any], Data]:
         try:

@@ -42,9 +42,27 @@ THREAD_PHRASES = 300_000
 """The phrases of a thread by which its quotes are recognised."""
 
 PDF_PAGES = 2000
-DOCX_BYTES = 64 * MIB
-"""The XML of a Word document, unpacked."""
-DOCX_ENTRIES = 5000
+PDF_TABLE_PAGES = 200
+OFFICE_BYTES = 64 * MIB
+"""The XML of a Word, Excel or PowerPoint file, unpacked."""
+OFFICE_FILES = 5000
+CELLS = 300_000
+"""In a workbook, or in a CSV file that becomes a table."""
+
+CONTAINERS = 20
+"""ZIP, winmail.dat and S/MIME attachments that are opened in one mail."""
+ZIP_FILES = 1000
+ZIP_BYTES = 128 * MIB
+TNEF_VALUES = 50_000
+RTF_BYTES = 512 * KIB
+"""The compressed body of a winmail.dat."""
+SMIME_PIECES = 150_000
+
+IMAGE_PIXELS = 40_000_000
+"""Of a picture, as it is decoded."""
+IMAGE_SIDE = 1568
+IMAGE_BYTES = 300 * KIB
+"""The longer side and the size of the JPEG that `format: image` gives."""
 
 MESSAGE_BYTES = 252 * KIB
 """A Message as JSON. This leaves room for a folder, flags and the CloudEvent around it in 256 KiB."""

@@ -42,9 +42,14 @@ class Part:
     end: int
     children: list["Part"] = field(default_factory=list)
     """The parts of a multipart, or the one mail inside an attached mail."""
+    contents: "Part | None" = None
+    """What a container holds, once it has been opened."""
 
     def data(self) -> bytes:
         return transfer.undo(self.header.keyword("content-transfer-encoding"), self.source[self.body_start : self.end])
+
+    def size(self) -> int:
+        return len(self.data())
 
     def text(self, limit: int = limits.TEXT_BYTES) -> str:
         return decode(self.data()[:limit], self.charset, is_html=self.content_type == "text/html")

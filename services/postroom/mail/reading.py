@@ -10,11 +10,12 @@ from pydantic_core import to_json
 
 from postroom.contract.message import Attachment, Link, Message
 from postroom.mail import limits
-from postroom.mail.attachments import describe_attachment
-from postroom.mail.body import BodyReader, attachments_of
+from postroom.mail.attachments import describe_attachments
+from postroom.mail.body import BodyReader
 from postroom.mail.bounces import read_bounce, reconsider
 from postroom.mail.characters import Warnings
 from postroom.mail.compact import snippet_of
+from postroom.mail.containers.opening import open_containers
 from postroom.mail.fields import Header
 from postroom.mail.hyperlinks import Links
 from postroom.mail.mime import LISTING_HEADERS, Part, parse_header, parse_mail
@@ -63,6 +64,7 @@ def read_message(raw: bytes, options: ReadOptions = _DEFAULT, *, html_failure: s
         warnings.add(f"{html_failure} Its HTML was left out; the raw source has it.")
     try:
         root = parse_mail(raw, warnings)
+        open_containers(root, warnings)
         fields = _summary(root.header, options, warnings) | {"size": len(raw), "truncated": bool(html_failure)}
         compact = options.compact or "snippet" in options.include
         reader = BodyReader(warnings, skip_html=bool(html_failure), compact=compact)
@@ -110,9 +112,7 @@ def _add_body(fields: dict[str, Any], root: Part, reader: BodyReader, options: R
         fields["new_text"] = new_text(markdown, Message(**fields))
     if "snippet" in options.include:
         fields["snippet"] = snippet_of(new_text(markdown, Message(**fields)))
-    fields["attachments"] = [
-        describe_attachment(index, part, len(part.data()), warnings) for index, part in enumerate(attachments_of(root))
-    ]
+    fields["attachments"] = describe_attachments(root, warnings)
     start = "\n\n".join(text[:2000] for one, text in zip(passages, written, strict=True) if not one.is_enclosed)
     fields["machine"] = reconsider(fields["machine"], root, fields["from_"], start)
     fields["bounce"] = None

@@ -24,6 +24,7 @@ import yaml
 from pydantic import AwareDatetime, Field, ValidationError
 
 from postroom.client import Invalid, Message
+from postroom.contract.message import Attachment
 from postroom.contract.wire import Model
 
 FORMAT = 1
@@ -84,7 +85,7 @@ class Archive:
 
     def path_of(self, mailbox: str, mail: Message) -> Path:
         # A header is easily copied, so the content has a part in the name: no mail can take another's place.
-        files = [(one.filename, one.size) for one in mail.attachments or ()]
+        files = [(one.filename, one.size) for one in _attached(mail)]
         identity = hashlib.sha256(json.dumps([mailbox, mail.fingerprint, mail.markdown, files]).encode()).hexdigest()
         sender = _safe(mail.from_[0].lower(), "@._+", 100) if mail.from_ else ""
         day = mail.date.date().isoformat() if mail.date else "undated"
@@ -100,7 +101,7 @@ class Archive:
         if path.exists():
             return path
         saved: dict[str, SavedFile] = {}
-        for one in mail.attachments or ():
+        for one in _attached(mail):
             name = _file_name(one.filename or mimetypes.guess_extension(one.content_type))
             while name.casefold() in saved:  # Some file systems ignore case.
                 name = f"{one.index}-{name}"
@@ -170,12 +171,17 @@ def read_archived(path: Path, most: int = _BODY_READ) -> tuple[FrontMatter, str]
         raise Invalid(f"{path} is not an archived mail: its front matter cannot be read.") from None
 
 
+def _attached(mail: Message) -> list[Attachment]:
+    """A ZIP is saved as it came, and not its files one by one."""
+    return [one for one in mail.attachments or () if one.inside is None]
+
+
 def _holds(path: Path, mailbox: str, mail: Message) -> bool:
     try:
         about, body = read_archived(path, -1)
     except Invalid:
         return False
-    names = [one.filename for one in mail.attachments or ()][: len(about.attachments)]
+    names = [one.filename for one in _attached(mail)][: len(about.attachments)]
     return (
         (about.mailbox, about.message_id, about.date) == (mailbox, mail.message_id, mail.date)
         and [one.filename for one in about.attachments] == names

@@ -120,22 +120,33 @@ async def get_attachment(context: ActionContext, request: ask.GetAttachment) -> 
             cache.put(tenant, key, found, found[0].size)
         context.release()
         attachment, data = found
-        named = {"index": attachment.index, "filename": attachment.filename, "content_type": attachment.content_type}
+        named: dict[str, Any] = {
+            "index": attachment.index,
+            "filename": attachment.filename,
+            "content_type": attachment.content_type,
+        }
         if request.format == "raw":
             return get.AttachmentChunk(
                 **named, data=bytes(data[_span(request, len(data))]), **_place(request, len(data))
             )
-        if (markdown := cache.get(tenant, (key, "markdown"))) is None:
+        form = (key, request.format, request.page if request.format == "image" else 1)
+        if (cached := cache.get(tenant, form)) is None:
             async with context.memory.for_whole_mail(share_key, attachment.size):
-                markdown = await converter.attachment_markdown(attachment, data, tenant=tenant)
-            cache.put(tenant, (key, "markdown"), markdown, sys.getsizeof(markdown))
+                converted = await converter.convert(attachment, data, request.format, request.page, tenant=tenant)
+            content = converted.data if request.format == "image" else converted.data.decode()
+            cached = content, {"pages": converted.pages, "warnings": converted.warnings, "removed": converted.removed}
+            cache.put(tenant, form, cached, sys.getsizeof(content))
     except LookupError as error:
         raise NotFound(str(error)) from None
     except ConversionError as error:
         raise Invalid(str(error)) from None
-    request = request.model_copy(update={"length": min(request.length, _MARKDOWN_CHARACTERS)})
-    page = markdown[_span(request, len(markdown))]
-    return get.AttachmentChunk(**named, data=b"", markdown=page, **_place(request, len(markdown)))
+    content, about = cached
+    if request.format == "image":
+        named |= {"content_type": "image/jpeg", "data": content[_span(request, len(content))]}
+    else:
+        request = request.model_copy(update={"length": min(request.length, _MARKDOWN_CHARACTERS)})
+        named |= {"data": b"", "markdown": content[_span(request, len(content))]}
+    return get.AttachmentChunk(**named, **about, **_place(request, len(content)))
 
 
 async def _named(context: ActionContext, request: ask.OneMail) -> tuple[OpenFolder, FetchedMail]:

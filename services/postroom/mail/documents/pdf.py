@@ -1,7 +1,9 @@
 """The text of a PDF, without what is drawn too small, off the page, or in the colour of what lies behind it."""
 
 import ctypes
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any
 
 import pypdfium2
@@ -9,47 +11,77 @@ from pypdfium2 import raw as pdfium
 
 from postroom.mail import limits
 from postroom.mail.characters import Warnings
+from postroom.mail.documents.pdf_tables import Box, with_tables
 from postroom.mail.html import colours
-
-_Box = tuple[float, float, float, float]
-"""Left, bottom, right, top."""
 
 _SMALLEST_HEIGHT = 2
 _MOST_SHAPES = 2000
 
 
 def pdf_text(data: bytes, warnings: Warnings) -> str:
-    pages = []
+    texts, has_text = [], False
+    with _opened(data) as document:
+        if len(document) > limits.PDF_PAGES:
+            warnings.add(f"The PDF has more than {limits.PDF_PAGES} pages; the rest were not read.")
+        if len(document) > limits.PDF_TABLE_PAGES:
+            warnings.add(f"Tables after page {limits.PDF_TABLE_PAGES} are written as plain lines.")
+        for number in range(1, min(len(document), limits.PDF_PAGES) + 1):
+            with closing(document[number - 1]) as page:
+                text = _page_text(page, number <= limits.PDF_TABLE_PAGES, warnings)
+                has_text |= bool(text)
+                if not text and pdfium.FPDFPage_CountObjects(page):
+                    text = f"[Page {number} has no text. `format: image` with `page: {number}` shows it.]"
+                texts.append(text)
+    if not has_text:
+        raise ValueError(f"The PDF has no text: it may be a scan. `format: image` shows its pages (1 to {len(texts)}).")
+    return "\n\n".join(filter(None, texts))
+
+
+def pdf_page(data: bytes, number: int) -> tuple[Any, int]:
+    """The page, or else the last one, as a Pillow image; and how many pages there are."""
+    with _opened(data) as document, closing(document[min(number, len(document)) - 1]) as page:
+        return page.render(scale=limits.IMAGE_SIDE / max(*page.get_size(), 1)).to_pil().copy(), len(document)
+
+
+@contextmanager
+def _opened(data: bytes) -> Iterator[Any]:
     try:
         with closing(pypdfium2.PdfDocument(data)) as document:
-            if len(document) > limits.PDF_PAGES:
-                warnings.add(f"The PDF has more than {limits.PDF_PAGES} pages; the rest were not read.")
-            for number in range(min(len(document), limits.PDF_PAGES)):
-                with closing(document[number]) as page:
-                    pages.append(_page_text(page).strip())
+            yield document
     except pypdfium2.PdfiumError as error:
         cause = "it needs a password" if "password" in str(error).lower() else "it is damaged"
         raise ValueError(f"The PDF cannot be read: {cause}.") from None
-    return "\n\n".join(filter(None, pages))
 
 
-def _page_text(page: Any) -> str:
+def _page_text(page: Any, find_tables: bool, warnings: Warnings) -> str:
     hidden = _hidden_objects(page)
     with closing(page.get_textpage()) as text:
-        if hidden:
-            seen = (
-                n for n in range(text.count_chars()) if _address(pdfium.FPDFText_GetTextObject(text, n)) not in hidden
-            )
-            found = "".join(chr(min(pdfium.FPDFText_GetUnicode(text, n), 0x10FFFF)) for n in seen)
-            found = found.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-        else:
-            found = text.get_text_range()
-    return found.replace("\ufffe", "-").replace("\x02", "-")  # PDFium's marks for a hyphen at the end of a line.
+        found, count = text.get_text_range(), text.count_chars()
+        if hidden or len(found) != count:  # Each character must stand at its index, so a hidden one leaves a NUL.
+            found = "".join(_character(text, index, hidden) for index in range(count))
+        if "\0" in found and hidden:
+            warnings.hidden_text("too small, off the page, or in the colour of its background")
+        found = with_tables(found, partial(_character_box, text, page.get_rotation())) if find_tables else found
+    found = found.replace("\0", "").encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return found.replace("\ufffe", "-").replace("\x02", "-").strip()  # PDFium's marks for a hyphen at a line's end.
+
+
+def _character(text: Any, index: int, hidden: set[int | None]) -> str:
+    is_hidden = _address(pdfium.FPDFText_GetTextObject(text, index)) in hidden
+    return "\0" if is_hidden else chr(min(pdfium.FPDFText_GetUnicode(text, index), 0x10FFFF))
+
+
+def _character_box(text: Any, rotation: int, index: int) -> Box:
+    """As on the screen, where the page may be turned."""
+    left, bottom, right, top = text.get_charbox(index, loose=True)
+    for _ in range(rotation // 90):
+        left, bottom, right, top = bottom, -right, top, -left
+    return left, bottom, right, top
 
 
 def _hidden_objects(page: Any) -> set[int | None]:
-    page_box: _Box = page.get_bbox()
-    shapes: list[tuple[_Box, colours.Colour | None]] = []
+    page_box: Box = page.get_bbox()
+    shapes: list[tuple[Box, colours.Colour | None]] = []
     texts = []
     for one in page.get_objects():
         if one.type == pdfium.FPDF_PAGEOBJ_TEXT:
@@ -76,9 +108,9 @@ def _hidden_objects(page: Any) -> set[int | None]:
     return hidden
 
 
-def _box(one: Any) -> _Box:
+def _box(one: Any) -> Box:
     """On the page, through the forms that hold the object."""
-    box: _Box = one.get_bounds()
+    box: Box = one.get_bounds()
     while (one := one.container) is not None:
         box = one.get_matrix().on_rect(*box)
     return box
@@ -107,11 +139,11 @@ def _fill(one: Any) -> colours.Colour:
     return red.value / 255, green.value / 255, blue.value / 255, alpha.value / 255
 
 
-def _covers(shape: _Box, text: _Box) -> bool:
+def _covers(shape: Box, text: Box) -> bool:
     return shape[0] <= (text[0] + text[2]) / 2 <= shape[2] and shape[1] <= (text[1] + text[3]) / 2 <= shape[3]
 
 
-def _overlaps(page: _Box, text: _Box) -> bool:
+def _overlaps(page: Box, text: Box) -> bool:
     return text[2] >= page[0] and text[0] <= page[2] and text[3] >= page[1] and text[1] <= page[3]
 
 

@@ -1,52 +1,26 @@
-"""A Word document as HTML, without its hidden text. It is unpacked only as far as the limits allow."""
+"""A Word document as HTML, without its hidden text."""
 
-import io
-import zipfile
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 import mammoth
 
-from postroom.mail import limits
+from postroom.mail.characters import Warnings
+from postroom.mail.documents.office import SMALLEST_POINTS, packed, reading, unpack
 from postroom.mail.html import colours
 
 _W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
-_SMALLEST_HALF_POINTS = 5
 _Properties = dict[str, dict[str, str]]
 
 
-def docx_html(data: bytes) -> str:
-    try:
-        files = _unpack(data)
+def docx_html(data: bytes, warnings: Warnings) -> str:
+    files = unpack(data, "Word document")
+    with reading("Word document"):
         styles = _styles(files.get("word/styles.xml"))
-        cleaned = io.BytesIO()
-        with zipfile.ZipFile(cleaned, "w") as archive:
-            for name, content in files.items():
-                archive.writestr(
-                    name, _without_hidden(content, styles) if b"wordprocessingml/2006" in content else content
-                )
+        texts = [name for name, content in files.items() if b"wordprocessingml/2006" in content]
+        cleaned = packed(files | {name: _without_hidden(files[name], styles, warnings) for name in texts})
         no_images = mammoth.images.img_element(lambda image: {})
         return str(mammoth.convert_to_html(cleaned, convert_image=no_images, include_embedded_style_map=False).value)
-    except _TooLarge:
-        raise ValueError(f"The document unpacks to more than {limits.DOCX_BYTES // limits.MIB} MiB.") from None
-    except Exception:  # The readers raise a dozen kinds of error for a damaged file.
-        raise ValueError("The Word document cannot be read: it is damaged or needs a password.") from None
-
-
-class _TooLarge(Exception):
-    pass
-
-
-def _unpack(data: bytes) -> dict[str, bytes]:
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        entries = [entry for entry in archive.infolist() if entry.filename.endswith((".xml", ".rels"))]
-        if len(entries) > limits.DOCX_ENTRIES or sum(entry.file_size for entry in entries) > limits.DOCX_BYTES:
-            raise _TooLarge
-        # Reading a stated length keeps an entry that lies about its size from being inflated in full.
-        files = {entry.filename: archive.open(entry).read(entry.file_size) for entry in entries}
-    if any(b"<!DOCTYPE" in content for content in files.values()):  # Word writes none, and entities can multiply.
-        raise zipfile.BadZipFile
-    return files
 
 
 def _styles(content: bytes | None) -> dict[str, Element]:
@@ -54,7 +28,7 @@ def _styles(content: bytes | None) -> dict[str, Element]:
     return {style.get(f"{_W}styleId", ""): style for style in found}
 
 
-def _without_hidden(content: bytes, styles: dict[str, Element]) -> bytes:
+def _without_hidden(content: bytes, styles: dict[str, Element], warnings: Warnings) -> bytes:
     root = ElementTree.fromstring(content)
     page = root.find(f"{_W}background")
     paper = colours.legacy_colour(page.get(f"{_W}color", "")) if page is not None else None
@@ -70,6 +44,8 @@ def _without_hidden(content: bytes, styles: dict[str, Element]) -> bytes:
                 background = colours.legacy_colour(own.get("shd", {}).get(f"{_W}fill", "")) or background
                 inherited = inherited | own
         if element.tag == f"{_W}r" and _is_hidden(inherited, background):
+            if "".join(element.itertext()).strip():
+                warnings.hidden_text("marked as hidden, too small, or in the colour of its background")
             element.clear()
         waiting += ((child, background, inherited) for child in element)
     return bytes(ElementTree.tostring(root))
@@ -92,7 +68,7 @@ def _is_hidden(properties: _Properties, background: colours.Colour | None) -> bo
     values = {name: attributes.get(f"{_W}val", "") for name, attributes in properties.items()}
     if values.get("vanish", "0") not in ("0", "false", "off"):
         return True
-    if (size := values.get("sz", "")).isdecimal() and int(size[:9]) < _SMALLEST_HALF_POINTS:
+    if (size := values.get("sz", "")).isdecimal() and int(size[:9]) < 2 * SMALLEST_POINTS:
         return True
     colour = colours.legacy_colour(values.get("color", ""))
     highlight = colours.legacy_colour(values.get("highlight", ""))

@@ -1,0 +1,1 @@
+"""Attachments that hold other files: ZIP, winmail.dat and opaque S/MIME signatures."""
