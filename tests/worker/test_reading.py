@@ -36,7 +36,7 @@ def joined(found):
 def test_every_task_and_every_action_on_stored_mail_has_a_handler():
     policy_s_own = {"mailboxes", "send", "reply", "forward", "send_draft", "draft", "upload", "outbox", "list_outbox"}
     policy_s_own |= {"preview", "approve", "reject", "next", "ack", "extend", "release"}
-    policy_s_own |= {"hand_off", "hand_back", "list_threads"}
+    policy_s_own |= {"hand_off", "hand_back", "list_threads", "cancel", "delete_draft", "wait_for_mail"}
     assert HANDLERS.keys() == (ACTIONS.keys() | WORKER_TASKS.keys()) - policy_s_own
 
 
@@ -44,11 +44,11 @@ async def test_get_message_gives_the_event_s_message_in_one_round_trip(proxied, 
     await proxied.call("has_unread")
     proxied.deliver(body="Yes.\n\nOn Monday, Bob wrote:\n> Well?")
     announced = await proxied.event("message")
-    desk = proxy.links[1]
+    actions = proxy.links[1]
     waited_for = []
-    proxy.on_response = lambda link, data: waited_for.append(len(desk.commands)) if link is desk else None
+    proxy.on_response = lambda link, data: waited_for.append(len(actions.commands)) if link is actions else None
     for commands in (2, 1):  # SELECT goes with the first FETCH, because the mail is newer than the selection.
-        desk.commands.clear()
+        actions.commands.clear()
         waited_for.clear()
         assert await proxied.call("get_message", uid=1) == announced
         assert set(waited_for) == {commands}

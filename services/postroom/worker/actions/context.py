@@ -62,8 +62,8 @@ class ActionContext:
         self.has_changed = False
         """Set just before a command that must not be repeated."""
         self._began = time.monotonic()
-        self._patience = min(WORK_SECONDS, (deadline - self._began) / 2)
-        self._enough = self._began + self._patience
+        self._work_seconds = min(WORK_SECONDS, (deadline - self._began) / 2)
+        self._late_at = self._began + self._work_seconds
         self._has_connection = self._has_thread_memory = False
         self._connection: Connection | None = None
         self._reserved = contextlib.AsyncExitStack()
@@ -74,7 +74,7 @@ class ActionContext:
 
     @property
     def is_late(self) -> bool:
-        return time.monotonic() > self._enough
+        return time.monotonic() > self._late_at
 
     def detached(self) -> "ActionContext":
         """For the worker's own work on this mailbox, which is not confined, and may outlast the call."""
@@ -213,7 +213,7 @@ class ActionContext:
 
     async def _reserve(self, memory: contextlib.AbstractAsyncContextManager[None]) -> None:
         try:
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._work_seconds):
                 await self._reserved.enter_async_context(memory)
         except TimeoutError:
             raise RateLimited(_NO_MEMORY) from None
