@@ -1,8 +1,12 @@
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
-from postroom.contract.lifecycle import overdue
+from postroom.contract.lifecycle import Step, advance, overdue
+from postroom.contract.message import Bounce, FailedRecipient
 from postroom.contract.outgoing import Delivery
+from postroom.contract.turns import TurnRecord
+from postroom.policy.outbox.bounces import after_bounce
+from postroom.policy.outbox.causes import with_causes
 from postroom.policy.outbox.records import Records
 from tests.support.without_policy import queued_record
 
@@ -29,3 +33,15 @@ async def test_scheduled_mail_is_in_no_sweep_until_it_is_due():
     assert list(records.scheduled.due(soon)) == [mails[-1].key, mails[-2].key]
     await store(due := overdue(mails[-1], soon))
     assert (records.unfinished(), list(records.scheduled.due(soon))) == ([due], [mails[-2].key])
+
+
+def test_a_timer_is_set_once_and_ends_when_the_mail_bounces_for_everyone():
+    record = queued_record([Delivery(address="ada@partner.test")])
+    record = record.model_copy(update={"outgoing": record.outgoing.model_copy(update={"expect_reply_within": 60})})
+    sent = advance(record, Step.CONFIRM, NOW)
+    turn = with_causes(with_causes(TurnRecord(), sent), sent)
+    assert [(cause.reason, cause.due) for cause in turn.causes] == [("no_reply", NOW + timedelta(seconds=60))]
+    bounce = Bounce(recipients=[FailedRecipient(address="ada@partner.test")])
+    bounced = after_bounce(bounce, NOW, sent)
+    assert after_bounce(bounce, NOW, bounced) is bounced
+    assert [cause.reason for cause in with_causes(turn, bounced).causes] == ["bounced"]

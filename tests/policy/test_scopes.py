@@ -8,14 +8,15 @@ from tests.support.outbox import arrival, settled
 SCOPES = [scope.value for scope in Scope if scope is not Scope.WRITE]
 NEEDS = {
     "read": "folders status quota has_unread list_unread list_messages search get_message get_thread get_raw "
-    "get_attachment outbox list_outbox",
+    "get_attachment outbox list_outbox list_threads",
     "organize": "mark_seen mark_unseen flag move copy archive junk create_folder",
     "delete": "trash expunge move",
     "draft": "draft delete_draft upload",
     "reply": "upload cancel",
     "send": "send upload cancel outbox",
-    "approve": "preview approve reject outbox list_outbox",
-    "read reply": "reply",
+    "approve": "preview approve reject outbox list_outbox list_threads hand_back",
+    "read reply": "reply hand_off",
+    "read organize": "hand_off",
     "read send": "forward send_draft",
     "": "mailboxes next ack extend release",
 }
@@ -24,13 +25,13 @@ NEEDS = {
 
 def arguments(action, tenant):
     given = {"uid": 1, "index": 0, "id": "0" * 32, "to_folder": "Work", "folder": "Work", "data": "", "receipts": []}
-    given |= {"to": tenant.partner, "body": "Hello"}
+    given |= {"to": tenant.partner, "body": "Hello", "thread_id": "0" * 32}
     fields = action.request.model_fields
     wanted = {name for name, field in fields.items() if field.is_required()}
-    wanted |= {"uid"} if "uids" in fields or action.name == "reply" else set()
+    wanted |= {"uid"} if "uids" in fields or action.name in ("reply", "get_thread") else set()
     wanted |= {"index"} if "index" in fields else set()
     wanted |= {"to"} if "bcc" in fields and "to" in fields else set()
-    return {name: given[name] for name in wanted}
+    return {name: given[name] for name in wanted} | ({"waiting_on": "person"} if "waiting_on" in fields else {})
 
 
 async def test_every_action_is_allowed_by_its_scopes_and_by_no_others(make_tenant):

@@ -46,6 +46,9 @@ async def test_a_bounce_that_names_only_the_new_id_finds_our_mail_in_that_mailbo
         each.deliver(raw=bounce, sender="")
     assert (await desk.live.next("message")).data.bounce.outgoing_id == outgoing.id
     assert (await agent.next_message()).bounce.outgoing_id is None
+    turn = await desk.turn()
+    assert (turn.reason, turn.outgoing) == ("bounced", outgoing.id)
+    assert (await desk.agent.call("outbox", id=outgoing.id)).recipients[0].bounced
 
 
 async def test_an_answer_that_names_only_the_new_id_joins_our_mails_thread(sent):

@@ -1,4 +1,4 @@
-"""The mail that only waits for its `send_at`. It costs a few hundred bytes each, and no time until one is due."""
+"""The mail that only waits for its `send_at`. No record is kept in memory, and no time is spent until one is due."""
 
 import heapq
 from collections import Counter
