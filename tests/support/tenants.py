@@ -74,6 +74,10 @@ class Tenant:
         """What a correspondent, by default `partner`, has in their INBOX."""
         return self.stack.mail.messages(address or self.partner)
 
+    def submissions(self):
+        """What the SMTP server took from its mailboxes."""
+        return [each for each in self.stack.mail.submissions() if each["login"].endswith(self.domain)]
+
     def write_secret(self, mailbox="support", **changes):
         """A bare `vault kv put` of the working secret, with these fields changed."""
         self.stack.vault.write_secret(self.ref(mailbox), self.mail.secret(self.address(mailbox)) | changes)

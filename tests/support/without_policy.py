@@ -141,6 +141,3 @@ class TenantWithoutPolicy(Tenant):
             return not info["state"].get("subjects")
 
         await eventually(is_empty)
-
-    def submissions(self):
-        return [each for each in self.stack.mail.submissions() if each["login"].endswith(self.domain)]

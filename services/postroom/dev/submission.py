@@ -21,6 +21,7 @@ import re
 import smtplib
 import ssl
 import sys
+import time
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -130,6 +131,7 @@ class Submission:
         login, mechanism = cast(tuple[str, str], session.auth_data)
         headers = BytesHeaderParser().parsebytes(content)
         entry = {
+            "time": time.time(),
             "login": login,
             "mechanism": mechanism,
             "sender": sender,

@@ -11,9 +11,10 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from tests.system.faults import conversation_log
 from tests.system.faults.failover import time_failovers
 from tests.system.faults.injection import ROUND, plan
-from tests.system.faults.observations import discrepancies, figures
+from tests.system.faults.observations import figures
 from tests.system.faults.rig import SHORT_TIMERS, running_rig
 from tests.system.faults.trial import Trial, run_trial
 
@@ -28,15 +29,15 @@ def say(text: str) -> None:
 async def trial(given: argparse.Namespace, folder: Path) -> list[str]:
     chosen = [each for each in ROUND if not given.only or each.target in given.only]
     faults = plan(given.seed, given.faults or len(chosen), given.longest, chosen)
-    async with running_rig(folder, given.mailboxes, SHORT_TIMERS) as rig:
+    async with running_rig(folder, given.mailboxes, SHORT_TIMERS, desks=max(given.mailboxes // 4, 1)) as rig:
         began = time.monotonic()
-        observed = await run_trial(rig, Trial(faults, given.mails, given.rate, given.at_once), say)
+        account = await run_trial(rig, Trial(faults, given.mails, given.rate, given.at_once), say)
         bugs = rig.bugs.take()
     done = {f"faults: {effect}": count for effect, count in sorted(Counter(each.effect for each in faults).items())}
     run = {"seed": given.seed, "seconds": round(time.monotonic() - began), "faults": len(faults)}
-    for name, figure in (run | done | figures(observed)).items():
-        print(f"{name:<28}{figure:>7}")
-    return [f"{mail}: {kind}" for kind, mail in discrepancies(observed)] + bugs
+    for name, figure in (run | done | figures(account.mail) | conversation_log.figures(account.conversations)).items():
+        print(f"{name:<32}{figure:>7}")
+    return [f"{mail}: {kind}" for kind, mail in account.discrepancies()] + bugs
 
 
 async def failover(given: argparse.Namespace, folder: Path) -> list[str]:

@@ -14,7 +14,7 @@ from postroom.dev.process import Process
 from tests.support.waiting import eventually
 from tests.system.faults.rig import Rig
 from tests.system.faults.traffic import Traffic
-from tests.system.faults.trial import reading_agent
+from tests.system.faults.trial import background_tasks, reading_agent
 
 LOSSES = {"SIGTERM": Process.stop, "SIGKILL": Process.kill, "SIGSTOP": Process.freeze}
 TIMEOUT = 180
@@ -28,7 +28,8 @@ For a worker, also until the other one has them all (`owned`), and has them all 
 async def time_failovers(rig: Rig, kinds: list[str], rounds: int, say: Callable[[str], None]):
     pauses: dict[tuple[str, str], list[Pause]] = {}
     numbers = itertools.count()
-    async with reading_agent(rig) as traffic:
+    async with background_tasks() as background:
+        traffic = await reading_agent(rig, background)
         for number, kind, signal in itertools.product(range(rounds), kinds, LOSSES):
             await _exchange(rig, traffic, numbers, time.monotonic())
             replicas = rig.stack.processes(kind)

@@ -116,10 +116,10 @@ async def _recover(process: Process, seconds: float) -> None:
 
 async def _rotate(rig: Rig, fault: Fault) -> None:
     """The provider changes a password and drops the sessions. Vault hears of it later, and the fleet is not told."""
-    mailboxes = list(rig.tenant.mailboxes)
-    mailbox = mailboxes[fault.pick % len(mailboxes)]
-    await to_thread(rig.stack.mail.set_password, rig.tenant.address(mailbox), secrets.token_hex(16))
+    mailboxes = [(tenant, name) for tenant in (rig.tenant, rig.desk_tenant) for name in tenant.mailboxes]
+    tenant, mailbox = mailboxes[fault.pick % len(mailboxes)]
+    await to_thread(rig.stack.mail.set_password, tenant.address(mailbox), secrets.token_hex(16))
     rig.proxies["imap"].cut_all()
     rig.proxies["smtp"].cut_all()
     await asyncio.sleep(fault.seconds)
-    await to_thread(rig.store_secret, mailbox)
+    await to_thread(rig.store_secret, tenant, mailbox)

@@ -1,5 +1,6 @@
 import smtplib
 
+from tests.system.faults import conversation_log
 from tests.system.faults.injection import ROUND, Fault, plan
 from tests.system.faults.observations import discrepancies
 from tests.system.faults.protocols import MOMENTS
@@ -13,6 +14,8 @@ SHORT = (
     Fault("kill", "worker", "after store"),
     Fault("kill", "policy", "after commit"),
     Fault("kill", "sender", "before outcome"),
+    *(Fault("cut", MOMENTS[moment], moment) for moment in ("before noting mail", "after claiming")),
+    Fault("kill", "policy", "before setting a timer"),
     Fault("kill", "nats"),
     Fault("freeze", "worker"),
     Fault("freeze", "policy"),
@@ -29,12 +32,17 @@ def test_a_seed_decides_the_plan_and_a_round_has_every_fault():
     assert sorted(map(str, plan(1, count, 5))) == sorted(map(str, ROUND))
 
 
-async def test_no_mail_is_lost_or_sent_twice_while_the_fleet_is_being_broken(installed_servers, tmp_path):
+async def test_no_mail_or_turn_is_lost_and_nothing_is_sent_twice_while_the_fleet_is_being_broken(
+    installed_servers, tmp_path
+):
     trial = Trial(plan(1, len(SHORT), 2, SHORT), mails=60, per_second=6, faults_at_once=5)
-    async with running_rig(tmp_path, 4, SHORT_TIMERS) as rig:
-        observed = await run_trial(rig, trial, print)
+    async with running_rig(tmp_path, 4, SHORT_TIMERS, desks=2) as rig:
+        account = await run_trial(rig, trial, print)
+        observed = account.mail
         assert rig.bugs.take() == []
-        assert discrepancies(observed) == []
+        assert account.discrepancies() == []
+        counted = conversation_log.figures(account.conversations)
+        assert counted["timers that fired"] and counted["scheduled, and sent"] and counted["scheduled, and cancelled"]
         assert "uncertain" in {each.state for each in observed.outbox}, "the lost 250 left no trace"
 
         # The account is only worth something if it sees a loss and a double on the real mail servers.

@@ -5,18 +5,15 @@ import itertools
 import smtplib
 from contextlib import suppress
 
-import nats.errors
-
 from tests.support.agents import Agent, Refused, parse
 from tests.support.tenants import Tenant
+from tests.system.faults.caller import Caller
 from tests.system.faults.observations import Observations, Outcome, SeenEvent
 
-REQUEST_TIMEOUT = 8
 CLAIM_SECONDS = 8
 REQUESTS_AT_ONCE = 24
 REPLY_EVERY = 3
 CORRESPONDENTS = 7
-TRANSIENT = ("unavailable", "rate_limited")
 
 
 class Traffic:
@@ -26,25 +23,13 @@ class Traffic:
         """How many requests to send are still being repeated."""
         self._tenant, self._tasks = tenant, tasks
         self._started: set[str] = set()
-        self._agent: Agent | None = None
-        self._connecting = asyncio.Lock()
+        self.caller = Caller(tenant, self._subscribe)
         self._slots = asyncio.Semaphore(REQUESTS_AT_ONCE)
 
     @property
     def started(self) -> int:
         """How many mails have been delivered, or handed to `send` or `reply`."""
         return len(self._started)
-
-    async def connect(self) -> None:
-        """Log in, unless the client is still open. It reconnects by itself, but may give up if policy is silent."""
-        async with self._connecting:
-            if self._agent is None or self._agent.nats.is_closed:
-                agent = await self._tenant.connect(ping_interval=2)
-                for mailbox in self._tenant.mailboxes:
-                    await agent.nats.subscribe(
-                        f"postroom.events.{agent.tenant}.{mailbox}.message", cb=self._note_live_event
-                    )
-                self._agent = agent
 
     async def flow(self, per_second: float, enough: asyncio.Event) -> None:
         """Deliver one mail and send one, in turn, with every mailbox. It slows down when the fleet does."""
@@ -70,33 +55,18 @@ class Traffic:
 
     async def read_feed(self) -> None:
         while True:
-            events = (await self.call_until_answered("next", max=50, wait=2, claim=CLAIM_SECONDS)).events
+            events = (await self.caller.until_answered("next", max=50, wait=2, claim=CLAIM_SECONDS)).events
             for claimed in events:
                 self._handle(claimed.event)
-            if events:
-                with suppress(nats.errors.Error, TimeoutError):  # Then they come again, which is part of the trial.
-                    await self._agent.request("ack", {"receipts": [each.receipt for each in events]}, REQUEST_TIMEOUT)
+            if events:  # If this is lost they come again, which is part of the trial.
+                await self.caller.once("ack", receipts=[each.receipt for each in events])
 
     async def outbox(self) -> list[Outcome]:
-        found, before = [], None
-        while True:
-            page = await self.call_until_answered("list_outbox", limit=200, before=before)
-            found += map(_outcome, page.outgoing)
-            if (before := page.next) is None:
-                return found
+        return list(map(_outcome, await self.caller.outbox()))
 
-    async def call_until_answered(self, action: str, /, **request):
-        """Repeat a request until it is carried out or refused for good."""
-        while True:
-            with suppress(nats.errors.Error, OSError):
-                await self.connect()
-                if self._agent.nats.is_connected:
-                    answer = await self._agent.request(action, request, REQUEST_TIMEOUT)
-                    if answer.ok:
-                        return answer.result
-                    if answer.error.code not in TRANSIENT:
-                        raise Refused(answer.error)
-            await asyncio.sleep(0.3)
+    async def _subscribe(self, agent: Agent) -> None:
+        for mailbox in self._tenant.mailboxes:
+            await agent.nats.subscribe(f"postroom.events.{agent.tenant}.{mailbox}.message", cb=self._note_live_event)
 
     def _handle(self, event) -> None:
         if event.type == "outbox":
@@ -117,7 +87,7 @@ class Traffic:
             async with self._slots:
                 try:
                     self.observed.accepted.append(
-                        _outcome(await self.call_until_answered(action, body=f"This is {mail}.", **request))
+                        _outcome(await self.caller.until_answered(action, body=f"This is {mail}.", **request))
                     )
                 except Refused as refusal:
                     self.observed.refused.append(f"{mail} ({refusal})")

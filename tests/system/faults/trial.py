@@ -11,8 +11,11 @@ from postroom.runtime.service import retry_until_available
 from postroom.runtime.stores import OUTBOX
 from tests.support.core import core_bus
 from tests.support.waiting import eventually
+from tests.system.faults import conversation_log
+from tests.system.faults.conversation_log import Conversations
+from tests.system.faults.conversations import COPIES, Desk
 from tests.system.faults.injection import EXCLUSIVE_GROUPS, Fault, inflict
-from tests.system.faults.observations import Observations, discrepancies
+from tests.system.faults.observations import Discrepancy, Observations, discrepancies
 from tests.system.faults.rig import Rig
 from tests.system.faults.traffic import Traffic
 
@@ -30,6 +33,16 @@ class Trial:
     """At least this many, and the faults are spread over them. Mail flows for as long as there are faults left."""
     per_second: float
     faults_at_once: int
+    conversations_per_second: float = 1
+
+
+@dataclass(frozen=True)
+class Account:
+    mail: Observations
+    conversations: Conversations
+
+    def discrepancies(self) -> list[Discrepancy]:
+        return discrepancies(self.mail) + conversation_log.discrepancies(self.conversations)
 
 
 class _Over(Exception):
@@ -37,29 +50,36 @@ class _Over(Exception):
 
 
 @asynccontextmanager
-async def reading_agent(rig: Rig):
-    """Traffic whose agent reads its feed until the block ends."""
+async def background_tasks():
+    """A task group whose tasks are cancelled when the block ends."""
     try:
         async with asyncio.TaskGroup() as tasks:
-            traffic = Traffic(rig.tenant, tasks)
-            await traffic.connect()
-            tasks.create_task(traffic.read_feed())
-            yield traffic
-            raise _Over  # It cancels the tasks.
+            yield tasks
+            raise _Over
     except* _Over:
         pass
 
 
-async def run_trial(rig: Rig, trial: Trial, say: Say) -> Observations:
+async def reading_agent(rig: Rig, background: asyncio.TaskGroup) -> Traffic:
+    traffic = Traffic(rig.tenant, background)
+    await traffic.caller.connect()
+    background.create_task(traffic.read_feed())
+    return traffic
+
+
+async def run_trial(rig: Rig, trial: Trial, say: Say) -> Account:
     enough = asyncio.Event()
-    async with reading_agent(rig) as traffic:
+    async with background_tasks() as background:
+        traffic, desk = await reading_agent(rig, background), Desk(rig.desk_tenant, background)
+        for _ in range(COPIES):
+            background.create_task(desk.take_turns())
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(traffic.flow(trial.per_second, enough))
+            tasks.create_task(desk.flow(trial.conversations_per_second, enough))
             await _carry_out(rig, trial, traffic, say)
             await _until_started(traffic, trial.mails)
             enough.set()
-        await _catch_up(rig, traffic, say)
-    return traffic.observed
+        return await _catch_up(rig, traffic, desk, say)
 
 
 async def _carry_out(rig: Rig, trial: Trial, traffic: Traffic, say: Say) -> None:
@@ -82,27 +102,30 @@ async def _until_started(traffic: Traffic, mails: int) -> None:
         await eventually(lambda: traffic.started > before, 2 * STALL_SECONDS, 0.1)
 
 
-async def _catch_up(rig: Rig, traffic: Traffic, say: Say) -> None:
+async def _catch_up(rig: Rig, traffic: Traffic, desk: Desk, say: Say) -> Account:
     """Return when the account balances and the fleet has nothing left to do, or when it has stopped getting closer."""
     observed, least, deadline = traffic.observed, None, time.monotonic() + STALL_SECONDS
+    account = Account(observed, desk.log)
     while time.monotonic() < deadline:
-        waiting = traffic.unanswered
+        waiting = traffic.unanswered + desk.busy
         with suppress(TimeoutError):
             observed.outbox = await asyncio.wait_for(traffic.outbox(), STALL_SECONDS)
+            await asyncio.wait_for(desk.look(), STALL_SECONDS)
         await asyncio.to_thread(ask_mail_servers, rig, observed)
-        left = len(discrepancies(observed)) + max(waiting, traffic.unanswered)
+        left = len(account.discrepancies()) + max(waiting, traffic.unanswered + desk.busy)
         if not left and not await _wake_ups(rig):  # One that is still to come again could send a mail again.
-            return
+            return account
         if least is None or left < least:
             say(f"catching up: {left} to go")
             least, deadline = left, time.monotonic() + STALL_SECONDS
         await asyncio.sleep(0.5 + len(observed.outbox) / 1000)
-    assert not traffic.unanswered, f"{traffic.unanswered} requests to send were never answered"
-    assert discrepancies(observed), "OUTBOX holds wake-ups that no sender finishes"
+    assert not waiting, f"{waiting} requests to send were never answered"
+    assert account.discrepancies(), "OUTBOX holds wake-ups that no sender finishes"
+    return account
 
 
 def ask_mail_servers(rig: Rig, observed: Observations) -> None:
-    observed.submitted = [each["subject"] for each in rig.stack.mail.submissions()]
+    observed.submitted = [each["subject"] for each in rig.tenant.submissions()]
     for mailbox in rig.tenant.mailboxes:
         with rig.tenant.imap(mailbox) as imap:
             for row in imap.fetch(imap.search(), ["FLAGS", SUBJECT.replace("BODY", "BODY.PEEK")]).values():
