@@ -18,7 +18,10 @@ from tests.bench.rig import InvalidRun
 from tests.bench.scale import IDLE_SECONDS, scale
 from tests.bench.sends import sends
 from tests.bench.soak import soak
+from tests.bench.timers import timers
 from tests.bench.transcripts import transcripts
+from tests.bench.turn_keys import turn_keys
+from tests.bench.turns import turns
 
 RUNS = """runs:
   compare     Postroom against the baseline, on 1,000 mailboxes (the default; needs Node.js)
@@ -27,6 +30,9 @@ RUNS = """runs:
   neighbours  a quiet tenant's latency while another, of 100 mailboxes, takes a burst
   transcripts the time and the size of a transcript of 20, 125 and 500 mails
   soak        memory, sockets and Vault tokens over 20 minutes, on 100 mailboxes
+  turns       how soon a turn is offered once its thread has settled
+  timers      the idle cost of 100,000 timers, and how late those that come due are
+  turn-keys   what a turn key adds, how soon it ends, and what 10,000 leave behind
 """
 
 
@@ -61,6 +67,12 @@ async def run(given: argparse.Namespace, folder: Path) -> dict:
             return await transcripts(folder)
         case "neighbours":
             return await neighbours(folder, count or 100, 1 if quick else 3, mail)
+        case "turns":
+            return await turns(folder, count or 20, 100 if quick else 400)
+        case "timers":
+            return await (timers(folder, 10_000, 500, 50, 8) if quick else timers(folder, 100_000, 5000, 200, 40))
+        case "turn-keys":
+            return await (turn_keys(folder, 50, 1000) if quick else turn_keys(folder, 200, 10_000))
         case _:
             return await soak(folder, count or 100, 2 if quick else 20, mail)
 
@@ -73,7 +85,7 @@ def main() -> None:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument(
-        "run", nargs="?", default="compare", choices=["compare", "scale", "sends", "neighbours", "transcripts", "soak"]
+        "run", nargs="?", default="compare", choices=[line.split()[0] for line in RUNS.splitlines()[1:]]
     )
     parser.add_argument("--quick", action="store_true", help="a short form, of about two minutes")
     parser.add_argument("--json", action="store_true", help="print every figure as JSON")

@@ -15,7 +15,9 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from postroom.client import Client
+import httpx
+
+from postroom.client import Mailbox
 from postroom.client.connection import Connection
 from postroom.contract import subjects
 from postroom.contract.fleet import Fleet, Tenant
@@ -46,7 +48,7 @@ def address(ref: MailboxRef) -> str:
     return f"{ref.mailbox}@{ref.tenant}.test"
 
 
-async def send(agent: Client, to: str, subject: str, body: str, **options) -> None:
+async def send(agent: Mailbox, to: str, subject: str, body: str, **options) -> None:
     """Return once the mail is `sent`."""
     outgoing = await agent.send(to, subject, body, wait=60, **options)
     if outgoing.state != "sent":
@@ -70,7 +72,7 @@ class Received:
 
 class Rig:
     def __init__(self, stack: Stack, operator: Connection) -> None:
-        self.stack, self._operator = stack, operator
+        self.stack, self.operator = stack, operator
         self.notice_delay = 0.0
         """The seconds that Dovecot lets pass between a delivery and its notice."""
         self._names = itertools.count()
@@ -87,26 +89,33 @@ class Rig:
                 found[process.kind].append(process.pid)
         return dict(found)
 
-    async def declare(self, refs: list[MailboxRef]) -> None:
-        """Make these the mailboxes of their tenants, each tenant with one agent that may read and write them all."""
-        tenants = defaultdict(lambda: {"mailboxes": {}, "agents": {"agent": {"mailboxes": {}}}})
+    async def declare(self, refs: list[MailboxRef], **agents: dict) -> None:
+        """Make these the mailboxes of their tenants. `agent`, and further `agents`, may read and write them all."""
+        agents["agent"] = {}
+        tenants = defaultdict(
+            lambda: {"mailboxes": {}, "agents": {name: each | {"mailboxes": {}} for name, each in agents.items()}}
+        )
         for ref in refs:
             sending = {"send_to": ["*"], "unmetered": ["*"], "limits": {"mailbox_per_day": _UNLIMITED}}
             tenants[ref.tenant]["mailboxes"][ref.mailbox] = {"address": address(ref), **sending}
-            tenants[ref.tenant]["agents"]["agent"]["mailboxes"][ref.mailbox] = ["read", "write"]
-        await enrol(self.stack, self._operator, Fleet.model_validate({"tenants": tenants}))
+            for agent in tenants[ref.tenant]["agents"].values():
+                agent["mailboxes"][ref.mailbox] = ["read", "write"]
+        await enrol(self.stack, self.operator, Fleet.model_validate({"tenants": tenants}))
 
     async def remove(self, tenant: str) -> None:
-        await enrol(self.stack, self._operator, Fleet(tenants={tenant: Tenant()}))
+        await enrol(self.stack, self.operator, Fleet(tenants={tenant: Tenant()}))
 
     async def all_watched(self, count: int) -> None:
-        unwatched = await wait_for_mailboxes(self._operator, frozenset({"watching"}), timeout=STALL_SECONDS)
+        unwatched = await wait_for_mailboxes(self.operator, frozenset({"watching"}), timeout=STALL_SECONDS)
         watched = self.stack.metric("worker", "postroom_mailboxes", state="watching")
         if unwatched or watched != count:
             raise InvalidRun(f"{watched:.0f} of {count} mailboxes are watched. {unwatched[:1]}")
 
-    def key(self, tenant: str) -> str:
-        return self.stack.state.keys[f"{tenant}.agent"]
+    def key(self, tenant: str, agent: str = "agent") -> str:
+        return self.stack.state.keys[f"{tenant}.{agent}"]
+
+    def nats_figure(self, name: str) -> float:
+        return httpx.get(f"{self.stack.nats.monitor_urls[0]}/varz", trust_env=False, verify=False).json()[name]
 
     @contextlib.asynccontextmanager
     async def listening(self, refs: list[MailboxRef]) -> AsyncIterator[None]:
@@ -186,9 +195,9 @@ class Rig:
 
 
 @contextlib.asynccontextmanager
-async def running_rig(folder: Path, *, workers: int = 1, **settings: object) -> AsyncIterator[Rig]:
+async def running_rig(folder: Path, *, workers: int = 1, policies: int = 1, **settings: object) -> AsyncIterator[Rig]:
     """`settings` are further POSTROOM_* variables. All else is at its default, but for the agents' request rate."""
-    services = {"policy": 1, "leases": 1, "sender": 1, "gateway": 1, "worker": workers}
+    services = {"policy": policies, "leases": 1, "sender": 1, "gateway": 1, "worker": workers}
     settings |= {"requests_per_second": _UNLIMITED}
     environment = {f"POSTROOM_{name.upper()}": str(value) for name, value in settings.items()}
     with Stack(folder, StackOptions(services, environment=environment)) as stack:

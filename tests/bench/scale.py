@@ -4,8 +4,6 @@ import asyncio
 import time
 from pathlib import Path
 
-import httpx
-
 from tests.bench import figures, usage
 from tests.bench.rig import RATE, Rig, mailboxes, running_rig, say
 
@@ -49,9 +47,8 @@ async def scale(folder: Path, count: int, idle_seconds: float, mails: list[bytes
 
 async def _idle(rig: Rig, seconds: float) -> dict:
     def counts() -> dict[str, float]:
-        nats = httpx.get(f"{rig.stack.nats.monitor_urls[0]}/varz", trust_env=False).json()
         leases = rig.stack.metric("leases", "postroom_leases_issued_total")
-        return {"nats_messages_per_second": nats["in_msgs"], "leases_per_second": leases}
+        return {"nats_messages_per_second": rig.nats_figure("in_msgs"), "leases_per_second": leases}
 
     before, meter = counts(), usage.Meter(rig.pids())
     await asyncio.sleep(seconds)

@@ -42,7 +42,9 @@ async def transcripts(folder: Path) -> dict:
 async def _time(rig: Rig, agent: Connection, ref: MailboxRef, said: list[str]) -> dict:
     request = {"mailbox": ref.mailbox, "thread_id": thread_id_for(_id(0)), "format": "transcript", "max_chars": 10**6}
     (worker,), seconds = rig.pids("worker")["worker"], []
+    began = time.monotonic()
     await agent.ask("get_thread", json.dumps(request).encode())  # This logs in, and builds the index.
+    first = time.monotonic() - began
     loop, stalls = usage.event_loop_seconds(worker), _stalls(rig)
     for _ in range(READS):
         began = time.monotonic()
@@ -52,6 +54,7 @@ async def _time(rig: Rig, agent: Connection, ref: MailboxRef, said: list[str]) -
         raise InvalidRun("The transcript lacks a mail.")
     lines = [line for line in text.splitlines() if line and not line.startswith("⟦")]
     return {
+        "first_ms": 1000 * first,
         "ms": 1000 * statistics.median(seconds),
         "event_loop_ms": 1000 * (usage.event_loop_seconds(worker) - loop) / READS,
         "loop_lags_over_100_ms": _stalls(rig) - stalls,
