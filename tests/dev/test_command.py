@@ -136,6 +136,12 @@ def test_a_bad_fleet_file_is_refused_before_anything_starts(tmp_path, capsys, mo
 def test_the_demo_shows_every_step(installed_servers):
     demo = subprocess.run([CHECKOUT / "scripts" / "demo", "--once"], capture_output=True, text=True, timeout=170)
     assert demo.returncode == 0, demo.stderr
-    for shown in ("**not arrived**", "Subject: Re: Where is my order?", "recipient_not_allowed"):
+    for shown in (
+        "**not arrived**",
+        "Subject: Re: Where is my order?",
+        "recipient_not_allowed",
+        "your 3 mails",
+        "UID: not_found",
+    ):
         assert shown in demo.stdout
     assert "Hidden text" not in demo.stdout
