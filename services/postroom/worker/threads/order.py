@@ -41,11 +41,13 @@ def oldest_first(members: Sequence[Member]) -> list[Member]:
 
     Within one second an answer follows what it answers, and otherwise the mailbox's own mail goes first, so that
     nothing that a person wrote can pass for older than an answer that was written without it.
+    Within a folder the UID decides, and never a flag: an answer marks mail read one at a time.
     """
+    with_work = {member.mail.folder for member in members if member.mail.is_work}
 
     def rank(member: Member) -> tuple[datetime, bool, bool, int]:
         mail = member.mail
-        return mail.arrived or _NEVER, mail.author == "correspondent", mail.is_work, mail.uid
+        return mail.arrived or _NEVER, mail.author == "correspondent", mail.folder in with_work, mail.uid
 
     seconds = groupby(sorted(members, key=rank), key=lambda member: member.mail.arrived)
     return [member for _, tied in seconds for member in _parents_first(list(tied))]
