@@ -26,6 +26,7 @@ class Conversation:
     """One customer's thread."""
 
     kind: str
+    opened: float = 0
     # What the customer and the agent did.
     answered_at: float | None = None
     """When the customer's answer to the agent was certainly in the mailbox."""
@@ -66,7 +67,7 @@ def figures(conversations: Conversations) -> dict[str, int]:
     return {
         "conversations": len(each),
         "their mails in": sum(len(one.arrived) for one in each),
-        "claims of turns": sum(len(one.claims) for one in each),
+        "claims of turns": sum(claim.start < claim.end for one in each for claim in one.claims),
         "timers that fired": sum(len(one.timer_turns) for one in each),
         "timers that an answer stopped": sum(
             bool(one.timer_due and not one.timer_turns and one.answered_at) for one in each

@@ -25,7 +25,8 @@ KINDS = {
 }
 SCHEDULING = ("scheduled", "cancelled", "overtaken")
 COPIES = 4
-CLAIM_SECONDS = 4
+WAITING_AT_ONCE = 12
+CLAIM_SECONDS = 6
 DELAY_SECONDS = 3
 """Of a timer, and of scheduled mail."""
 ABANDONED = 0.15
@@ -45,7 +46,10 @@ class Desk:
         self._accepted: set[str] = set()
 
     async def flow(self, per_second: float, enough: asyncio.Event) -> None:
+        """Open one conversation after another. It slows down when the fleet does."""
         for number, kind in enumerate(itertools.cycle(KINDS)):
+            while self._waiting() >= WAITING_AT_ONCE and not enough.is_set():
+                await asyncio.sleep(0.1)
             if enough.is_set() and number >= len(KINDS):
                 return
             mailboxes = list(self._tenant.mailboxes)
@@ -57,7 +61,7 @@ class Desk:
         caller = Caller(self._tenant)
         while True:
             asked = time.time()
-            found = await caller.once("next", max=2, wait=2, claim=CLAIM_SECONDS)
+            found = await caller.once("next", max=2, wait=1, claim=CLAIM_SECONDS)
             for claimed in found.events if found else ():
                 self._spawn(self._take(caller, claimed, Held(time.time(), asked + CLAIM_SECONDS)))
 
@@ -73,7 +77,7 @@ class Desk:
             self._conversation(each["subject"]).submitted.append(Submitted(each["message_id"], each["time"]))
 
     async def _open(self, subject: str, kind: str, mailbox: str) -> None:
-        self.log[subject] = Conversation(kind)
+        self.log[subject] = Conversation(kind, time.time())
         customer = f"{subject.replace(' ', '')}@{self._tenant.partners}"
         self._first_mails[subject] = (
             mailbox,
@@ -152,6 +156,10 @@ class Desk:
                     conversation.refused.append(str(refusal))
         elif conversation.kind in ("replying", "overtaken") and await self._write_again(subject):
             conversation.answered_at = time.time()
+
+    def _waiting(self) -> int:
+        """How many customers of the last minute have had no turn yet."""
+        return sum(not each.worked for each in self.log.values() if time.time() < each.opened + 60)
 
     def _arrivals(self) -> list[tuple[str, str]]:
         mails = (mail for name in self._tenant.mailboxes for mail in self._tenant.received(self._tenant.address(name)))

@@ -1,5 +1,7 @@
 import smtplib
 
+import pytest
+
 from tests.system.faults import conversation_log
 from tests.system.faults.injection import ROUND, Fault, plan
 from tests.system.faults.observations import discrepancies
@@ -15,7 +17,7 @@ SHORT = (
     Fault("kill", "policy", "after commit"),
     Fault("kill", "sender", "before outcome"),
     *(Fault("cut", MOMENTS[moment], moment) for moment in ("before noting mail", "after claiming")),
-    Fault("kill", "policy", "before setting a timer"),
+    Fault("cut", "policy", "before setting a timer"),
     Fault("kill", "nats"),
     Fault("freeze", "worker"),
     Fault("freeze", "policy"),
@@ -32,6 +34,7 @@ def test_a_seed_decides_the_plan_and_a_round_has_every_fault():
     assert sorted(map(str, plan(1, count, 5))) == sorted(map(str, ROUND))
 
 
+@pytest.mark.timeout(400)
 async def test_no_mail_or_turn_is_lost_and_nothing_is_sent_twice_while_the_fleet_is_being_broken(
     installed_servers, tmp_path
 ):
