@@ -65,7 +65,7 @@ async def test_a_mail_that_needs_more_memory_gets_it_and_past_that_is_still_anno
         assert (await converter.read(hungry)).markdown.endswith("end") and not failures
     async with Converter(1, timeout=100, large_memory=0, on_failure=failures.append) as converter:
         starved = await converter.read(hungry)
-        assert (starved.markdown, starved.truncated) == ("plain", True) and failures
+        assert (starved.markdown, starved.truncated) == ("plain", True) and failures == ["memory"]
         assert (await converter.read(BOTH)).markdown == "**rich**"
 
 

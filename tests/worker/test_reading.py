@@ -1,13 +1,18 @@
 import base64
+import io
 import random
 from datetime import UTC, datetime
 from email.message import EmailMessage
 from email.policy import SMTP
 
+from PIL import Image
+
 from postroom.contract.actions import ACTIONS
 from postroom.contract.internal import WORKER_TASKS
+from postroom.mail.limits import IMAGE_SIDE
 from postroom.worker.actions.dispatch import HANDLERS
 from postroom.worker.actions.scan import MOST_HEADERS
+from tests.support.mail_parts import pdf, zipped
 from tests.worker.rig import letter
 
 
@@ -240,6 +245,21 @@ async def test_raw_source_and_attachments_come_in_chunks_from_one_fetch(proxied,
     assert "big" in (await proxied.refusal("get_attachment", uid=1, index=5)).message
     assert (await proxied.refusal("get_attachment", uid=1, index=0, format="markdown")).code == "invalid"
     assert (await proxied.refusal("get_raw", uid=1, offset=len(raw) + 1)).code == "invalid"
+
+
+async def test_files_in_a_container_and_pictures_are_read_within_the_converter_s_memory(rig):
+    Image.new("RGB", (7000, 5000), "teal").save(photo := io.BytesIO(), "PNG")
+    files = {"prices.csv": "item,price\nbolt,2\n", "photo.png": photo.getvalue(), "scan.pdf": pdf("")}
+    rig.put(with_files(**{"all.zip": zipped(files)}))
+    listed = (await rig.call("get_message", uid=1)).attachments
+    assert [each.filename for each in listed] == ["all.zip", *files]
+    assert joined(await chunks(rig, "get_attachment", uid=1, filename="photo.png")) == photo.getvalue()
+    assert "| bolt | 2 |" in (await rig.call("get_attachment", uid=1, index=1, format="markdown")).markdown
+    for name in ("photo.png", "scan.pdf"):
+        (image,) = await chunks(rig, "get_attachment", uid=1, filename=name, format="image")
+        assert (image.content_type, image.pages) == ("image/jpeg", 1)
+        assert max(Image.open(io.BytesIO(joined([image]))).size) <= IMAGE_SIDE
+    assert (await rig.refusal("get_attachment", uid=1, index=3, format="image", page=2)).code == "invalid"
 
 
 async def test_an_attachment_is_given_up_to_the_limit_and_refused_past_it(rig):

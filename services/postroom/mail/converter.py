@@ -30,6 +30,8 @@ _USUAL_BYTES = 5 * limits.MIB
 _START_TIMEOUT = 60
 _LOGGED_BYTES = 64 * limits.KIB
 """Of one child's standard error."""
+_OUT_OF_MEMORY = ("MemoryError", "SelectolaxError", "SystemError")
+"""The last two are how the HTML parser reports a failed allocation."""
 _DEFAULT = ReadOptions()
 _log = logging.getLogger(__name__)
 
@@ -142,7 +144,7 @@ class Converter:
             self._on_failure("crash")
             raise ConversionError("Conversion failed: its process died.") from None
         for name, frames in head["faults"][:1]:
-            self._on_failure("memory" if name == "MemoryError" else "bug")
+            self._on_failure("memory" if name in _OUT_OF_MEMORY else "bug")
             _log.warning("a parser raised %s:\n%s", name, frames)
         return _checked(head), answer
 
