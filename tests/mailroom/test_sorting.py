@@ -18,6 +18,8 @@ from postroom.cli import main
 from tests.support.mail_parts import file_part, mail, multipart, part, pdf
 from tests.support.scripted_model import tool_call
 from tests.support.waiting import eventually
+from tests.worker.providers import Exchange
+from tests.worker.proxy import Proxy
 
 SORTER = {"mailboxes": {"support": ["read", "organize"]}}
 LIST = {"List-Id": "<daily.paper.test>"}
@@ -122,6 +124,20 @@ async def test_killed_halfway_through_a_day_it_leaves_each_mail_in_one_right_pla
 
     await mailroom("undo", "--since", "1h")
     assert mailroom.places() == {"INBOX": sorted(subject for subjects in expected.values() for subject in subjects)}
+
+
+async def test_a_rule_still_moves_mail_on_a_server_that_keeps_no_keywords(stack, mailroom, rules_file):
+    rules = rules_file(
+        "rules:\n  - {name: bills, when: {subject: bill}, flag: [invoice], mark_read: true, move: Bills}"
+    )
+    async with Proxy(stack.mail) as proxy:
+        Exchange(proxy)
+        mailroom.tenant.write_secret(email_url=proxy.url)
+        await (await mailroom.tenant.connect(key=stack.admin_key)).call("mailbox_retry", target=mailroom.tenant.ref())
+        await eventually(lambda: proxy.links)
+        mailroom.tenant.deliver(subject="bill")
+        (outcome,) = await mailroom("sweep", rules)
+    assert "keeps no keywords" in outcome["reason"] and mailroom.places() == {"Bills": ["bill \\Seen"]}
 
 
 async def test_a_dry_run_names_the_rule_and_changes_nothing(mailroom):

@@ -8,7 +8,7 @@ import sqlite3
 import time
 from typing import NamedTuple
 
-from postroom.client import Message, NotFound, PostroomError, StaleUid
+from postroom.client import Invalid, Message, NotFound, PostroomError, StaleUid
 from postroom.mailroom.archive import Archive
 from postroom.mailroom.journal import Entry, Journal, State
 from postroom.mailroom.mailbox import SortedMailbox
@@ -138,7 +138,12 @@ class Sorter:
         )
         self._journal.begin(entry)
         if outcome.flags:
-            await mailbox.client.flag(mail, add=outcome.flags)
+            try:
+                await mailbox.client.flag(mail, add=outcome.flags)
+            except Invalid as error:  # Exchange keeps no keywords. The rest of the rule still applies.
+                if kept := tuple(flag for flag in outcome.flags if flag.startswith("\\")):
+                    await mailbox.client.flag(mail, add=kept)
+                outcome = outcome.model_copy(update={"flags": kept, "reason": error.message})
         new_uid = (await mailbox.client.move(mail, to_folder)).new_uid if to_folder else None
         self._journal.advance(entry._replace(new_uid=new_uid), State.DONE)
         return outcome.model_copy(update={"to_folder": to_folder})
