@@ -26,6 +26,7 @@ from postroom.policy.feed.events import EventFeed
 from postroom.policy.feed.feed import Feed
 from postroom.policy.feed.receipts import Receipts
 from postroom.policy.feed.retention import Retention
+from postroom.policy.feed.trimming import Trimming
 from postroom.policy.gauges import Gauges
 from postroom.policy.ingress.keyring import Keyring
 from postroom.policy.mailboxes import MailboxActions
@@ -121,6 +122,8 @@ class Wiring:
         every(2, lambda: gauges.of_workers(self.workers.replicas), "counting unowned mailboxes")
         every(5, lambda: gauges.of_feeds(self.consumers, self.turn_view, self.dead_letters), "measuring the feeds")
         every(1, lambda: gauges.of_retention(self.retention.used), "measuring the feeds' age")
+        trimming = Trimming(self.bus, self.registry, self.shares, self.consumers, self.dead_letters, self.replicas)
+        every(2, trimming.trim_all, "erasing finished events")
         every(2, self.storage.find_crowded, "finding crowded stores")
         every(15, self.storage.measure, "measuring the tenants' shares")
         every(15, gauges.of_stores, "measuring the stores")

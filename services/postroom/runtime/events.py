@@ -16,12 +16,15 @@ from postroom.contract.ids import Caller, MailboxRef
 from postroom.contract.message import Message
 from postroom.contract.wire import Model
 from postroom.runtime.bus import Bus
-from postroom.runtime.shares import OverShare, Shares
+from postroom.runtime.shares import OverShare, Shares, Usage, describe
 from postroom.runtime.stores import EVENTS
 
+NEARLY = 0.75
+"""The part of its soft limit from which a tenant is short of room, and its finished events are erased early."""
 _HINTS_KEPT = 500
 _SMALL = 2048
 """Bytes of an event that is not worth cutting."""
+_SHORTAGE = "Long mail is announced without its body until every agent has acknowledged its older events."
 
 
 IsReused = Callable[[int], bool] | None
@@ -31,6 +34,17 @@ IsReused = Callable[[int], bool] | None
 class Events:
     def __init__(self, bus: Bus, shares: Shares) -> None:
         self._bus, self._shares = bus, shares
+        self._short: dict[str, Usage] = {}
+        """The tenants that have had mail cut, and are still near their soft limit."""
+
+    def shortage(self, tenant: str) -> str | None:
+        return f"{describe(EVENTS, self._short[tenant])} {_SHORTAGE}" if tenant in self._short else None
+
+    async def refresh_shortages(self) -> None:
+        for tenant in list(self._short):
+            self._short[tenant] = usage = await self._shares.usage(EVENTS, tenant)
+            if usage.used <= usage.soft * NEARLY:
+                del self._short[tenant]
 
     async def is_full(self, tenant: str) -> bool:
         return (await self._shares.usage(EVENTS, tenant)).is_full
@@ -41,10 +55,10 @@ class Events:
         After `OverShare` none is stored. After `Unavailable` some may be, and a repeat that follows soon is dropped.
         """
         events = [new_event(mailbox, each, is_reused) for each in data]
-        is_tight = (await self._shares.usage(EVENTS, mailbox.tenant)).is_tight
+        usage = await self._shares.usage(EVENTS, mailbox.tenant)
         writes = [
-            self._bus.store(subjects.stored_event(mailbox, event.type), payload, _headers(event, is_tight))
-            for event, payload in zip(events, await self._book(events, is_tight), strict=True)
+            self._bus.store(subjects.stored_event(mailbox, event.type), payload, _headers(event, usage.is_tight))
+            for event, payload in zip(events, await self._book(events, usage), strict=True)
         ]
         if len(writes) == 1:
             await writes[0]
@@ -58,28 +72,29 @@ class Events:
     ) -> None:
         """Put the event in one agent's feed alone, under its usual id. `once` drops a repeat that follows soon."""
         event = new_event(MailboxRef(caller.tenant, mailbox), data, is_reused)
-        (payload,) = await self._book([event], (await self._shares.usage(EVENTS, caller.tenant)).is_tight)
+        usage = await self._shares.usage(EVENTS, caller.tenant)
+        (payload,) = await self._book([event], usage)
         headers = {"Nats-Msg-Id": f"{caller}.{event.id if once else secrets.token_hex(8)}"}
         await self._bus.store(subjects.direct_event(caller, mailbox), payload, headers)
 
-    async def _book(self, events: list[Event[Any]], is_tight: bool) -> list[bytes]:
-        """The bytes to store, once the share has room for them."""
-        payloads, has_mail = [_payload(event, is_tight) for event in events], events[0].type == "message"
+    async def _book(self, events: list[Event[Any]], usage: Usage, *, may_be_whole: bool = True) -> list[bytes]:
+        """The bytes to store, once the share has them booked. A mail that would pass the soft limit is cut."""
+        tenant, payloads, size = events[0].tenant, list[bytes](), 0
+        for event in events:
+            payload = event.model_dump_json().encode()
+            fits = may_be_whole and usage.used + size + len(payload) <= usage.soft
+            if not fits and len(payload) > _SMALL and isinstance(event.data, Message):
+                payload = event.model_copy(update={"data": without_body(event.data)}).model_dump_json().encode()
+                self._short[tenant] = usage._replace(used=usage.used + size)
+            payloads.append(payload)
+            size += len(payload)
         try:
-            size = sum(map(len, payloads))
-            await self._shares.take(EVENTS, events[0].tenant, size, messages=len(events), force=not has_mail)
+            await self._shares.take(EVENTS, tenant, size, messages=len(events), force=events[0].type != "message")
         except OverShare:
-            if is_tight:
+            if not may_be_whole or usage.is_tight:
                 raise
-            return await self._book(events, is_tight=True)
+            return await self._book(events, usage, may_be_whole=False)  # `usage` was out of date.
         return payloads
-
-
-def _payload(event: Event[Any], is_tight: bool) -> bytes:
-    whole = event.model_dump_json().encode()
-    if is_tight and len(whole) > _SMALL and isinstance(event.data, Message):
-        return event.model_copy(update={"data": without_body(event.data)}).model_dump_json().encode()
-    return whole
 
 
 def _headers(event: Event[Any], is_tight: bool) -> dict[str, str] | None:

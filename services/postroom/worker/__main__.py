@@ -78,6 +78,7 @@ async def serve(service: Service, settings: WorkerSettings) -> None:
         )
         ownership = Ownership(bus, registry, new_mailbox)
         service.every(30, memory.cache.expire, "expiring the chunk cache")
+        service.every(2, events.refresh_shortages, "looking for room for events")
         # Policy may call as soon as it sees the membership, so the subscriptions come first.
         await bus.serve(MAILBOX_CALL.at(service.id), Dispatcher(registry, ownership, new_context).answer)
         await bus.serve(WORKER_HEALTH.at(service.id), ownership.health)

@@ -88,25 +88,33 @@ class OwnedMailbox:
         self._service.spawn(self._release(), "releasing a mailbox")
         await asyncio.gather(*(watcher.stop() for watcher in watchers.values()))
 
+    def full_reason(self) -> str | None:
+        """The reason of its state, and why its mail is held back or cut, if it is."""
+        held_back = self._held_back()
+        storage = f"New mail waits on the server. {held_back}" if held_back else None
+        return " ".join(filter(None, (self.reason, storage or self._events.shortage(self.account.ref.tenant)))) or None
+
     def health(self) -> MailboxHealth:
         watchers = self._watchers.values()
         followers = [watcher.follower for watcher in watchers]
         counted = [each.opened.index for each in followers if each and each.count is not None]
         is_counted = len(counted) == len(followers)
-        held_back = next(filter(None, (watcher.announcer.held_back for watcher in watchers)), None)
         return MailboxHealth(
             **self.account.ref._asdict(),
             address=self.account.settings.address,
             state=self.state,
-            reason=f"New mail waits on the server. {held_back}" if held_back else self.reason,
+            reason=self.full_reason(),
             owner=self._service.id,
             last_sync=min(filter(None, (watcher.last_sync for watcher in watchers)), default=None),
             lease_expires=self.account.lease.expires,
-            last_error=held_back or next(filter(None, (watcher.last_error for watcher in watchers)), None),
+            last_error=self._held_back() or next(filter(None, (watcher.last_error for watcher in watchers)), None),
             unread=sum(each.working for each in counted) if is_counted else None,
             hidden_own=sum(each.hidden_own for each in counted) if is_counted else None,
             hidden_intake=sum(each.hidden_intake for each in counted) if is_counted else None,
         )
+
+    def _held_back(self) -> str | None:
+        return next(filter(None, (watcher.announcer.held_back for watcher in self._watchers.values())), None)
 
     async def _release(self) -> None:
         try:

@@ -49,7 +49,7 @@ async def status(context: ActionContext, request: ask.InFolder) -> get.FolderSta
     except (ServerFault, NoSecret, Unavailable, RateLimited) as fault:
         context.account.note(fault)
         cause = str(fault)
-    state, reason = context.mailbox.state, context.mailbox.reason
+    state, reason = context.mailbox.state, context.mailbox.full_reason()
     if state == "starting":
         state, reason = "unreachable", "The mailbox's watcher is still connecting."
     reason = None if context.confinement else reason or cause  # It may name a folder, or quote the server.
