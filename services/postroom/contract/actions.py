@@ -57,6 +57,8 @@ LIST_MESSAGES = Action("list_messages", ask.ListMail, get.Listing, _READ, "looks
     "List the mail in a folder, newest first, without bodies.", for_turns=True)
 SEARCH = Action("search", ask.Search, get.Listing, _READ, "looks",
     "List the mail in a folder, or in all, that meets every given condition, newest first.", for_turns=True)
+WAIT_FOR_MAIL = Action("wait_for_mail", ask.WaitForMail, get.Awaited, _READ, "looks",
+    "Wait for the first mail that meets every given condition. It may have come already.", for_turns=True)
 
 GET_MESSAGE = Action("get_message", ask.GetMessage, Message, _READ, "looks",
     "Read one mail as Markdown. It stays unread.", for_turns=True)

@@ -1,7 +1,7 @@
 """The calls between services. No agent can reach these subjects."""
 
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 from typing import Any, Generic
 
 from pydantic import Field
@@ -13,7 +13,7 @@ from postroom.contract.ids import Id, MailboxRef
 from postroom.contract.message import Message
 from postroom.contract.operations import Findings, FleetHealth, HealthState, Leases, RevokeLeases, Selection
 from postroom.contract.outbox import MailRef
-from postroom.contract.requests import ListThreads
+from postroom.contract.requests import ListThreads, WaitForMail
 from postroom.contract.results import Counted, Role, Saved, Threads
 from postroom.contract.scopes import Scope
 from postroom.contract.threads import Digest, ThreadMail, ThreadState
@@ -144,6 +144,19 @@ class Mails(Model):
     """Whether the first ones were left out to fit."""
 
 
+class LookForMail(Model):
+    wanted: WaitForMail
+    began: datetime
+    checked: dict[str, tuple[int, int]] = Field(default_factory=dict)
+    """By folder, a UIDVALIDITY and the UID up to which earlier looks have found no match."""
+
+
+class LookedForMail(Model):
+    message: Message | None = None
+    checked: dict[str, tuple[int, int]] = Field(default_factory=dict)
+    is_finished: bool = True
+
+
 class Announce(Model):
     agent: Id
     folder: Folder
@@ -170,6 +183,8 @@ GIVE_TO_PERSON = Action("give_to_person", GiveToPerson, ThreadState, (), "change
     "Flag a thread's newest mail, make it unread, and store that a person has the thread.", for_turns=True)
 GIVE_TO_AGENTS = Action("give_to_agents", ReadThread, GivenBack, (), "changes",
     "Store that no person has the thread any more, and take the flag off.")
+LOOK_FOR_MAIL = Action("look_for_mail", LookForMail, LookedForMail, (), "looks",
+    "Look once for the mail that `wait_for_mail` awaits.", for_turns=True)
 SAVE_MAIL = Action("save_mail", SaveMail, Saved, (), "changes",
     "Append a mail, as read, to Drafts or Sent, unless one with its Message-ID is there.")
 MARK_MAIL = Action("mark_mail", MarkMail, Counted, (), "changes",

@@ -3,7 +3,7 @@
 from datetime import date
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, model_validator
 
 from postroom.contract.addresses import parse_recipients
 from postroom.contract.errors import TooLarge
@@ -151,6 +151,22 @@ class Search(ListMail):
 class BodyForms(Compactable):
     include: list[Literal["text", "html", "new_text", "links"]] = Field([], max_length=4)
     """Other forms of the body: plain text, sanitised HTML, the new text without its quote, or every link in full."""
+
+
+class WaitForMail(InMailbox):
+    thread_id: Digest | None = None
+    to: Line | None = None
+    """A whole address, such as a plus address made up for one sign-up."""
+    from_: Line | None = Field(None, alias="from")
+    """A whole address, or a domain."""
+    subject: Line | None = None
+    """Text that the subject must contain."""
+    after: AwareDatetime | None = None
+    """Only mail that arrived after this time. By default the last five minutes count, or a thread's unread mail."""
+    folder: Folder | None = None
+    """By default INBOX, the watched folders and Archive, or wherever the thread's mail lies."""
+    wait: Wait = 30
+    """Seconds to wait. To wait longer, ask again with the same `after`."""
 
 
 class GetMessage(BodyForms, OneMail):

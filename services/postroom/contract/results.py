@@ -84,9 +84,14 @@ class Unread(Model):
 
 class Listing(Model):
     messages: list[Message]
-    """Newest first."""
+    """Newest first, within each folder."""
     next: int | None = None
     """Pass it as `before_uid`. Only null ends a listing."""
+
+
+class Awaited(Model):
+    message: Message | None
+    """Null if no such mail had come when `wait` was over."""
 
 
 class Thread(Model):

@@ -19,7 +19,7 @@ from postroom.mail.relays import RELAY_HEADERS
 LISTING_HEADERS = (
     *("from", "to", "cc", "reply-to", "sender", "subject", "date", "message-id", *LINK_HEADERS),
     *("content-type", "content-transfer-encoding", "authentication-results", *SIGNAL_HEADERS),
-    *RELAY_HEADERS,
+    *("x-original-to", *RELAY_HEADERS),
 )
 """Every header that a field of Message is drawn from."""
 

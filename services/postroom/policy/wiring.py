@@ -55,6 +55,7 @@ from postroom.policy.turns.hand_offs import HandOffs
 from postroom.policy.turns.keys import TurnKeys
 from postroom.policy.turns.offers import Offers
 from postroom.policy.turns.view import TurnView
+from postroom.policy.waiting import MailWaits
 from postroom.policy.workers import Workers
 from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus
@@ -147,6 +148,7 @@ class Wiring:
             **dict.fromkeys(ACTIONS, mailboxes.by_worker),
             **{name: repeats.submit for name, action in ACTIONS.items() if issubclass(action.request, Submission)},
             **_named_after_actions(
+                MailWaits(self.bus, self.registry, self.workers),
                 mailboxes,
                 drafts,
                 uploads,

@@ -69,7 +69,7 @@ PERMISSIONS: dict[str, Permissions] = {
             *("$JS.API.>", "$JS.ACK.>", "$KV.>", *_STORED_EVENTS, "outbox.>", "audit.>", "worker.>"),
             *("leases.list", "leases.revoke", "leases.erase", "leases.check", "sender.check"),
         ],
-        ["changed.>"],
+        ["changed.>", f"{subjects.EVENTS}.*.*.message"],
     ),
     "policy-door": Permissions(["_INBOX.>"], [f"{subjects.API}.>", "_INBOX.policy-door.>"]),
     "policy-auth": Permissions(["$SYS._INBOX.>"], ["$SYS.REQ.USER.AUTH"]),

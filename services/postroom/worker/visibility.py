@@ -1,5 +1,6 @@
 """Where a mail stands with `intake`, a turn key, `since` and the Echo lock, in one byte, so that it is judged once."""
 
+import time
 from collections.abc import Iterator
 from datetime import datetime
 
@@ -45,18 +46,22 @@ def admits_all(settings: Mailbox) -> bool:
 class VisibilityIndex:
     """The visibility of each mail in one folder, by UID, with a running count of each."""
 
-    __slots__ = ("__weakref__", "_counts", "_pages", "rules")
+    __slots__ = ("__weakref__", "_counts", "_pages", "_seen", "rules")
 
     def __init__(self) -> None:
         self.rules: tuple[object, ...] = ()
         self._pages: dict[int, bytearray] = {}
         self._counts = [0] * (2 * UNREAD)
+        self._seen = [(0, 0.0)]
+        """The last few UIDs that were the highest so far, each with the time at which it was first seen."""
 
     def __getitem__(self, uid: int) -> int:
         page = self._pages.get(uid // _PAGE)
         return page[uid % _PAGE] if page else 0
 
     def __setitem__(self, uid: int, visibility: int) -> None:
+        if uid > self._seen[-1][0]:
+            self._seen = [*self._seen[-3:], (uid, time.time())]
         if (before := self[uid]) != visibility:
             page = self._pages.setdefault(uid // _PAGE, bytearray(_PAGE))
             page[uid % _PAGE] = visibility
@@ -64,6 +69,10 @@ class VisibilityIndex:
             self._counts[visibility] += 1
             if not visibility and not any(page):
                 del self._pages[uid // _PAGE]
+
+    def had_seen(self, uid: int, when: float) -> bool:
+        """Whether the mail is known to have been in the folder by then."""
+        return any(highest >= uid and seen <= when for highest, seen in self._seen)
 
     def follow(self, settings: Mailbox) -> None:
         """Forget what was judged by other rules."""
@@ -76,6 +85,7 @@ class VisibilityIndex:
             self.keep(UNREAD)
 
     def keep(self, bits: int) -> None:
+        self._seen = self._seen if bits else [(0, 0.0)]
         table = bytes(value & bits for value in range(256)) if self._pages else None
         self._pages = {number: page.translate(table) for number, page in self._pages.items()}
         before, self._counts = self._counts, [0] * len(self._counts)

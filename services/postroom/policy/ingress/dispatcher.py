@@ -30,7 +30,7 @@ from postroom.runtime.bus import Bus, answer_with
 from postroom.runtime.registry import Registry
 
 SUBJECT = f"{subjects.API}.*.*.*"
-_LONG_POLLS = frozenset({"next", "audit"})
+_LONG_POLLS = frozenset({"next", "wait_for_mail", "audit"})
 _SMALL_REQUEST = 1024
 _FOR_OPERATORS = OPERATIONS | OVERSIGHT
 _FOR_CONFINED_AGENTS = FEED_ACTIONS | {"mailboxes"}

@@ -30,6 +30,7 @@ from postroom.worker.actions import (
     thread_listing,
     threads,
     turns,
+    waiting,
 )
 from postroom.worker.actions.compacting import compact_answer
 from postroom.worker.actions.context import ActionContext
@@ -42,7 +43,7 @@ Handler = Callable[[ActionContext, Any], Awaitable[Model]]
 
 _HANDLERS: tuple[Handler, ...] = (
     *(looking.folders, looking.status, looking.quota, looking.has_unread),
-    *(listing.list_unread, listing.list_messages, searching.search),
+    *(listing.list_unread, listing.list_messages, searching.search, waiting.look_for_mail),
     *(reading.get_message, reading.get_raw, reading.get_attachment),
     *(threads.get_thread, thread_listing.summarize_threads),
     *(filing.mark_seen, filing.mark_unseen, filing.flag, filing.move, filing.copy),

@@ -8,6 +8,7 @@ import contextlib
 import re
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import replace
+from datetime import datetime
 from typing import NamedTuple
 
 from postroom.contract.results import Quota
@@ -174,6 +175,11 @@ class Connection:
         """By UID, whatever one try gives of these mails' first `limit` bytes."""
         items = fetch_items(limit, LISTING_HEADERS if header_only else (), gmail=self.has_labels)
         return dict((await self._session.fetch(uids, items)).rows())
+
+    async def arrivals(self, uids: Sequence[int]) -> dict[int, datetime]:
+        """When each of these mails arrived, to the second."""
+        rows = (await self._session.fetch(uids, b"(UID INTERNALDATE)")).checked().rows()
+        return {uid: row.arrived for uid, row in rows.items() if row.arrived}
 
     async def may_have_attachment(self, uids: Sequence[int], text: str = "") -> list[int]:
         """These mails, less those that by the server's account have no attachment with `text` in its name or type."""
