@@ -4,11 +4,12 @@ import os
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
-from pydantic import Field, FilePath, SecretStr, ValidationError, model_validator
+from pydantic import Field, FilePath, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from postroom.contract.answers import problems
 from postroom.contract.errors import Invalid
+from postroom.runtime.hosts import HostRules, parse_patterns
 
 PREFIX = "POSTROOM_"
 
@@ -61,7 +62,27 @@ class CoreSettings(Settings):
     """The service's own NATS password."""
 
 
-class MailSettings(CoreSettings):
+class HostSettings(Settings):
+    """What the services that dial a tenant's hosts have."""
+
+    tenant_hosts_allow: str = ""
+    """What tenants may name beside public hosts: networks, addresses or names, each with an optional `:port`."""
+    tenant_hosts_deny: str = ""
+    """What tenants may not name, though it is public or allowed. It is written in the same way."""
+    tenant_hosts_insecure: bool = False
+    """Let tenants use `+insecure` and `http://` with the hosts in `POSTROOM_TENANT_HOSTS_ALLOW`."""
+
+    @field_validator("tenant_hosts_allow", "tenant_hosts_deny")
+    @classmethod
+    def _are_patterns(cls, text: str) -> str:
+        parse_patterns(text)
+        return text
+
+    def host_rules(self) -> HostRules:
+        return HostRules.parse(self.tenant_hosts_allow, self.tenant_hosts_deny, self.tenant_hosts_insecure)
+
+
+class MailSettings(CoreSettings, HostSettings):
     """What the services that log in to mail servers have."""
 
     ca_file: FilePath | None = None
