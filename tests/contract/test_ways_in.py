@@ -52,5 +52,5 @@ def test_the_sdk_has_a_method_for_the_action_that_takes_every_field(name):
 @pytest.mark.parametrize("name", sorted(ACTIONS | OPERATIONS))
 def test_a_command_calls_the_action(name):
     method = CALLED_AS.get(name, name)
-    calls = rf"(actions|operations)\.{name.upper()}\b|(client|Mailbox|delivery|\))\.{method}\b|await {method}\("
+    calls = rf"(actions|operations)\.{name.upper()}\b|(client|admin|Mailbox|delivery|\))\.{method}\b|await {method}\("
     assert re.search(calls, COMMANDS_SOURCE), f"Add a command for `{name}` to cli/commands.py."

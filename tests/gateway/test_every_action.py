@@ -126,6 +126,17 @@ async def operate(operator, tenant):
     assert (await operator("mailbox_retry", target=mailbox)).count == 1
 
 
+async def provision(operator, name):
+    made = await operator("put_tenant", tenant=name, quota={"mailboxes": 1})
+    await operator("put_mailbox", tenant=name, id="a", settings={"address": "a@acme.test"}, if_revision=made.revision)
+    await operator("put_agent", tenant=name, id="b", settings={"mailboxes": {"a": ["read"]}})
+    assert list((await operator("get_tenant", tenant=name)).settings.agents) == ["b"]
+    assert (await operator("usage", tenant=name)).mailboxes == 1
+    await operator("remove_agent", tenant=name, id="b")
+    await operator("remove_mailbox", tenant=name, id="a")
+    assert (await operator("remove_tenant", tenant=name)).revision == 0
+
+
 async def remove(operator, tenant):
     stored = zlib.decompress(base64.b64decode((await operator("fleet", tenant=tenant.id)).data))
     assert tenant.address() in stored.decode()
@@ -146,5 +157,6 @@ async def test_every_action_works_as_the_document_describes_it(stack, make_tenan
     await file(helper)
     await write(helper, operator, tenant)
     await operate(operator, tenant)
+    await provision(operator, f"{tenant.id}-labs")
     await remove(operator, tenant)
     assert api.called == EVERY_ACTION.keys()

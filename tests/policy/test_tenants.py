@@ -140,7 +140,16 @@ async def test_receipts_uploads_outbox_ids_and_idempotency_keys_are_worthless_to
 async def test_an_agent_cannot_operate_and_an_operator_cannot_read(tenant, agent, admin):
     for name in OPERATIONS:
         assert (await agent.refusal(name)).code == "forbidden"
-    for name in ACTIONS.keys() - {"mailboxes", "outbox", "list_outbox", "preview", "approve", "reject"}:
+    for name in ACTIONS.keys() - {
+        "mailboxes",
+        "outbox",
+        "list_outbox",
+        "preview",
+        "approve",
+        "reject",
+        "hand_back",
+        "list_threads",
+    }:
         assert (await admin.refusal(name, mailbox=tenant.ref())).code == "forbidden"
 
 
@@ -168,7 +177,7 @@ async def test_bytes_that_a_client_library_would_never_send_do_not_shut_the_door
         ("get_message", b"{}", "uid: required"),
         ("get_message", b'{"uid": "first"}', "uid:"),
         ("get_message", b'{"uid": true}', "uid:"),
-        ("list_unread", b'{"limt": 5}', "limt: unknown key. The keys are: before_uid, folder, limit,"),
+        ("list_unread", b'{"limt": 5}', "limt: unknown key. The keys are: before_uid, compact, folder,"),
         ("list_unread", b"[]", "request:"),
         ("list_unread", b"\xff{", "request:"),
         ("send", b'{"to": "a@b.test", "body": "", "subject": "a\\nBcc: c@d.test"}', "subject:"),

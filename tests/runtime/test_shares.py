@@ -35,7 +35,7 @@ async def store(bus):
 
 
 def replica(bus, tenants=4):
-    return Shares(bus, SimpleNamespace(tenants=range(tenants)))
+    return Shares(bus, SimpleNamespace(tenants=dict.fromkeys(range(tenants))))
 
 
 async def write(bus, shares, store, tenant, key=None):

@@ -14,7 +14,7 @@ from postroom.client.connection import TIMEOUT, Connection
 from postroom.client.settings import ClientSettings, read_text
 from postroom.contract.actions import ACTIONS, MAILBOXES, Action, Q, R
 from postroom.contract.answers import parse_request
-from postroom.contract.errors import Forbidden, Invalid, Unauthenticated
+from postroom.contract.errors import Forbidden, Invalid, Unauthenticated, Unavailable
 from postroom.contract.keys import caller_of
 
 DEV_DIR = Path(".postroom")
@@ -65,10 +65,20 @@ def operator_login(settings: ClientSettings) -> tuple[str, str]:
 async def admin(*, or_agent: bool = False) -> AsyncIterator[Admin]:
     """For an operator or a tenant's admin. With `or_agent`, an agent's key will do where there is no other."""
     settings = ClientSettings.load()
-    async with Admin(*operator_login(settings), ca_file=settings.ca_file) as client:
-        if not (or_agent or client.connection.caller.is_operator or (await client.call(MAILBOXES)).admin):
-            hint = " to the admin_key in the local stack's dev.json" if local_stack(settings) else ""
-            raise Forbidden(f"This is for operators, and POSTROOM_API_KEY is an agent's. Set POSTROOM_ADMIN_KEY{hint}.")
+    url, key = operator_login(settings)
+    caller = caller_of(key)
+    is_in_doubt = not or_agent and caller and not caller.is_operator and key == settings.secret("API_KEY")
+    hint = " to the admin_key in the local stack's dev.json" if local_stack(settings) else ""
+    refusal = f"This is for operators and admins, and POSTROOM_API_KEY is an agent's. Set POSTROOM_ADMIN_KEY{hint}."
+    async with contextlib.AsyncExitStack() as closing:
+        try:
+            client = await closing.enter_async_context(Admin(url, key, ca_file=settings.ca_file))
+        except Unavailable as error:
+            if is_in_doubt:
+                raise Forbidden(f"{refusal} If that agent is an admin: {error.message}") from None
+            raise
+        if is_in_doubt and not (await client.call(MAILBOXES)).admin:
+            raise Forbidden(refusal)
         yield client
 
 

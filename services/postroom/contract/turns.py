@@ -136,6 +136,8 @@ class TurnRecord(Model):
     finished: tuple[str, ...] = ()
     """The `identity` of each mail that has had its turn."""
     claim: Claim | None = None
+    superseded_turns: int = 0
+    """It is part of a turn's id, so that the same mail, when it needs a new answer, comes in a new turn."""
     tried: str | None = None
     """The id of the turn that `tries` counts."""
     tries: int = 0
@@ -201,7 +203,8 @@ class TurnRecord(Model):
         """The record once the turn is acknowledged, or given up as a dead letter."""
         is_superseded = self.claim is not None and self.claim.is_superseded
         finished = self.finished if is_superseded else tuple(dict.fromkeys((*self.finished, *content.mails)))
-        record = self.without_causes([content.cause] if content.cause else []).idle()._with(finished=finished)
+        record = self.without_causes([content.cause] if content.cause else []).idle()
+        record = record._with(finished=finished, superseded_turns=self.superseded_turns + is_superseded)
         return record._with(mail_due=self.mail_due or now) if content.leaves_mail else record
 
     def idle(self) -> Self:

@@ -48,6 +48,15 @@ def test_a_timer_fires_once_and_only_a_persons_later_mail_stops_it():
     assert record.done(content, at(1000)).with_cause(timer).due is None
 
 
+def test_mail_whose_answer_was_stale_comes_again_under_a_new_id():
+    record = TurnRecord().with_mail("mail-1", at(1), 0).reserved("claim", at(9))
+    first = chosen(record, [mail(1)]).content
+    record = record.claimed(Claim(id="claim", until=at(9), content=first), {"mail-1"})
+    assert chosen(record.released(), [mail(1)]).content.id == first.id
+    second = chosen(record.superseded(at(2), 0).done(first, at(3)), [mail(1)]).content
+    assert (second.mails, second.id == first.id) == (first.mails, False)
+
+
 @given(st.lists(st.sampled_from(["mail", "claim", "ack", "release", "superseded"]), max_size=30))
 def test_in_any_order_of_steps_every_mail_is_in_exactly_one_finished_turn(steps):
     record, mails, finished = TurnRecord(), [], []

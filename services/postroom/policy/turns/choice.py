@@ -42,7 +42,7 @@ def choose(ref: TurnRef, record: TurnRecord, thread: ThreadState, agent: Agent, 
     mails = [mail for mail in mails if not agent.confine or _is_same(mail.correspondent, correspondent)]
     identities = tuple(mail.identity for mail in mails)
     content = TurnContent(
-        id=digest(ref, cause and cause.id, *identities),
+        id=digest(ref, record.superseded_turns, cause and cause.id, *identities),
         mails=identities,
         cause=cause,
         correspondent=correspondent,
