@@ -161,6 +161,8 @@ def service_account_grant(file: Path) -> OAuthGrant:
             "private_key": key["private_key"],
             "token_url": key.get("token_uri"),
         }
+    except json.JSONDecodeError as error:
+        raise Invalid(f"{file}:{error.lineno}: not JSON: {error.msg}. Give the key file as Google made it.") from None
     except (ValueError, KeyError, TypeError, RecursionError):
         raise Invalid(f"{file} is not a service account's key: JSON with client_email and private_key.") from None
     return OAuthGrant.parse({"provider": "google", **fields})
