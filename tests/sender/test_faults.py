@@ -1,11 +1,13 @@
 """Kills, freezes and SIGTERM, at each step that matters."""
 
 import asyncio
+import threading
 from datetime import UTC, datetime
 
 import pytest
 
 from postroom.contract.lifecycle import Step
+from tests.support.graph import Graph
 from tests.support.scripted_smtp import ScriptedSmtp
 from tests.support.waiting import eventually
 
@@ -39,6 +41,20 @@ async def test_a_kill_before_data_costs_nothing_and_one_after_the_dot_is_never_m
         await outbox.step(after, Step.LOSE_ANSWER)
         await outbox.settles()
         assert (len(early.mails), len(late.mails), late.connections) == (1, 1, 1)
+
+
+async def test_a_mail_that_graph_sent_as_the_sender_was_killed_settles_by_itself(stack, outbox):
+    killed = threading.Event()
+    with Graph(stack.mail) as graph:
+        graph.script["send"] = [lambda usual: usual() and killed.wait(30) and None]
+        outbox.write_secret(email_url=graph.email_url, email_auth="xoauth2", email_graph_token="graph-token")
+        record = await outbox.queue()
+        await eventually(lambda: graph.sent)
+        stack.kill("sender")
+        killed.set()
+        await outbox.step(record, Step.LOSE_ANSWER)
+        await outbox.reaches(record, "sent", "shows its draft as sent")
+        assert graph.steps.count("create") == len(graph.sent) == 1
 
 
 async def test_a_sender_frozen_past_its_deadline_does_not_finish_data(stack, outbox):

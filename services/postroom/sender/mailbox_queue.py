@@ -153,7 +153,7 @@ class MailboxQueue:
                 await submitter.disconnect()
 
     async def _enqueue(self, wake_up: WakeUp, queue: dict[str, WakeUp]) -> None:
-        """Of two wake-ups for one mail, every replica keeps the older, so that two replicas never drop one each."""
+        """Of two wake-ups for one mail, keep the older. If replicas chose differently, both could be dropped."""
         other = self._waiting.pop(wake_up.key, None) or self._blocked.pop(wake_up.key, None) or wake_up
         older, newer = sorted((wake_up, other), key=lambda each: each.sequence)
         queue[wake_up.key] = older

@@ -85,7 +85,7 @@ def conclude(record: OutboxRecord, results: Results, now: datetime, retries: Ret
 
 
 def _concluded_late(record: OutboxRecord, results: Results, now: datetime) -> OutboxRecord:
-    """The deadline passed first, and people have been told `uncertain`. Only a 250 takes that back."""
+    """The answer came after the deadline had made the mail `uncertain`. Only an acceptance changes that state."""
     kinds = {each.kind for each in results.values()}
     if "sent" in kinds:
         final = {to: each._replace(kind="failed") if each.kind == "deferred" else each for to, each in results.items()}

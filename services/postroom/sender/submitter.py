@@ -57,7 +57,7 @@ _OUTCOMES = {State.SENT: "sent", State.QUEUED: "deferred", State.FAILED: "failed
 
 @dataclass(frozen=True)
 class Done:
-    """The wake-up has served its purpose."""
+    """The mail needs nothing more from the sender, so its wake-up is acknowledged."""
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,8 @@ class Submitter:
             return await self._store_if_unmoved(record, lambda current: withdrawn(current, registry, now))
         if registry.pause(record.mailbox) or (mailbox := registry.mailbox(record.mailbox)) is None:
             return await self._block(record, PAUSED)
-        if not self._is_cleared(record) and (instead := await self._ask_clearance(record)):
+        # A parked mailbox is tried every few seconds, perhaps for a day, and each clearance reads the mailbox.
+        if not (self._account.parked or self._is_cleared(record)) and (instead := await self._ask_clearance(record)):
             return instead
         try:
             return await self._attempt(record, mailbox)
@@ -206,11 +207,12 @@ class Submitter:
             failed = Result("failed", str(error) or ONLY_READS)
             return await self._end_before_data(record, for_all(recipients, failed), began)
         try:
+            # The mail may have been parked until now, or a long upload may have outlasted its clearance.
+            if not self._is_cleared(record) and (instead := await self._ask_clearance(record)):
+                return instead
             if not (taken := [address for address in recipients if address not in refused]):
                 self._pause_if_told(connection, refused)
                 return await self._end_before_data(record, refused, began)
-            if not self._is_cleared(record) and (instead := await self._ask_clearance(record)):  # An upload takes time.
-                return instead
             return await self._send(record, connection, content, taken, refused, began)
         finally:
             await connection.transport.reset()
@@ -242,7 +244,7 @@ class Submitter:
             await self.disconnect()
             if not was_used:
                 raise
-        return await self._prepare(mailbox, recipients, content)  # A kept connection may have gone stale: no failure.
+        return await self._prepare(mailbox, recipients, content)  # A stale kept connection costs no attempt.
 
     async def _send(
         self,
