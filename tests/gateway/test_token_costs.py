@@ -54,7 +54,7 @@ async def test_listings_and_a_short_mail_stay_small(stack, make_tenant):
     async with over_http(stack, desk.tenant.key(), tools="core") as client:
         for tool in ("search", "list_threads"):
             listing = await said(client, tool)
-            assert listing.count("Hello, I ordered a desk lamp") == 20
+            assert listing.count("| Hello, I ordered a desk lamp") + listing.count("| Where is my order now?") == 20
             check(f"Twenty mails by {tool}", listing, tokens=1500, characters=3300)
         mail = await said(client, "get_thread", thread_id=short.thread_id)
     assert "Where is my order now?" in mail

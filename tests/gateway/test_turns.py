@@ -1,12 +1,16 @@
 """Turns over HTTP and MCP, for a confined agent that has only its own key."""
 
+import base64
+import io
 import re
 
 import pytest
+from PIL import Image
 
 from tests.gateway.test_console import hidden_fields, texts
 from tests.gateway.test_mcp import over_http, over_stdio, tool_names
 from tests.support.conversations import CONFINED, TURNS, SupportDesk
+from tests.support.mails import with_attachments
 from tests.support.waiting import TIMEOUT, eventually
 
 
@@ -92,6 +96,20 @@ async def test_an_agent_without_turns_lists_drafts_and_ticks_off_by_thread(stack
         assert await said(client, "list_threads", waiting_on="agent") == "Nothing found."
         assert "has no turns" in await said(client, "next")
     assert len((await desk.agent.call("next", wait=TIMEOUT)).events) == 1
+
+
+async def test_a_picture_comes_as_a_bounded_image_and_a_text_as_text(stack, tenant, agent):
+    Image.effect_noise((3000, 2000), 60).save(photo := io.BytesIO(), "JPEG")
+    files = [("photo.jpg", photo.getvalue()), ("note.txt", b"Total: 42")]
+    tenant.deliver(raw=with_attachments(tenant.partner, tenant.address(), files))
+    await agent.next_message()
+    async with over_http(stack, tenant.key(), tools="core") as core, over_http(stack, tenant.key()) as full:
+        assert (await said(core, "get_attachment", uid=1, index=1)).endswith("Total: 42")
+        for client, how in ((core, {}), (full, {"format": "image"})):
+            text, image = (await client.call_tool("get_attachment", {"uid": 1, "index": 0} | how)).content
+            assert len(text.text) < 500
+            assert len(data := base64.b64decode(image.data)) < 400_000 < len(photo.getvalue())
+            assert Image.open(io.BytesIO(data)).get_format_mimetype() == image.mime_type
 
 
 async def test_the_console_lists_a_hand_off_and_hands_it_back(stack, desk, signed_in):

@@ -79,7 +79,7 @@ async def _get_attachment(call: ToolCall, arguments: Arguments) -> Content:
     if "page" not in arguments:
         try:
             chunk = await call.ask(actions.GET_ATTACHMENT, arguments | {"format": "markdown"})
-            notes = [f"More: offset={chunk.next_offset}"] * bool(chunk.next_offset)
+            notes = [*chunk.warnings, *[f"More: offset={chunk.next_offset}"] * bool(chunk.next_offset)]
             return "\n".join([*notes, UNTRUSTED, chunk.markdown or ""])
         except Invalid as error:
             refusal = error

@@ -136,6 +136,7 @@ async def attachment(
             parts = [
                 {"index": each.index, "folder": mail.folder, "uidvalidity": mail.uidvalidity}
                 for each in mail.attachments or ()
+                if each.inside is None  # An archive is saved whole.
             ]
         if not parts:
             raise NotFound(f"Mail {uid} has no attachments.")

@@ -69,7 +69,7 @@ async def watch(
     however often it runs. With neither --exec nor --webhook, events are printed.
 
     Examples:
-      postroom watch --exec 'postroom thread | ./ask-model | postroom reply --body -'
+      postroom watch --exec ./answer-turn.sh
       postroom watch --exec 'postroom forward $POSTROOM_UID --to billing@partner.test'
       postroom watch --webhook https://agent.example.com/mail
       postroom watch --every 5m --exec ./run-agent
