@@ -11,17 +11,20 @@ from postroom.cli.commands import COMMANDS
 from postroom.contract.fleet import Fleet
 from postroom.contract.yaml_file import parse_yaml
 from postroom.dev import servers
+from tests.support.conversations import TURNS
 from tests.support.mails import with_attachments
 from tests.support.pages import INTERPRETERS, PAGES, ROOT, SHELLS, blocks, command_lines, is_only_postroom, mistake_in
 from tests.support.waiting import eventually
 
+SCOPES = ["read", "write", "delete"]
 RUNNABLE = [page for page in PAGES if any(block.runs for block in blocks(page))]
 
 
 @pytest.fixture
-async def acme(stack, make_tenant, postroom):
+async def acme(stack, make_tenant, postroom, page):
     """The world that the pages describe, under a fresh tenant's names."""
-    tenant = await make_tenant(agents={"helper": {"mailboxes": {"support": ["read", "write", "delete"]}}})
+    helper = (TURNS if "`feed: [turn]`" in page.read_text() else {}) | {"mailboxes": {"support": SCOPES}}
+    tenant = await make_tenant(agents={"helper": helper})
     tenant.deliver(raw=with_attachments(tenant.partner, tenant.address(), [("invoice.txt", b"Total: 42 EUR\n")]))
     tenant.deliver(subject="Where is my order?")
     tenant.deliver(subject="Opening hours")
@@ -111,4 +114,4 @@ def test_a_wrong_command_line_is_noticed(script):
 
 
 def test_the_python_agent_in_the_docs_is_the_one_in_examples():
-    assert (ROOT / "examples/inbox_agent.py").read_text() in [block.code for block in blocks(ROOT / "docs/agents.md")]
+    assert (ROOT / "examples/turn_agent.py").read_text() in [block.code for block in blocks(ROOT / "docs/agents.md")]
