@@ -34,6 +34,10 @@ x-settings: &settings
   POSTROOM_URL: nats://nats:4222
   POSTROOM_LISTEN: 0.0.0.0:8080
   POSTROOM_LOG_LEVEL: ${POSTROOM_LOG_LEVEL:-info}
+  POSTROOM_PUBLIC_URL: ${POSTROOM_PUBLIC_URL:-http://127.0.0.1:${POSTROOM_HTTP_PORT:-8000}}
+  POSTROOM_TENANT_HOSTS_ALLOW: ${POSTROOM_TENANT_HOSTS_ALLOW:-mail.postroom.test} # The demo's mail server.
+  POSTROOM_TENANT_HOSTS_DENY: ${POSTROOM_TENANT_HOSTS_DENY:-}
+  POSTROOM_TENANT_HOSTS_INSECURE: ${POSTROOM_TENANT_HOSTS_INSECURE:-false}
 
 x-operator: &operator
   POSTROOM_URL: nats://nats:4222
@@ -186,6 +190,7 @@ services:
     environment:
       <<: *settings
       POSTROOM_PUBLIC_LISTEN: 0.0.0.0:8000
+      POSTROOM_LEASES_URL: http://leases:8080
       POSTROOM_CONSOLE_SECRET_FILE: /var/lib/postroom/gateway/console-secret
     ports: ["127.0.0.1:${POSTROOM_HTTP_PORT:-8000}:8000"]
     networks: [default, agents]

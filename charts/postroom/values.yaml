@@ -67,6 +67,21 @@ mail:
   # A Secret whose ca.crt is a private CA for them, trusted beside the public ones.
   caSecret: ""
 
+# Where browsers reach the gateway, for connect links. By default, at ingress.host, or else at the gateway's Service.
+# @ {"pattern": "^(https?://[^/@?#\\s]+/?)?$"}
+publicUrl: ""
+
+# The hosts that tenants may name, for mail and webhooks. Without these, only public ones, and only over TLS.
+tenantHosts:
+  # Further networks, addresses or names, each with an optional :port.
+  # @ {"items": {"type": "string", "pattern": "^[^\\s,]+$"}}
+  allow: []
+  # What is refused though it is public or allowed, such as this cluster's own public addresses.
+  # @ {"items": {"type": "string", "pattern": "^[^\\s,]+$"}}
+  deny: []
+  # Let the hosts in `allow` be used without TLS.
+  insecure: false
+
 # The bus, which also stores all of the fleet's state.
 nats:
   # Run a NATS cluster as part of the release. If false, set `url` and credentials.existingSecret.

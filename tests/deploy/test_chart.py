@@ -115,8 +115,22 @@ def test_only_the_sender_reaches_smtp_and_only_the_worker_imap(plain):
         "sender": {8200, 465, 587},
         "leases": {8200, 443},
         "policy": set(),
-        "gateway": set(),
+        "gateway": {8080},
     }
+
+
+def test_connect_links_name_the_ingress_and_lead_from_the_gateway_to_leases_alone():
+    hosts = {"allow": ["10.1.0.0/16", "[fd00::1]:993"]}
+    objects = render({"ingress": {"enabled": True, "host": "mail.acme.test"}, "tenantHosts": hosts})
+    given = {name: variables(pod) for name, pod in pods(objects).items() if name in SERVICES}
+    assert given["leases"]["POSTROOM_PUBLIC_URL"] == "https://mail.acme.test"
+    for name in ("worker", "sender", "leases"):
+        assert given[name]["POSTROOM_TENANT_HOSTS_ALLOW"] == "10.1.0.0/16 [fd00::1]:993"
+    assert given["gateway"]["POSTROOM_LEASES_URL"].startswith("http://postroom-leases.")
+    selector = objects["Service", "postroom-leases"]["spec"]["selector"]
+    assert objects["NetworkPolicy", "postroom-gateway"]["spec"]["egress"][-1]["to"] == [
+        {"podSelector": {"matchLabels": selector}}
+    ]
 
 
 def test_an_empty_list_of_ports_allows_none_rather_than_all():

@@ -53,3 +53,13 @@ annotations:
 {{ .Values.nats.url }}
 {{- end }}
 {{- end }}
+
+{{- define "postroom.publicUrl" -}}
+{{- if .Values.publicUrl -}}
+{{ trimSuffix "/" .Values.publicUrl }}
+{{- else if .Values.ingress.enabled -}}
+https://{{ .Values.ingress.host }}
+{{- else -}}
+http://{{ include "postroom.fullname" . }}-gateway.{{ .Release.Namespace }}.svc
+{{- end }}
+{{- end }}

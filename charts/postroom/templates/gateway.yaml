@@ -9,6 +9,18 @@ spec:
     {{- include "postroom.selector" $part | nindent 4 }}
   ports:
     - {name: http, port: 80, targetPort: http}
+---
+{{- /* The gateway passes what is given at a connect link straight to leases, past policy and NATS. */}}
+{{- $leases := merge (dict "name" "leases") . }}
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "postroom.metadata" $leases | nindent 2 }}
+spec:
+  selector:
+    {{- include "postroom.selector" $leases | nindent 4 }}
+  ports:
+    - {name: http, port: 8080, targetPort: metrics}
 {{- if .Values.ingress.enabled }}
 {{- $ingress := .Values.ingress }}
 ---

@@ -26,6 +26,11 @@
 {{- $test := include "postroom.peer" (merge (dict "name" "test") $) | fromYaml }}
 {{- $from := ternary (list) (append $network.gatewayFrom $test) (empty $network.gatewayFrom) }}
 {{- $_ := set $part "accepts" (append $part.accepts (dict "from" $from "ports" (list 8000))) }}
+{{- $leases := include "postroom.peer" (merge (dict "name" "leases") $) | fromYaml }}
+{{- $_ := set $part "reaches" (append ($part.reaches | default list) (dict "to" (list $leases) "ports" (list 8080))) }}
+{{- else if eq $name "leases" }}
+{{- $gateway := include "postroom.peer" (merge (dict "name" "gateway") $) | fromYaml }}
+{{- $_ := set $part "accepts" (append $part.accepts (dict "from" (list $gateway) "ports" (list 8080))) }}
 {{- end }}
 ---
 {{ include "postroom.serviceAccount" $part }}
@@ -60,6 +65,11 @@ spec:
             - {name: POSTROOM_LISTEN, value: "0.0.0.0:8080"}
             - {name: POSTROOM_LOG_LEVEL, value: {{ $.Values.logLevel }}}
             - {name: POSTROOM_DRAIN_SECONDS, value: "{{ int $.Values.drainSeconds }}"}
+            {{- if not (has $name (list "gateway" "policy")) }}
+            - {name: POSTROOM_TENANT_HOSTS_ALLOW, value: {{ join " " $.Values.tenantHosts.allow | quote }}}
+            - {name: POSTROOM_TENANT_HOSTS_DENY, value: {{ join " " $.Values.tenantHosts.deny | quote }}}
+            - {name: POSTROOM_TENANT_HOSTS_INSECURE, value: "{{ $.Values.tenantHosts.insecure }}"}
+            {{- end }}
             {{- if $usesVault }}
             - {name: POSTROOM_VAULT_ADDR, value: {{ trimSuffix "/" $.Values.vault.address | quote }}}
             - {name: POSTROOM_VAULT_MOUNT, value: {{ quote $.Values.vault.mount }}}
@@ -68,6 +78,7 @@ spec:
             {{- end }}
             {{- end }}
             {{- if eq $name "leases" }}
+            - {name: POSTROOM_PUBLIC_URL, value: {{ include "postroom.publicUrl" $ | quote }}}
             - {name: POSTROOM_VAULT_KUBERNETES_ROLE, value: {{ quote $.Values.vault.role }}}
             - {name: POSTROOM_VAULT_KUBERNETES_MOUNT, value: {{ quote $.Values.vault.authMount }}}
             - {name: POSTROOM_VAULT_KUBERNETES_JWT_FILE, value: /run/postroom/vault-jwt}
@@ -76,6 +87,7 @@ spec:
             - {name: POSTROOM_REPLICAS, value: "{{ min $.Values.streams.replicas (ternary $.Values.nats.replicas 5 $.Values.nats.enabled) }}"}
             {{- else if eq $name "gateway" }}
             - {name: POSTROOM_PUBLIC_LISTEN, value: "0.0.0.0:8000"}
+            - {name: POSTROOM_LEASES_URL, value: "http://{{ include "postroom.fullname" $ }}-leases.{{ $.Release.Namespace }}.svc:8080"}
             {{- end }}
             {{- with $own.extraEnv }}
             {{- toYaml . | nindent 12 }}

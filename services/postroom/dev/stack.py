@@ -143,7 +143,17 @@ class Stack:
             settings["NATS_PASSWORD"] = self.state.nats_passwords[service]
         if service in ("worker", "sender", "leases"):
             settings |= {"VAULT_ADDR": self.vault.address, "CA_FILE": str(self._ca_file)}
+            mail, ports = self.mail.options, self.mail.ports
+            settings["TENANT_HOSTS_ALLOW"] = " ".join(
+                f"{host}:{port}"
+                for host in (mail.host, mail.reachable_at)
+                for port in (ports.imaps, ports.imap, ports.smtps, ports.smtp)
+            )
+        if service == "gateway":
+            replicas = range(self.options.services.get("leases", 0))
+            settings["LEASES_URL"] = ",".join(self.url(f"leases-{number}") for number in replicas)
         if service == "leases":
+            settings["PUBLIC_URL"] = self.url("gateway")
             settings["VAULT_ROLE_ID"], settings["VAULT_SECRET_ID"] = self.vault.approle_credentials()
         if service == "policy":
             settings |= {"ADMIN_KEY": self.admin_key, "CALLOUT_SEED": self.state.callout_seed}

@@ -8,6 +8,8 @@ from postroom.runtime.settings import Settings
 class GatewaySettings(Settings):
     public_listen: str | None = Field(None, pattern=r"^.+:\d{1,5}$")
     """A second address, for an Ingress. It serves all that `POSTROOM_LISTEN` does, except `/metrics`."""
+    leases_url: str = Field("", pattern=r"^(https?://[^/@,\s]+/?(,\s*|$))*$")
+    """Where the leases service listens, for connect links. Separate several replicas by commas."""
     max_keys: int = Field(1000, ge=1)
     """How many API keys may have a NATS connection at once. The longest unused one makes room for the next."""
     max_requests: int = Field(2000, ge=1)

@@ -12,6 +12,10 @@ from postroom.runtime.settings import MailSettings
 class LeasesSettings(MailSettings):
     lease_ttl: int = Field(900, ge=1, le=MAX_LEASE_SECONDS)
     """How many seconds a lease lasts."""
+    public_url: str | None = Field(None, pattern=r"^https?://[^/@?#\s]+/?$")
+    """Where browsers reach the gateway, as in `https://mail.example.com`. Connect links start with it."""
+    connect_link_seconds: int = Field(86400, ge=1, le=86400)
+    """How long a connect link lasts."""
     vault_kubernetes_role: str | None = None
     """Log in to Vault by Kubernetes auth, in this role. `postroom vault init` names it `postroom-leases`."""
     vault_kubernetes_mount: str = "kubernetes"

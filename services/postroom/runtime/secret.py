@@ -30,6 +30,8 @@ SCHEMES: dict[str, tuple[int, Security]] = {
     "graph": (443, "tls"),
 }
 _AUTHS: dict[str, Auth] = {"": "password", "password": "password", "xoauth2": "xoauth2", "oauthbearer": "oauthbearer"}
+LINK_FIELD = "email_link"
+"""Set in a secret that came through a connect link. It marks the hosts as a tenant's, and names the secret's grant."""
 _SALT = secrets.token_bytes(16)
 _MAX_FIELD = 16_384
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
@@ -44,6 +46,12 @@ class Server:
     host: str
     port: int
     security: Security
+    is_from_tenant: bool = False
+    """Whether it is dialled only within the operator's rules for hosts."""
+
+    @property
+    def uses_tls(self) -> bool:
+        return self.security != "none"
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
@@ -124,7 +132,7 @@ def parse_secret(stored: Mapping[str, object], version: int = 0) -> Secret:
     for name in ("email_url", "email_token"):
         if not fields.get(name, "").strip():
             raise NoSecret(f"The secret has no {name}.")
-    urls, auth = parse_urls(fields["email_url"]), parse_auth(fields)
+    urls, auth = parse_urls(fields["email_url"], is_from_tenant=LINK_FIELD in fields), parse_auth(fields)
     login, colon, password = fields["email_token"].partition(":")
     for name in ("email_token", "email_smtp_token", "email_graph_token"):
         if _CONTROL.search(fields.get(name, "")):
@@ -175,17 +183,17 @@ def token_expiry(fields: Mapping[str, str]) -> datetime:
         return datetime.max.replace(tzinfo=UTC)
 
 
-def parse_urls(text: str) -> Urls:
+def parse_urls(text: str, *, is_from_tenant: bool = False) -> Urls:
     urls = [url for url in re.split(r"[\s,;]+", text) if url]
     if len(urls) == 1 and "://" not in urls[0]:
         if re.fullmatch(r"[^:]+:\d+", urls[0]):
             raise NoSecret("email_url is a host with a port, which could be IMAP's or SMTP's. Write imaps://host:port.")
         host = _host(urls[0].removeprefix("[").removesuffix("]"))
-        return Urls(Server(host, *SCHEMES["imaps"]), Server(host, *SCHEMES["smtp"]))
+        return Urls(Server(host, *SCHEMES["imaps"], is_from_tenant), Server(host, *SCHEMES["smtp"], is_from_tenant))
     servers: dict[str, Server] = {}
     options: dict[str, str] = {}
     for url in urls:
-        protocol, server, query = _url(url)
+        protocol, server, query = _url(url, is_from_tenant)
         if servers.setdefault(protocol, server) != server:
             raise NoSecret(f"email_url names two {protocol.upper()} servers. Keep one.")
         for option in re.split(r"&(?=(?:from|auth)=)", query, flags=re.IGNORECASE) if query else ():
@@ -201,7 +209,7 @@ def parse_urls(text: str) -> Urls:
     return Urls(servers["imap"], servers.get("smtp"), servers.get("graph"), envelope_from, "auth" in options)
 
 
-def _url(url: str) -> tuple[str, Server, str]:
+def _url(url: str, is_from_tenant: bool) -> tuple[str, Server, str]:
     try:
         parts = urlsplit(url)
         if parts.scheme not in SCHEMES or "://" not in url:
@@ -215,7 +223,7 @@ def _url(url: str) -> tuple[str, Server, str]:
         raise NoSecret("A URL in email_url is a scheme, a host and optionally a port from 1 to 65535, with no path.")
     usual_port, security = SCHEMES[parts.scheme]
     protocol = parts.scheme.partition("+")[0].removesuffix("s")
-    return protocol, Server(_host(parts.hostname or ""), port or usual_port, security), parts.query
+    return protocol, Server(_host(parts.hostname or ""), port or usual_port, security, is_from_tenant), parts.query
 
 
 def _host(text: str) -> str:

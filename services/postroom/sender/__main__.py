@@ -27,7 +27,9 @@ async def serve(service: Service, settings: SenderSettings) -> None:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
     bus = await Bus.connect(service, settings)
     registry, leases = await Registry.open(bus), LeaseKeeper(bus, settings)
-    connector = Connector(trusting(settings.ca_file), settings.smtp_timeout_seconds, settings.smtp_helo)
+    connector = Connector(
+        trusting(settings.ca_file), settings.smtp_timeout_seconds, settings.smtp_helo, settings.host_rules()
+    )
 
     def new_queue(mailbox: MailboxRef) -> MailboxQueue:
         account = Account(mailbox, leases, connector)

@@ -5,6 +5,7 @@ import ssl
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
+from postroom.runtime.hosts import HostRules
 from postroom.runtime.secret import Login, Server
 from postroom.sender.graph import GraphTransport
 from postroom.sender.smtp import SmtpTransport
@@ -19,6 +20,7 @@ class Connector:
     tls: ssl.SSLContext
     timeout: float
     helo: str | None = None
+    hosts: HostRules = field(default_factory=HostRules)
     _logins: WeakValueDictionary[Server, asyncio.Semaphore] = field(default_factory=WeakValueDictionary)
     _large_mail: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_LARGE_GRAPH_MAILS))
 
@@ -26,5 +28,5 @@ class Connector:
         """Raises `Unreachable` or `LoginRefused`."""
         async with self._logins.setdefault(login.server, asyncio.Semaphore(_LOGINS_PER_SERVER)):
             if login.auth == "graph":
-                return await GraphTransport.open(login, self.tls, self.timeout, self._large_mail)
-            return await SmtpTransport.open(login, self.tls, self.timeout, self.helo)
+                return await GraphTransport.open(login, self.tls, self.timeout, self._large_mail, self.hosts)
+            return await SmtpTransport.open(login, self.tls, self.timeout, self.helo, self.hosts)

@@ -17,6 +17,7 @@ from urllib.parse import quote
 
 import httpx
 
+from postroom.runtime.hosts import HostRules
 from postroom.runtime.refusals import Refusal, classify_graph
 from postroom.runtime.secret import Login
 from postroom.sender.content import Content
@@ -53,7 +54,7 @@ class GraphTransport:
     size_limit = None
     reusable = True
 
-    def __init__(self, login: Login, tls: ssl.SSLContext, timeout: float, large_mail: asyncio.Semaphore) -> None:
+    def __init__(self, login: Login, http: httpx.AsyncClient, timeout: float, large_mail: asyncio.Semaphore) -> None:
         """`large_mail` bounds how many large mails this process has in memory, since each is taken apart whole."""
         self.server = login.server
         self.transactions = 0
@@ -61,11 +62,17 @@ class GraphTransport:
         self._message_id: str | None = None
         self._token, self._timeout, self._large_mail = login.password, timeout, large_mail
         self._mailbox_url = f"https://{login.server}/v1.0/users/{quote(login.user, safe='@')}"
-        self._http = httpx.AsyncClient(verify=tls, timeout=None, trust_env=False)
+        self._http = http
 
     @classmethod
-    async def open(cls, login: Login, tls: ssl.SSLContext, timeout: float, large_mail: asyncio.Semaphore) -> Self:
-        transport = cls(login, tls, timeout, large_mail)
+    async def open(
+        cls, login: Login, tls: ssl.SSLContext, timeout: float, large_mail: asyncio.Semaphore, hosts: HostRules
+    ) -> Self:
+        if login.server.is_from_tenant:
+            http = hosts.http(tls, timeout=None)
+        else:
+            http = httpx.AsyncClient(verify=tls, timeout=None, trust_env=False)
+        transport = cls(login, http, timeout, large_mail)
         try:
             with transport._failures():
                 try:

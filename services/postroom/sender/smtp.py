@@ -16,6 +16,7 @@ from typing import Self, cast
 from aiosmtplib import SMTP, SMTPException, SMTPResponse, SMTPResponseException
 
 from postroom.contract.errors import PostroomError
+from postroom.runtime.hosts import HostRefused, HostRules
 from postroom.runtime.refusals import classify
 from postroom.runtime.secret import Login, Server
 from postroom.sender.content import Content
@@ -40,6 +41,8 @@ def _refusal(reply: SMTPResponse) -> Result:
 
 def _cause(error: BaseException) -> str:
     for each in (error, error.__cause__):
+        if isinstance(each, HostRefused):
+            return str(each)
         if isinstance(each, ssl.SSLCertVerificationError):
             return f"its certificate is not trusted ({each.verify_message})"
         if isinstance(each, ssl.SSLError):
@@ -77,11 +80,10 @@ class SmtpTransport:
         self._in_transaction = False
 
     @classmethod
-    async def open(cls, login: Login, tls: ssl.SSLContext, timeout: float, helo: str | None) -> Self:
+    async def open(cls, login: Login, tls: ssl.SSLContext, timeout: float, helo: str | None, hosts: HostRules) -> Self:
         server = login.server
         client = SMTP(
             hostname=server.host,
-            port=server.port,
             use_tls=server.security == "tls",
             start_tls=False,
             tls_context=tls,
@@ -91,6 +93,12 @@ class SmtpTransport:
         transport = cls(server, client)
         try:
             with transport._failures():
+                if server.is_from_tenant:
+                    await client.connect(
+                        sock=await hosts.connect(server.host, server.port, timeout, tls=server.uses_tls)
+                    )
+                else:
+                    await client.connect(port=server.port)
                 await transport._greet(helo)
                 await transport._log_in(login)
         except BaseException:
@@ -185,7 +193,6 @@ class SmtpTransport:
 
     async def _greet(self, helo: str | None) -> None:
         client = self._client
-        await client.connect()
         self._socket = cast(asyncio.Transport, client.transport)
         own = client.get_transport_info("sockname")[0].partition("%")[0]
         client.local_hostname = helo or (f"[IPv6:{own}]" if ":" in own else f"[{own}]")  # RFC 5321 §4.1.3

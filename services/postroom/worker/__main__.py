@@ -49,7 +49,9 @@ async def serve(service: Service, settings: WorkerSettings) -> None:
         reader = Reader(bus, converter, memory, settings.mail_bytes)
         shares = Shares(bus, registry)
         events = Events(bus, shares)
-        dialler = Dialler(trusting(settings.ca_file), settings.imap_timeout, settings.logins_per_second)
+        dialler = Dialler(
+            trusting(settings.ca_file), settings.imap_timeout, settings.logins_per_second, settings.host_rules()
+        )
         cursors, bodies = Table(bus, stores.CURSORS, Position), Blobs(bus, stores.BODIES)
         new_context = partial(
             ActionContext,

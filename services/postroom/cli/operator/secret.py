@@ -31,7 +31,7 @@ from postroom.client.settings import ClientSettings
 from postroom.contract import operations
 from postroom.contract.errors import Invalid, NotFound, PostroomError
 from postroom.contract.ids import MailboxRef
-from postroom.runtime.secret import NoSecret, parse_secret, parse_urls, secret_path, text_fields
+from postroom.runtime.secret import LINK_FIELD, NoSecret, parse_secret, parse_urls, secret_path, text_fields
 
 NoTest = Annotated[bool, typer.Option("--no-test", help="Store it without trying to log in.")]
 
@@ -143,6 +143,10 @@ def _entry(cells: Mapping[str, str]) -> Entry:
 async def _completed(vault: VaultAccess, mailbox: MailboxRef, url: str, login: str, *, ask: bool) -> tuple[str, str]:
     if not (url and login):
         stored = await _stored(vault, mailbox)
+        if LINK_FIELD in stored and not url and not ask:
+            raise Invalid(f"The servers of {mailbox} came through a connect link, so give its url to vouch for them.")
+        if LINK_FIELD in stored:  # Stored again by an operator, they would be trusted.
+            stored.pop("email_url", None)
         name, colon, _ = stored.get("email_token", "").partition(":")
         url, login = url or stored.get("email_url", ""), login or (name if colon else "")
     if ask:

@@ -12,6 +12,7 @@ import time
 
 from imapclient.exceptions import LoginError
 
+from postroom.runtime.hosts import HostRefused, HostRules
 from postroom.runtime.secret import Secret
 from postroom.worker.fair_semaphore import FairSemaphore, ShareKey
 from postroom.worker.imap.buffered_socket import BufferedSocket, lost
@@ -27,7 +28,10 @@ _ENCODED = re.compile(r"[A-Za-z0-9+/]{16,}={0,2}")
 
 
 class Dialler:
-    def __init__(self, tls: ssl.SSLContext, timeout: float, logins_per_second: float) -> None:
+    def __init__(
+        self, tls: ssl.SSLContext, timeout: float, logins_per_second: float, hosts: HostRules | None = None
+    ) -> None:
+        self._hosts = hosts or HostRules()
         self._tls, self._timeout, self._logins_per_second = tls, timeout, logins_per_second
         self._pool = Pool()
         self._logins = FairSemaphore(THREADS * 2 // 3, PER_SERVER * 2 // 3)  # The other threads stay free for actions.
@@ -37,7 +41,7 @@ class Dialler:
         """An `urgent` login has a caller waiting, and does not queue behind the tenant's watchers."""
         share_key = ShareKey(str(secret.imap), tenant)
         own_key = share_key._replace(tenant=f"{tenant} urgent") if urgent else share_key
-        attempt = _Attempt(secret, self._tls, self._timeout)
+        attempt = _Attempt(secret, self._tls, self._timeout, self._hosts)
         async with self._logins.reserve(own_key):
             await self._keep_pace(share_key.server)
             running = await self._pool.start(own_key, attempt.run)
@@ -57,8 +61,8 @@ class Dialler:
 
 
 class _Attempt:
-    def __init__(self, secret: Secret, tls: ssl.SSLContext, timeout: float) -> None:
-        self._secret, self._tls, self._timeout = secret, tls, timeout
+    def __init__(self, secret: Secret, tls: ssl.SSLContext, timeout: float, hosts: HostRules) -> None:
+        self._secret, self._tls, self._timeout, self._hosts = secret, tls, timeout, hosts
         self._is_abandoned = False
         self._stream: BufferedSocket | None = None
 
@@ -74,9 +78,7 @@ class _Attempt:
     def run(self) -> tuple[Client, BufferedSocket]:
         server = self._secret.imap
         try:
-            self._stream = stream = BufferedSocket(
-                socket.create_connection((server.host, server.port), self._timeout), self._timeout
-            )
+            self._stream = stream = BufferedSocket(self._connect(), self._timeout)
             if self._is_abandoned:
                 raise Broken("The login is no longer needed.")
             client = self._greet(stream)
@@ -90,11 +92,19 @@ class _Attempt:
         except ssl.SSLCertVerificationError as error:
             cause = f"its certificate is not trusted ({error.verify_message}). POSTROOM_CA_FILE adds a private CA"
             raise Broken(f"{server} cannot be verified: {cause}.") from None
+        except HostRefused as error:
+            raise Broken(f"{error}.") from None
         except OSError as error:
             raise Broken(f"{server} cannot be reached. {lost(error)}") from None
         except (imaplib.IMAP4.error, ValueError) as error:
             raise Broken(f"{server} does not serve IMAP now: {self._scrubbed(error)}") from None
         return client, stream
+
+    def _connect(self) -> socket.socket:
+        server = self._secret.imap
+        if server.is_from_tenant:
+            return self._hosts.dial(server.host, server.port, self._timeout, tls=server.uses_tls)
+        return socket.create_connection((server.host, server.port), self._timeout)
 
     def _greet(self, stream: BufferedSocket) -> Client:
         server = self._secret.imap
