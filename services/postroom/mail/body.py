@@ -71,6 +71,7 @@ class BodyReader:
         self._warnings = warnings
         self._skip_html, self.is_compact = skip_html, compact
         self._room = {True: limits.HTML_BYTES, False: limits.TEXT_BYTES}
+        self._calendar_room = limits.MIB
         self._calendars: set[str] = set()
 
     def read(self, mail: Part) -> list[Passage]:
@@ -131,7 +132,9 @@ class BodyReader:
         elif part.content_type in MAIL_TYPES:
             yield from self.enclosed(part.children[0])
         elif part.content_type in CALENDAR_TYPES:
-            description = describe_calendar(visible(part.text(limits.MIB), self._warnings))
+            text = part.text(self._calendar_room)
+            self._calendar_room = max(self._calendar_room - len(text), 0)
+            description = describe_calendar(visible(text, self._warnings))
             if description not in self._calendars:  # An invitation often comes both inline and as a file.
                 self._calendars.add(description)
                 yield from _plain(description)

@@ -9,6 +9,7 @@ import unicodedata
 from collections.abc import Iterator
 
 from postroom.contract.message import Removed
+from postroom.mail.substitute import substitute
 
 INVISIBLE_REMOVED = "Invisible Unicode characters were removed."
 ROUTINE: dict[Removed, str] = {
@@ -76,7 +77,7 @@ def visible(text: str, warnings: Warnings, *, mark: str = "") -> str:
             warnings.hidden_text("written in invisible characters")
         return needed + mark
 
-    return _UNSEEN.sub(kept, _LINE_ENDS.sub("\n", text))
+    return substitute(_UNSEEN, kept, substitute(_LINE_ENDS, lambda _: "\n", text))
 
 
 def one_line(text: str, warnings: Warnings) -> str:

@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl, unquote
 
 from postroom.contract.message import Link
 from postroom.mail import limits
+from postroom.mail.substitute import substitute
 
 Written = tuple[str, str]
 """A link's text and address, as in the mail."""
@@ -90,7 +91,7 @@ class Links:
             target, is_short = self.target("", address)
             return (f"({target})" if is_short else target) + found[0][len(address) :]
 
-        return _TYPED.sub(shortened, text) if "://" in text else text
+        return substitute(_TYPED, shortened, text) if "://" in text else text
 
 
 def unwrapped(url: str) -> str:

@@ -22,6 +22,11 @@ TEXT_BYTES = 16 * MIB
 """Plain text converted in one mail."""
 HTML_BYTES = 5 * MIB
 """HTML converted in one mail."""
+HTML_TAGS = 200_000
+HTML_CHOICES = 2000
+"""Attributes of one tag, and `<option>` tags. The parser's time grows with the square of either."""
+MARKUP = 30_000
+"""Links, list items, table cells and other elements that become Markdown. Later ones keep only their text."""
 HTML_DEPTH = 12_000
 """Open elements. The parser's time grows with the square of this."""
 LAYOUT_DEPTH = 200
@@ -29,7 +34,8 @@ LAYOUT_DEPTH = 200
 INDENTS = 20
 """Quotes and lists inside each other."""
 SELECTORS = 2000
-"""Style rules that need a search of the document."""
+"""Style rules that need a search of the document. A large document gets fewer."""
+SELECTOR_STEPS = 10_000_000
 CACHED_HTML = 1000 * KIB
 """The HTML whose parsed styles a process keeps for the next mail."""
 LINKS = 5000

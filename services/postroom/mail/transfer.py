@@ -1,8 +1,12 @@
 """Undo a transfer encoding. Damaged input gives what can be recovered, never an error."""
 
 import binascii
+import contextlib
+import io
 import re
 import string
+
+from postroom.mail.substitute import substitute
 
 _ALPHABET = (string.ascii_letters + string.digits + "+/").encode()
 _NOT_BASE64 = bytes(set(range(256)) - set(_ALPHABET))
@@ -10,6 +14,7 @@ _PADDED_RUN = re.compile(rb"([^=]++)(=*+)")
 _FOOTER = re.compile(rb"\n\r?\n(?=--|__)")
 _PROSE = re.compile(rb"\s*+(?:<[!a-zA-Z]|(?:[a-zA-Z][a-z\x80-\xff',.:-]{1,14}+ ){3})")
 _STRAY_EQUALS = re.compile(rb"=(?![0-9A-Fa-f]{2}|\r?\n|\Z)([ \t\r]*+\n)?")
+_LINE = re.compile(rb"[^\r\n]+")
 _UU_BEGIN = re.compile(rb"^begin [0-7]{3,4} [^\n]*\n", re.MULTILINE)
 
 
@@ -25,19 +30,22 @@ def undo(encoding: str, data: bytes) -> bytes:
 
 def from_quoted_printable(data: bytes, *, header: bool = False) -> bytes:
     """RFC 2045 §6.7: relays may pad lines, and an `=` that begins no escape is itself. binascii drops text at both."""
-    return binascii.a2b_qp(_STRAY_EQUALS.sub(lambda stray: b"" if stray[1] else b"=3D", data), header=header)
+    return binascii.a2b_qp(substitute(_STRAY_EQUALS, lambda stray: b"" if stray[1] else b"=3D", data), header=header)
 
 
 def from_base64(data: bytes) -> bytes:
     """Some senders pad every line, some pad none, and lists append a footer in plain text."""
     footer = _FOOTER.search(data)
-    pieces: list[bytes] = []
+    if not footer and data.find(b"=", 0, max(len(data) - 8, 0)) < 0 and len(data) > 100:
+        with contextlib.suppress(binascii.Error):  # What is well formed needs no copies.
+            return binascii.a2b_base64(data)
+    decoded = io.BytesIO()
     for run in _PADDED_RUN.finditer(data, 0, footer.start() if footer else len(data)):
         letters = run[1].translate(None, _NOT_BASE64)
-        if pieces and ((len(letters) + len(run[2])) % 4 or b" " in run[1].strip()):
+        if decoded.tell() and ((len(letters) + len(run[2])) % 4 or b" " in run[1].strip()):
             break
-        pieces.append(binascii.a2b_base64((letters[:-1] if len(letters) % 4 == 1 else letters) + b"=="))
-    return b"".join(pieces)
+        decoded.write(binascii.a2b_base64((letters[:-1] if len(letters) % 4 == 1 else letters) + b"=="))
+    return decoded.getvalue()
 
 
 def _from_uuencode(data: bytes) -> bytes:
@@ -45,7 +53,7 @@ def _from_uuencode(data: bytes) -> bytes:
     if not begin:
         return data
     decoded = bytearray()
-    for line in filter(None, data[begin.end() :].splitlines()):
+    for line in (found[0] for found in _LINE.finditer(data, begin.end())):
         if line.strip() == b"end":
             break
         length = (line[0] - 32) & 63

@@ -71,13 +71,13 @@ parse_sheets = cache(_Sheet)
 
 
 class Cascade:
-    def __init__(self, tree: LexborHTMLParser, warnings: Warnings) -> None:
+    def __init__(self, tree: LexborHTMLParser, characters: int, warnings: Warnings) -> None:
         styles = (one for one in tree.tags("style") if _applies(one.attributes.get("media") or "all"))
         self._sheet = parse_sheets(tuple(one.text() for one in styles))
         self._by_name: dict[tuple[str, str | None, str | None], list[_Rule]] = {}
         self._by_node: defaultdict[int, list[_Rule]] = defaultdict(list)
         if self._sheet.searches:
-            self._search(tree, warnings)
+            self._search(tree, characters, warnings)
 
     def layers_of(self, node: LexborNode, tag: str, attributes: dict[str, str | None]) -> tuple[str, ...]:
         """The element's declarations, the weakest first."""
@@ -96,19 +96,21 @@ class Cascade:
             rules = self._by_name[tag, classes, id_] = sorted(rules, key=_RANK)
         return rules
 
-    def _search(self, tree: LexborHTMLParser, warnings: Warnings) -> None:
+    def _search(self, tree: LexborHTMLParser, characters: int, warnings: Warnings) -> None:
         # Most rules of a template name a class that this mail does not use, and a search is the costly step.
         used = " ".join([f"{node.attrs.get('class')} {node.id}" for node in tree.css("[class],[id]")])
         names = set(used.lower().split())
-        left = limits.SELECTORS
+        left, steps, elements = limits.SELECTORS, 0, characters // 20
         for selector, needed in self._sheet.searches.items():
             if names.issuperset(needed) and (rules := self._sheet.in_force(selector)):
-                if (left := left - 1) < 0:
-                    warnings.add(f"There are more than {limits.SELECTORS} style rules; hidden text may remain.")
+                left, steps = left - 1, steps + elements
+                if left < 0 or steps > limits.SELECTOR_STEPS:
+                    warnings.add("There are more style rules than can be applied; hidden text may remain.")
                     return
                 try:
                     for node in tree.css(selector):
                         self._by_node[node.mem_id] += rules
+                        steps += 30 * len(rules)  # A match costs far more than a miss.
                 except SelectolaxError:
                     continue  # A browser ignores it too.
 

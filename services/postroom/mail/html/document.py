@@ -1,23 +1,14 @@
 """Parse HTML once, remove what is hidden, and offer what is left in each form."""
 
-import re
-
 from selectolax.lexbor import LexborHTMLParser
 
-from postroom.mail import limits
 from postroom.mail.characters import Warnings, visible
+from postroom.mail.html.bounds import within_limits
 from postroom.mail.html.hidden import remove_hidden
 from postroom.mail.html.markdown import to_markdown, to_text
 from postroom.mail.html.outline import Outline
 from postroom.mail.hyperlinks import Links
 
-_TAG = re.compile(r"<(/?)([a-zA-Z][^\s/<>]*+)")
-_CLOSE_THEMSELVES = frozenset(
-    {
-        *("area", "base", "br", "col", "hr", "img", "input", "link", "meta", "wbr"),
-        *("dd", "dt", "li", "option", "p", "td", "th", "tr"),
-    }
-)
 _SAFE_ATTRIBUTES: dict[str, set[str]] = {
     "*": set(),
     "a": {"href"},
@@ -29,7 +20,7 @@ _SAFE_ATTRIBUTES: dict[str, set[str]] = {
 
 class Document:
     def __init__(self, source: str, warnings: Warnings, *, compact: bool = False) -> None:
-        source = _not_too_deep(source, warnings)
+        source = within_limits(source, warnings)
         self._tree = LexborHTMLParser(source)
         layout = remove_hidden(self._tree, len(source), warnings)
         # The parser remembers a body even after it was removed as hidden.
@@ -54,16 +45,3 @@ class Document:
             url_relative="deny",
         )
         return visible(html, Warnings()).strip()
-
-
-def _not_too_deep(source: str, warnings: Warnings) -> str:
-    if source.count("<") <= limits.HTML_DEPTH:
-        return source
-    depth = 0
-    for tag in _TAG.finditer(source):
-        if tag[2].lower() not in _CLOSE_THEMSELVES:
-            depth = max(depth - 1, 0) if tag[1] else depth + 1
-            if depth > limits.HTML_DEPTH:
-                warnings.add(f"HTML is nested more than {limits.HTML_DEPTH} deep; the rest is only in the raw source.")
-                return source[: tag.start()]
-    return source

@@ -19,6 +19,7 @@ _NOT_DRAWN = frozenset(
     }
 )
 _PREHEADER_CHARACTERS = 400
+_COMPARED_CHARACTERS = 200_000
 _WORD = re.compile(r"\w+")
 _STYLED_BY_DEFAULT = frozenset({"a", "dialog", "img"})
 
@@ -41,7 +42,7 @@ def remove_hidden(tree: LexborHTMLParser, characters: int, warnings: Warnings) -
     global _cached_characters
     layout, entries = Layout(set(), set()), [cache.cache_info().currsize for cache in _CACHES]
     try:
-        unseen = _find_unseen(tree, layout, warnings)
+        unseen = _find_unseen(tree, Cascade(tree, characters, warnings), layout, warnings)
     finally:
         _cached_characters += characters * (entries != [cache.cache_info().currsize for cache in _CACHES])
         if _cached_characters > limits.CACHED_HTML:
@@ -80,12 +81,14 @@ def _warn_of(hidden: list[tuple[list[str], str]], page: list[str], shown: set[st
 
 
 def _words(node: LexborNode | None) -> list[str]:
-    return _WORD.findall(node.text(separator=" ")) if node else []
+    return _WORD.findall(node.text(separator=" ")[:_COMPARED_CHARACTERS]) if node else []
 
 
-def _find_unseen(tree: LexborHTMLParser, layout: Layout, warnings: Warnings) -> list[tuple[LexborNode, str | None]]:
+def _find_unseen(
+    tree: LexborHTMLParser, cascade: Cascade, layout: Layout, warnings: Warnings
+) -> list[tuple[LexborNode, str | None]]:
     """Each node to remove, with the reason if it is one to warn of."""
-    layers_of = Cascade(tree, warnings).layers_of
+    layers_of = cascade.layers_of
     unseen: list[tuple[LexborNode, str | None]] = []
     waiting = [(tree.root, TextStyle())] if tree.root else []
     while waiting:

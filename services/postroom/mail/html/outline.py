@@ -12,6 +12,7 @@ from selectolax.lexbor import LexborNode
 
 from postroom.mail import limits
 from postroom.mail.characters import Warnings, one_line, visible
+from postroom.mail.documents.tables import markdown_table
 from postroom.mail.html import tables
 from postroom.mail.html.hidden import Layout
 from postroom.mail.html.pieces import BREAK, KEPT_SPACE, LINE, PARAGRAPH, Element, Piece, text_of, trimmed
@@ -44,6 +45,7 @@ class Outline:
         self._out: list[Piece] = []
         self._open: list[str] = []
         self._tables = 0
+        self._markup_left = limits.MARKUP
         self._compact = compact
         self._said: set[str] = set()
         """With `compact`, the names of images so far."""
@@ -70,10 +72,18 @@ class Outline:
                 if gap == PARAGRAPH and _has_no_margin(child, tag):
                     gap = LINE
                 out.append(gap)
-                is_plain = tag not in _READERS or ("pre" in self._open and tag not in ("a", "img"))
+                is_plain = tag not in _READERS or not self._may_format(tag)
                 (Outline._children if is_plain else _READERS[tag])(self, child, depth + 1)
                 out.append(gap)
             child = child.next
+
+    def _may_format(self, tag: str) -> bool:
+        if tag in ("img", "table"):
+            return tag == "img" or "pre" not in self._open
+        self._markup_left -= 1
+        if self._markup_left == -1:
+            self._warnings.add(f"HTML has more than {limits.MARKUP} links and formats; the rest is plain text.")
+        return self._markup_left >= 0 and (tag == "a" or "pre" not in self._open)
 
     def _inside(self, node: LexborNode, depth: int, kind: str = "") -> list[Piece]:
         outer, self._out = self._out, []
@@ -134,9 +144,9 @@ class Outline:
 
     def _superscript(self, node: LexborNode, depth: int) -> None:
         """Raised digits must not run into the number before them: 10² is not 102."""
-        follows_digit = text_of(self._out[-4:])[-1:].isdigit()
-        inner = self._inside(node, depth)
-        self._out += ("^" * (follows_digit and text_of(inner)[:1].isdigit()), *inner)
+        follows_digit = text_of([piece for piece in self._out[-4:] if piece][-1:])[-1:].isdigit()
+        self._out.append("^" * (follows_digit and node.text()[:1].isdigit()))
+        self._children(node, depth)
 
     def _link(self, node: LexborNode, depth: int) -> None:
         href = (node.attrs.get("href") or "").strip()
@@ -222,7 +232,13 @@ class Outline:
             for row in section.iter():
                 rows.append([tables.Cell(trimmed(self._inside(cell, depth + 2))[1], cell) for cell in row.iter()])
         is_layout = len(rows) < 2 or self._tables > tables_before or node.attrs.get("role") in ("presentation", "none")
-        self._out += tables.unwrapped(rows) if is_layout or not tables.is_data(rows) else [tables.grid(rows)]
+        if is_layout or not tables.is_data(rows):
+            self._out += tables.unwrapped(rows)
+        elif (cells := sum(map(len, lines := tables.grid(rows))) + len(lines)) <= self._markup_left:
+            self._markup_left -= cells
+            self._out.append(tables.as_element(lines))
+        else:
+            self._out.append(markdown_table([text_of(cell) for cell in line] for line in lines))
 
 
 _READERS: dict[str, Callable[[Outline, LexborNode, int], None]] = {

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from postroom.mail.substitute import substitute
+
 # Marks in unfinished text. All are control codes, which have been removed from the document's own words.
 LINE = "\x1c"
 PARAGRAPH = "\x1d"
@@ -47,7 +49,7 @@ def text_of(pieces: Iterable[Piece]) -> str:
 
 def settled(text: str) -> str:
     """The text with each run of gaps as one space, one line break or one blank line."""
-    return _GAP.sub(_one_gap, text)
+    return _GAP.sub(_one_gap, text) if len(text) < 100_000 else substitute(_GAP, _one_gap, text)
 
 
 def _one_gap(gap: re.Match[str]) -> str:

@@ -46,8 +46,8 @@ def unwrapped(rows: list[list[Cell]]) -> list[Piece]:
     return pieces
 
 
-def grid(rows: list[list[Cell]]) -> Element:
-    """The table with its spans written out as empty cells, and without empty rows and columns."""
+def grid(rows: list[list[Cell]]) -> list[list[list[Piece]]]:
+    """The rows with their spans written out as empty cells, and without empty rows and columns."""
     lines: list[list[list[Piece]]] = []
     covered_until: dict[int, int] = {}
     for number, row in enumerate(filter(None, rows)):
@@ -63,10 +63,14 @@ def grid(rows: list[list[Cell]]) -> Element:
         lines += [line] * any(line)
     used = {column for line in lines for column, pieces in enumerate(line) if pieces}
     lines[0] += [[]] * (max(used) + 1 - len(lines[0]))
+    return [[cell for column, cell in enumerate(line) if column in used] for line in lines]
+
+
+def as_element(lines: list[list[list[Piece]]]) -> Element:
     table = Element("table", [])
     for line in lines:
         name = "td" if table.pieces else "th"
-        table.pieces.append(Element("tr", [Element(name, cell) for column, cell in enumerate(line) if column in used]))
+        table.pieces.append(Element("tr", [Element(name, cell) for cell in line]))
     return table
 
 
