@@ -6,7 +6,7 @@ import email.policy
 from datetime import UTC, datetime
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from postroom.mail.compose import File, Letter, compose, finish_draft, next_thread_index, threading_of
@@ -86,6 +86,7 @@ def test_a_finished_draft_is_from_the_mailbox_and_names_only_recipients_that_wer
 
 
 @given(HOSTILE, HOSTILE, HOSTILE, HOSTILE)
+@example("=?utf-8?q?=0ABcc:_eve@evil.test?=", "", "=?utf-8?q?=0AX:_y?=", "")  # The standard library fails both.
 def test_no_text_can_add_a_header_or_a_recipient(subject, name, filename, body):
     file = File(filename, f"text/plain{filename}", b"x")
     raw = written(subject=subject, from_name=name, to=[(name, "ada@a.test")], body=body, attachments=[file])

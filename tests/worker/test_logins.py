@@ -9,6 +9,7 @@ from postroom.contract.internal import REVOKE_LEASES
 from postroom.contract.operations import RevokeLeases
 from postroom.worker.metrics import MOST_NAMED
 from tests.support.waiting import eventually
+from tests.worker.rig import letter
 
 
 async def test_a_missing_or_malformed_secret_parks_only_its_own_mailbox(make_rig):
@@ -126,6 +127,17 @@ async def test_the_doctor_names_the_step_that_fails_and_its_fix(make_rig):
     rig.write_secret(email_token=f"{rig.address()}:wrong")
     last = (await rig.call("check_imap")).findings[-1]
     assert (last.check, last.ok) == ("imap login", False) and f"postroom secret set {rig.ref()}" in last.fix
+
+
+async def test_status_and_the_doctor_point_out_a_form_until_relays_names_it(make_rig):
+    async def advice(rig):
+        rig.put(letter("Question", rig.address(), Reply_To="bo@client.test"))
+        doctor = [each.detail for each in (await rig.call("check_imap")).findings if each.warning]
+        return [*doctor, (await rig.call("status")).advice, (await rig.health()).advice]
+
+    rig = await make_rig().start()
+    assert [rig.address() in text and "`relays`" in text for text in await advice(rig)] == [True] * 3
+    assert await advice(await make_rig(relays=["forms@site.test"]).start()) == [None, None]
 
 
 async def test_series_name_a_capped_number_of_unhealthy_mailboxes_and_no_healthy_one(make_rig, stack):

@@ -13,6 +13,19 @@ from postroom.contract.wire import Model
 M = TypeVar("M", bound=Model)
 _OK = b'{"ok":true,"result":'
 _UNKNOWN = "unknown key"
+FORMS = {
+    r"^\\?[A-Za-z0-9$_][A-Za-z0-9$_.:/+-]{0,63}$": (
+        "a flag such as \\Flagged, or a keyword such as needs-review: at most 64 ASCII letters, digits and $_.:/+-"
+    ),
+    r"^[A-Za-z0-9_.+-]{1,80}/[A-Za-z0-9_.+-]{1,120}$": "a media type such as text/csv, with no parameters",
+    r"^[A-Za-z0-9_-]{1,100}$": "a header's name such as List-Id, with no colon",
+    r"^[A-Za-z0-9_.-]{1,253}$": "none, topmost, or a server's id such as mx.example.com",
+    r"^[0-9a-f]{32}$": "an id as Postroom gave it: 32 hexadecimal digits in lower case",
+    r"^[0-9a-f]{64}$": "a SHA-256 digest: 64 hexadecimal digits in lower case",
+    r"^.+:\d{1,5}$": "a host and a port, such as 0.0.0.0:8080",
+    r"^[!-~]{1,255}$": "a host name in ASCII, with no spaces",
+}
+"""Each field's pattern in words. A test fails for a pattern that is missing here."""
 
 
 class ErrorBody(Model):
@@ -58,9 +71,13 @@ def problems(error: ValidationError) -> list[tuple[tuple[int | str, ...], str]]:
     """Each place and cause, without the value, which may be a secret or a whole mail."""
     causes = {"extra_forbidden": _UNKNOWN, "missing": "required", "model_type": "must be an object of named keys"}
     return [
-        (found["loc"], causes.get(found["type"], found["msg"].removeprefix("Value error, ")))
+        (found["loc"], causes.get(found["type"]) or _in_words(found["msg"], found.get("ctx", {}).get("pattern")))
         for found in error.errors(include_url=False, include_input=False)
     ]
+
+
+def _in_words(cause: str, pattern: str | None) -> str:
+    return f"must be {FORMS.get(pattern, 'in another form')}" if pattern else cause.removeprefix("Value error, ")
 
 
 def dotted(place: Sequence[int | str]) -> str:

@@ -208,6 +208,8 @@ class MailboxHealth(Model):
     """Unread mail that Echo hides."""
     hidden_intake: int | None = None
     """Unread mail that `intake` hides."""
+    advice: str | None = None
+    """A setting that the mailbox seems to need."""
     paused: bool = False
 
 

@@ -66,6 +66,8 @@ class FolderStatus(Model):
     unread: int | None = None
     """The size of the working set."""
     uidvalidity: int | None = None
+    advice: str | None = None
+    """A setting that the mailbox seems to need, for its operator."""
 
 
 class Quota(Model):

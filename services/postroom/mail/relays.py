@@ -85,5 +85,12 @@ def suggested_relay(mailbox: Mailbox, mail: Message) -> str | None:
     return entry if is_plain and entry not in mailbox.relays else None
 
 
+def relay_advice(entries: Collection[str]) -> str:
+    return (
+        f"Mail through {', '.join(entries)} looks like people's mail from a contact form or a group, and cannot be "
+        "answered. If the form or group is yours, add it to the mailbox's `relays`."
+    )
+
+
 def _is_from_a_list(header: Header) -> bool:
     return not header.fields.keys().isdisjoint(("list-id", "list-post", "mailing-list"))

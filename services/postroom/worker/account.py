@@ -7,6 +7,8 @@ from collections.abc import Callable
 from postroom.contract.errors import Unavailable
 from postroom.contract.fleet import Mailbox
 from postroom.contract.ids import MailboxRef
+from postroom.contract.message import Message
+from postroom.mail.relays import relay_advice, suggested_relay
 from postroom.runtime.lease import Lease
 from postroom.runtime.parking import LoginParking
 from postroom.runtime.registry import Registry
@@ -36,12 +38,22 @@ class Account:
         """For each, a digest of its secret, and the function that ends it."""
         self._parking = LoginParking()
         self._throttled_until = 0.0
+        self._suggested_relays: tuple[str, ...] = ()
 
     @property
     def settings(self) -> Mailbox:
         """As the registry has them at this moment."""
         self._settings = self._registry.mailbox(self.ref) or self._settings
         return self._settings
+
+    def look_for_relay(self, mail: Message) -> None:
+        if (mail.reply_to or mail.machine) and (entry := suggested_relay(self._settings, mail)):
+            self._suggested_relays = (*(one for one in self._suggested_relays if one != entry), entry)[-3:]
+
+    @property
+    def relay_advice(self) -> str | None:
+        """What to tell the owner of a mailbox without `relays` that got mail from a form or a group."""
+        return relay_advice(self._suggested_relays) if self._suggested_relays and not self.settings.relays else None
 
     async def secret(self) -> Secret:
         """Read it now. Connections that were opened with another secret are ended."""

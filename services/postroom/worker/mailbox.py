@@ -108,6 +108,7 @@ class OwnedMailbox:
             last_sync=min(filter(None, (watcher.last_sync for watcher in watchers)), default=None),
             lease_expires=self.account.lease.expires,
             last_error=self._held_back() or next(filter(None, (watcher.last_error for watcher in watchers)), None),
+            advice=self.account.relay_advice,
             unread=sum(each.working for each in counted) if is_counted else None,
             hidden_own=sum(each.hidden_own for each in counted) if is_counted else None,
             hidden_intake=sum(each.hidden_intake for each in counted) if is_counted else None,

@@ -218,6 +218,8 @@ class Reader:
 
     def _judged(self, opened: OpenFolder, fetched: FetchedMail, message: Message) -> Mail:
         visibility = judge(opened.account.settings, message, fetched.arrived, opened.role, opened.correspondent)
+        if opened.role not in ("sent", "drafts", "junk"):
+            opened.account.look_for_relay(message)
         # A header that could not be had must not hide a mail for good.
         if fetched.data is not None or visibility & PASSES:
             opened.index[fetched.uid] = opened.visibility(fetched.uid) & UNREAD | visibility

@@ -60,4 +60,5 @@ async def _fleet_status(target: str | None, state: str | None, search: str | Non
     headings = ("mailbox", "state", "owner", "last sync", "lease expires", "unread", "echo hides", "intake hides")
     counts = [f"{count} {name}" for name, count in health.counts.items() if count]
     summary = ", ".join([*counts, output.counted(len(health.workers), "worker")])
-    output.show(health, f"{output.table((*headings, 'last error'), rows, 'No mailboxes.')}\n{summary}")
+    advice = [f"{each.tenant}.{each.mailbox}: {each.advice}" for each in health.mailboxes if each.advice]
+    output.show(health, "\n".join([output.table((*headings, "last error"), rows, "No mailboxes."), *advice, summary]))

@@ -1,12 +1,17 @@
 """Test a mailbox's secret and IMAP login afresh, step by step, and name the fix for the first step that fails."""
 
+import contextlib
+
 from postroom.contract.errors import NotFound, Unavailable
 from postroom.contract.operations import Finding, Findings
 from postroom.contract.results import Quota
 from postroom.contract.wire import Empty
 from postroom.runtime.secret import NoSecret
 from postroom.worker.actions.context import ActionContext
-from postroom.worker.imap.faults import LoginRefused, ServerFault, Throttled
+from postroom.worker.actions.scan import Scan
+from postroom.worker.imap.faults import LoginRefused, Refused, ServerFault, Throttled
+from postroom.worker.imap.query import EVERYTHING
+from postroom.worker.reader import OpenFolder
 
 FIXES: dict[type[Exception], str] = {
     NoSecret: "Store a working secret with `postroom secret set {mailbox}`.",
@@ -20,6 +25,8 @@ _CANNOT_CONNECT = (
     "Check the host and port in email_url, and that workers may reach them. For a private CA, set POSTROOM_CA_FILE."
 )
 _CANNOT_SELECT = "Check that IMAP is turned on for this mailbox at its provider."
+_SET_RELAYS = "Set `relays` for this mailbox in the fleet file, and run `postroom apply`."
+_NEWEST_MAILS = 50
 _FULL = 0.95
 
 
@@ -40,8 +47,11 @@ async def check_imap(context: ActionContext, _: Empty) -> Findings:
         fix = _CANNOT_SELECT
         for name in context.settings.watch:
             check = f"imap folder {name}"
-            await context.open(await context.folder(name))
+            opened = await context.open(await context.folder(name))
             findings.append(Finding(check=check, ok=True, detail="It can be opened."))
+            await _read_newest_headers(context, opened)
+        if advice := context.account.relay_advice:
+            findings.append(Finding(check="relays", ok=True, warning=True, detail=advice, fix=_SET_RELAYS))
         check = "imap quota"
         findings.append(_judge_quota(await connection.quota()))
     except (NoSecret, Unavailable, NotFound, ServerFault) as fault:
@@ -49,6 +59,15 @@ async def check_imap(context: ActionContext, _: Empty) -> Findings:
         fix = next((text for kind, text in FIXES.items() if isinstance(fault, kind)), fix)
         findings.append(Finding(check=check, ok=False, detail=str(fault), fix=fix.format(mailbox=context.account.ref)))
     return Findings(findings=findings)
+
+
+async def _read_newest_headers(context: ActionContext, opened: OpenFolder) -> None:
+    """Reading a header is what makes the account notice mail from a form or a group."""
+    left = _NEWEST_MAILS
+    with contextlib.suppress(Refused):
+        async for _ in Scan(context, opened, EVERYTHING, lambda _: True).mails(left):
+            if not (left := left - 1):
+                return
 
 
 def _judge_quota(quota: Quota) -> Finding:

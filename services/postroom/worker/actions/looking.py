@@ -53,6 +53,8 @@ async def status(context: ActionContext, request: ask.InFolder) -> get.FolderSta
     if state == "starting":
         state, reason = "unreachable", "The mailbox's watcher is still connecting."
     reason = None if context.confinement else reason or cause  # It may name a folder, or quote the server.
+    if not context.confinement and admits_all(context.settings):  # It names senders, so all must be visible.
+        counts["advice"] = context.account.relay_advice
     return get.FolderStatus(mailbox=context.account.ref.mailbox, state=state, reason=reason, **counts)
 
 
