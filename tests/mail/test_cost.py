@@ -29,7 +29,7 @@ def test_text_of_many_small_pieces_takes_no_more_memory_than_a_few_copies(kind):
     finally:
         tracemalloc.stop()
     assert message.next_offset
-    assert peak < 16 * len(raw)
+    assert peak < 8 * len(raw) + 5 * limits.MIB  # StringIO joins its pieces only at every 100,000th.
 
 
 SUPERLINEAR = {
@@ -51,5 +51,5 @@ def test_html_that_would_take_the_parser_quadratic_time_is_cut(warning, monkeypa
 def test_past_the_limit_on_markup_words_and_columns_stay(monkeypatch):
     monkeypatch.setattr(limits, "MARKUP", 1)
     message = read_html("<b>a</b> <i>b</i><table><tr><th>x<th>y<tr><td><td>1<tr><td>2<td>3</table>")
-    assert message.markdown == "**a** b\n\n| x | y |\n| --- | --- |\n|  | 1 |\n| 2 | 3 |"
+    assert message.markdown == "**a** b\n\n| x | y |\n| --- | --- |\n| | 1 |\n| 2 | 3 |"
     assert "plain text" in message.warnings[0]

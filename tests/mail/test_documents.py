@@ -76,6 +76,11 @@ def test_a_file_that_cannot_be_read_is_refused_with_the_cause(name, data, cause)
         markdown(name, data)
 
 
+def test_a_workbook_of_too_many_cells_is_refused_before_it_is_parsed():
+    with pytest.raises(ValueError, match=f"more than {limits.CELLS} cells"):
+        markdown("a.xlsx", docx("<c/>" * (limits.CELLS + 1)))
+
+
 def test_a_document_that_unpacks_to_too_much_is_refused():
     with pytest.raises(ValueError, match="unpacks to more than"):
         markdown("a.docx", docx(" " * limits.OFFICE_BYTES))
@@ -223,4 +228,4 @@ def test_each_page_of_a_scan_is_a_picture(format, mode):
 
 def test_a_picture_of_too_many_pixels_is_refused_before_it_is_decoded():
     with pytest.raises(ValueError, match="million pixels"):
-        picture("a.png", saved(Image.new("1", (7000, 7000)), "PNG"))
+        picture("a.png", saved(Image.new("1", (9000, 9000)), "PNG"))

@@ -64,8 +64,8 @@ RTF_BYTES = 512 * KIB
 """The compressed body of a winmail.dat."""
 SMIME_PIECES = 150_000
 
-IMAGE_PIXELS = 40_000_000
-"""Of a picture, as it is decoded."""
+IMAGE_PIXELS = 24_000_000
+"""Of a picture in colour, as it is decoded. A grey one may have three times as many."""
 IMAGE_SIDE = 1568
 IMAGE_BYTES = 300 * KIB
 """The longer side and the size of the JPEG that `format: image` gives."""

@@ -17,19 +17,20 @@ def picture_page(data: bytes, page: int) -> tuple[Image.Image, int]:
         pages = getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
         image.seek(min(page, pages) - 1)
         image.draft("RGB", (limits.IMAGE_SIDE, limits.IMAGE_SIDE))
-        if image.width * image.height <= limits.IMAGE_PIXELS:
+        most = limits.IMAGE_PIXELS * (3 if image.mode in ("1", "L") else 1)
+        if image.width * image.height <= most:
             image.load()
             return image, pages
     except (OSError, SyntaxError, ValueError, EOFError):
         raise ValueError(f"It is damaged, or is neither a PDF nor one of {', '.join(_FORMATS)}.") from None
-    raise ValueError(f"The picture has more than {limits.IMAGE_PIXELS // 10**6} million pixels.")
+    raise ValueError(f"The picture has more than {most // 10**6} million pixels.")
 
 
 def bounded_jpeg(image: Image.Image) -> bytes:
     if image.mode.startswith("I;16"):
         image = image.point(lambda value: value / 256)
     if image.mode not in ("RGB", "L", "RGBA") or "transparency" in image.info:
-        image = image.convert("RGBA" if image.has_transparency_data else "L" if image.mode in "1I;16" else "RGB")
+        image = image.convert("RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "I;16") else "RGB")
     side = limits.IMAGE_SIDE
     image.thumbnail((side, side))
     image = ImageOps.exif_transpose(image)

@@ -26,7 +26,7 @@ _CURRENCY = re.compile(r"[€£¥₹]|(?<!\[)\$")
 
 def xlsx_markdown(data: bytes, warnings: Warnings) -> str:
     files = unpack(data, "workbook")
-    if sum(content.count(b"</c>") for content in files.values()) > limits.CELLS:
+    if sum(content.count(cell) for content in files.values() for cell in (b"<c ", b"<c>", b"<c/")) > limits.CELLS:
         raise ValueError(_TOO_LARGE)
     sections: list[str] = []
     reader = _Reader(warnings)
