@@ -101,6 +101,12 @@ def test_a_pdf_table_keeps_its_columns_however_it_was_drawn_and_aligned(by_colum
     assert markdown("a.pdf", data) == f"Invoice 12\n\n{table(*INVOICE)}\n\nThank you."
 
 
+def test_a_wrapped_cell_stays_in_its_row():
+    header = (50, 650, "Item"), (200, 650, "Qty"), (350, 650, "Price")
+    data = drawn(*header, (50, 632, "Hex bolt,"), (50, 620, "zinc"), (200, 626, "40"), (350, 626, "12.00"))
+    assert markdown("a.pdf", data) == table(INVOICE[0], ["Hex bolt, zinc", "40", "12.00"])
+
+
 def test_prose_in_three_columns_is_no_table():
     lines = [(20 + 190 * x, 700 - 12 * y, f"Column {x} goes on in line {y}") for x in range(3) for y in range(4)]
     assert markdown("a.pdf", drawn(*lines)).split() == " ".join(text for _, _, text in lines).split()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
@@ -12,8 +13,9 @@ Box = tuple[float, float, float, float]
 
 _WORD = re.compile(r"[^\s\0]+")
 _CELL_GAP = 0.7
+_WRAP_GAP = 0.7
 _ROW_GAP = 2.5
-"""Both in heights of a line."""
+"""Each in heights of a line."""
 _FEWEST_COLUMNS = 3
 _MOST_COLUMNS = 60
 _PROSE_WORDS = 4
@@ -72,19 +74,28 @@ def _rows(cells: list[_Cell]) -> list[list[_Cell]]:
             rows[-1].append(cell)
         else:
             rows.append([cell])
-    return [sorted(row, key=lambda cell: cell.left) for row in rows]
+    joined = rows[:1]
+    for above, row in pairwise(rows):
+        # The two lines of a wrapped cell lie half a line above and below the rest of their row.
+        is_wrapped = min(len(above), len(row)) == 1 and max(len(above), len(row)) > 1
+        if is_wrapped and above[0].middle - row[0].middle < _WRAP_GAP * row[0].height:
+            joined[-1] = joined[-1] + row
+        else:
+            joined.append(row)
+    return joined
 
 
 def _blocks(rows: list[list[_Cell]]) -> Iterator[list[list[_Cell]]]:
     """Rows of several cells that lie close together. Up to two single cells between them are wrapped text."""
     block: list[list[_Cell]] = []
     singles: list[list[_Cell]] = []
-    for above, row in zip([*rows[:1], *rows], rows, strict=False):
-        if len(singles) > 2 or above[0].middle - row[0].middle > (1 + _ROW_GAP) * row[0].height:
+    for above, row in pairwise([*rows[:1], *rows]):
+        if len(singles) > 2 or above[-1].middle - row[0].middle > (1 + _ROW_GAP) * row[0].height:
             yield block
             block, singles = [], []
         if len(row) > 1:
-            block, singles = [*block, *singles, row], []
+            block += (*singles, row)
+            singles = []
         elif block:
             singles.append(row)
     yield block
@@ -104,7 +115,7 @@ def _table(text: str, rows: list[list[_Cell]]) -> str:
             return ""
     columns = [[""] * len(rows) for _ in spans]
     for number, row in enumerate(rows):
-        for cell in row:
+        for cell in sorted(row):
             column = next(column for column, span in zip(columns, spans, strict=True) if cell.left <= span[1])
             column[number] += f" {text[cell.start : cell.end]}"
     if all(median([len(cell.split()) for cell in column if cell] or [0]) > _PROSE_WORDS for column in columns):

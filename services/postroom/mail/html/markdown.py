@@ -32,8 +32,11 @@ def to_text(pieces: list[Piece]) -> str:
 
 class _Text(_Converter):  # type: ignore[misc]
     def write(self, pieces: list[Piece]) -> str:
-        tree = _build(Element("body", pieces), None, [])
-        return str(self.convert_soup(tree)).strip("\n").replace(KEPT_SPACE, " ")
+        built: list[PageElement] = []
+        text = str(self.convert_soup(_build(Element("body", pieces), None, built)))
+        for node in built:  # They point at each other, and would stay in memory until the next full collection.
+            vars(node).clear()
+        return text.strip("\n").replace(KEPT_SPACE, " ")
 
     def process_text(self, el: NavigableString, parent_tags: set[str]) -> str:
         return el.replace("<", _KEPT_ANGLE) if "_noformat" in parent_tags else str(el)
