@@ -94,3 +94,22 @@ async def test_a_thread_is_listed_handed_off_and_handed_back(stack, desk, postro
 @pytest.mark.parametrize(("named", "cause"), [((), "Name the mail or thread"), (("twelve",), "neither a UID nor")])
 async def test_a_reply_that_names_nothing_says_so(postroom, named, cause):
     assert cause in (await postroom("reply", *named, "--body", "Hello.", exits=5)).err
+
+
+@pytest.mark.parametrize("helper", [TURNS])
+async def test_the_command_waits_schedules_cancels_and_replaces_a_draft(desk, postroom):
+    assert (await postroom("wait", "--subject", "code", "--wait", "0", "--json", exits=1)).json.message is None
+    desk.write("It is 4417.", subject="Your code")
+    mail = (await postroom("wait", "--subject", "code", "--from", desk.tenant.partners, "--json")).json.message
+    assert "4417" in (await postroom("search", "--all-folders", "--no-attachment", "--compact")).out
+    assert "headers" not in (await postroom("fetch", mail.uid, "--compact", "--links", "--json")).json
+    first = (await postroom("draft", mail.thread_id, "--body", "One", "--json")).json
+    second = (await postroom("draft", mail.thread_id, "--body", "Two", "--replaces", first.uid, "--json")).json
+    await postroom("delete-draft", second.uid)
+    assert (await postroom("list", "--all", "--folder", "Drafts", "--json")).json.messages == []
+    later = (
+        await postroom("reply", mail.thread_id, "-b", "Well?", "--send-at", "3d", "--cancel-if-reply", "--json")
+    ).json
+    assert (later.state, later.cancel_if_reply) == ("queued", True)
+    assert "scheduled" in (await postroom("thread", mail.thread_id)).out
+    assert "cancelled" in (await postroom("cancel", later.id)).out

@@ -46,6 +46,7 @@ async def test_a_handler_gets_the_mail_on_stdin_and_no_operators_secret(tenant, 
     variables = (postroom.folder / "variables").read_text()
     assert "POSTROOM_UID=1\n" in variables and "pwned" not in variables
     assert tenant.stack.admin_key not in variables and "VAULT_TOKEN" not in variables
+    assert f"POSTROOM_API_KEY={tenant.key()}\n" in variables and "POSTROOM_THREAD_ID" not in variables
 
 
 async def test_a_script_written_for_post_gets_posts_input(tenant, postroom):
@@ -194,6 +195,7 @@ async def test_a_webhook_is_signed_and_repeated_under_one_id_until_it_answers_2x
         signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
         mac = base64.b64encode(hmac.new(secret, signed, hashlib.sha256).digest()).decode()
         assert headers["webhook-signature"] == f"v1,{mac}"
+        assert list(json.loads(body)) == ["specversion", "id", "source", "type", "time", "tenant", "mailbox", "data"]
         assert (headers["webhook-id"], parse(body).data.message_id) == (parse(posts[0][2]).id, sent.message_id)
 
 

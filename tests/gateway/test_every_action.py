@@ -61,6 +61,7 @@ async def read(helper, tenant):
     for listing in ("list_unread", "list_messages"):
         assert [mail.uid for mail in (await helper(listing, limit=2)).messages] == [6, 5]
     assert [mail.uid for mail in (await helper("search", subject="Mail 3")).messages] == [3]
+    assert (await helper("wait_for_mail", subject="Mail 3")).message.uid == 3
     assert (await helper("get_message", uid=1)).subject == "Mail 1"
     assert len((await helper("get_thread", uid=1)).messages) == 1
     assert b"Subject: Mail 1" in base64.b64decode((await helper("get_raw", uid=1)).data)

@@ -9,8 +9,10 @@ import pytest
 
 from postroom.client import RateLimited, Unavailable
 from postroom.client.connection import Connection
+from postroom.contract.actions import WAIT_FOR_MAIL
 from postroom.contract.ids import Caller
 from postroom.contract.keys import caller_of, new_key
+from postroom.gateway import relay
 from postroom.gateway.pool import ConnectionPool
 from postroom.gateway.relay import has_few_values
 from postroom.gateway.settings import GatewaySettings
@@ -28,6 +30,15 @@ from postroom.gateway.settings import GatewaySettings
 )
 def test_values_are_counted_and_punctuation_in_text_is_not(value, is_cheap):
     assert has_few_values(json.dumps(value).encode()) is is_cheap
+
+
+async def test_a_wait_for_mail_does_not_hold_up_a_gateway_that_stops(monkeypatch):
+    monkeypatch.setattr(relay, "SLICE_SECONDS", 0.01)
+    silent, stopping = SimpleNamespace(call_raw=lambda *_: asyncio.Event().wait()), asyncio.Event()
+    stopping.set()
+    with pytest.raises(Unavailable) as refusal:
+        await relay.relay(silent, WAIT_FOR_MAIL, b'{"wait": 300}', None, stopping)
+    assert refusal.value.retryable
 
 
 async def test_a_tenant_does_not_wait_behind_anothers_flood():

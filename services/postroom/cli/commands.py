@@ -15,6 +15,7 @@ _AGENT = (
     ("thread", "threads:transcript", "Read a thread as one text for a prompt."),
     ("list", "listing:list_mail", "List the unread mail to work on, or all mail."),
     ("search", "listing:search", "Find mail by sender, subject, text, date or flags."),
+    ("wait", "reading:wait", "Wait for a certain mail, such as a sign-up mail, and print it."),
     ("fetch", "reading:fetch", "Read mail as Markdown, or save its source."),
     ("attachment", "reading:attachment", "Save a mail's attachments, or read one as Markdown."),
     ("reply", "writing:reply", "Answer a thread or a mail, which ticks it off."),

@@ -8,6 +8,7 @@ import contextlib
 import hashlib
 import io
 import os
+import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, Unpack
@@ -18,6 +19,7 @@ from postroom.client.handling import Handling
 from postroom.client.options import (
     THREAD_ID_LENGTH,
     Addresses,
+    Awaiting,
     Conditions,
     Drafting,
     File,
@@ -43,6 +45,9 @@ from postroom.contract.outgoing import Outgoing, State
 from postroom.contract.requests import Attach
 from postroom.contract.threads import WaitingOn
 from postroom.contract.wire import CHUNK_SIZE
+
+_WAIT_SLICE = 120
+"""Each request looks back five minutes by default, so requests of this length leave no gap."""
 
 
 class Mailbox:
@@ -135,6 +140,16 @@ class Mailbox:
     async def transcript(self, mail: OneOrThread, max_chars: int | None = None) -> str:
         """The thread as one text for a prompt, with short links."""
         return (await self.get_thread(mail, format="transcript", max_chars=max_chars, compact=True)).transcript or ""
+
+    async def wait_for_mail(
+        self, thread_id: str | None = None, *, wait: float = 30, **wanted: Unpack[Awaiting]
+    ) -> Message | None:
+        """The first mail that matches, which may have come already, or None after `wait` seconds, however many."""
+        end = time.monotonic() + wait
+        while True:
+            found = await self._do(actions.WAIT_FOR_MAIL, thread_id=thread_id, wait=min(wait, _WAIT_SLICE), **wanted)
+            if found.message or (wait := end - time.monotonic()) <= 0:
+                return found.message
 
     async def hand_off(self, thread_id: str, note: str | None = None) -> results.Handed:
         return await self._do(actions.HAND_OFF, thread_id=thread_id, note=note)

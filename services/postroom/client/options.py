@@ -111,6 +111,14 @@ class Conditions(TypedDict, total=False):
     all_folders: bool
 
 
+class Awaiting(TypedDict, total=False):
+    to: str | None
+    from_: str | None
+    subject: str | None
+    after: datetime | None
+    folder: str | None
+
+
 class Part(Place, total=False):
     """An attachment, named in one of three ways."""
 

@@ -1,12 +1,12 @@
 """Pass one request to policy as it came, and bring back its result. HTTP and MCP both go through here.
 
-Only `next` is treated apart: it waits a slice at a time, so that it ends soon after its caller leaves or SIGTERM.
+Only `next` and `wait_for_mail` are treated apart, so that they end soon after their caller leaves, or SIGTERM.
 """
 
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from postroom.client import feed
@@ -14,7 +14,7 @@ from postroom.client.connection import TIMEOUT, Connection
 from postroom.contract import actions, operations
 from postroom.contract.actions import Action
 from postroom.contract.answers import parse_request
-from postroom.contract.errors import Invalid
+from postroom.contract.errors import Invalid, Unavailable
 from postroom.contract.requests import Next, Wait
 from postroom.contract.results import Batch
 from postroom.contract.wire import Model
@@ -49,7 +49,8 @@ async def relay(
     if isinstance(peeked, Next):
         return await _long_poll(connection, peeked, gone, stopping)
     timeout = _APPLY_TIMEOUT if action is operations.APPLY else TIMEOUT
-    return await connection.call_raw(action, body, peeked, timeout)
+    answer = connection.call_raw(action, body, peeked, timeout)
+    return await (_while_wanted(answer, gone, stopping) if action is actions.WAIT_FOR_MAIL else answer)
 
 
 def has_few_values(body: bytes) -> bool:
@@ -57,6 +58,17 @@ def has_few_values(body: bytes) -> bool:
     pieces = body.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * MAX_VALUES)
     outside_strings = b"".join(pieces[::2])
     return len(pieces) <= 4 * MAX_VALUES and sum(map(outside_strings.count, (b",", b"[", b"{"))) <= MAX_VALUES
+
+
+async def _while_wanted(answer: Coroutine[Any, Any, bytes], gone: Gone, stopping: asyncio.Event) -> bytes:
+    task = asyncio.create_task(answer)
+    try:
+        while not (await asyncio.wait([task], timeout=SLICE_SECONDS))[0]:
+            if stopping.is_set() or await gone():
+                raise Unavailable("This gateway is stopping. Ask again.")
+        return task.result()
+    finally:
+        task.cancel()
 
 
 async def _long_poll(connection: Connection, request: Next, gone: Gone, stopping: asyncio.Event) -> bytes:

@@ -48,10 +48,8 @@ def handler_input(delivery: Mail | Turn, format: Format) -> tuple[dict[str, Any]
     named = handling.model_dump(include={"mailbox", "folder", "uid", "uidvalidity", "thread_id", "latest"})
     named |= {"event_id": delivery.event.id, "attempt": delivery.attempt, "api_key": delivery.key}
     if isinstance(delivery, Turn):
-        named |= {"reason": delivery.reason, "correspondent": delivery.correspondent}
-    variables = {
-        f"POSTROOM_{name.upper()}": output.one_line(str(value)) for name, value in named.items() if value is not None
-    }
+        named |= {"reason": delivery.reason, "correspondent": output.one_line(delivery.correspondent or "")}
+    variables = {f"POSTROOM_{name.upper()}": str(value) for name, value in named.items() if value is not None}
     if isinstance(delivery, Turn):
         return delivery.event.data | {"mailbox": mailbox}, variables
     message = delivery.message

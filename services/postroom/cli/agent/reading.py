@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from postroom.cli import output, saving, session
-from postroom.cli.arguments import AtUid, Compact, Uid, Uids, uid_ranges, uid_set
+from postroom.cli import exits, output, saving, session
+from postroom.cli.arguments import AtUid, Compact, InFolder, Uid, Uids, duration, moment, uid_ranges, uid_set
 from postroom.client import Client, Message
 from postroom.client.options import Include, Part
 from postroom.contract.errors import Invalid, NotFound, TooLarge
@@ -70,6 +70,32 @@ async def fetch(
                     raise
     if missing:
         output.note(f"Not found: {uid_ranges(missing)}")
+
+
+async def wait(
+    where: InFolder,
+    thread: Annotated[str | None, typer.Option(help="The id of its thread.")] = None,
+    to: Annotated[str | None, typer.Option(help="A whole address, such as a plus address.")] = None,
+    sender: Annotated[str | None, typer.Option("--from", help="A whole address, or a domain.")] = None,
+    subject: Annotated[str | None, typer.Option(help="Text in the subject.")] = None,
+    after: Annotated[
+        str | None, typer.Option(help="A time, or a span before now. By default 5m, or a thread's unread mail.")
+    ] = None,
+    seconds: Annotated[str, typer.Option("--wait", help="How long to wait.")] = "30s",
+) -> None:
+    """Print the first mail that matches, which may have come already. Exits with 1 if none comes in time.
+
+    Examples:
+      postroom wait --to support+signup@acme.test --from example.com --wait 10m
+    """
+    since, longest = moment(after, "--after") if after else None, 0 if seconds == "0" else duration(seconds, "--wait")
+    async with session.agent(where.name) as client:
+        mail = await client.wait_for_mail(
+            thread, to=to, from_=sender, subject=subject, after=since, folder=where.folder_name, wait=longest
+        )
+    output.show({"message": mail}, _readable(mail, None) if mail else "No such mail has come.")
+    if not mail:
+        raise typer.Exit(exits.NO)
 
 
 async def _source(client: Client, uid: int, where: AtUid, folder: Path) -> None:
