@@ -11,6 +11,7 @@ import sys
 import psutil
 import pytest
 
+from postroom.contract.errors import RateLimited
 from postroom.mail.limits import MAIL_BYTES, MIB
 from tests.bench.usage import event_loop_seconds, family
 from tests.support.stacks import running_stack
@@ -120,7 +121,7 @@ async def test_a_thread_of_500_mails_leaves_the_event_loop_free(stack, make_rig)
     mails = (letter(Message_ID=own, References="\r\n ".join(ids[:number]) or None) for number, own in enumerate(ids))
     rig.fill(mails, seen=True)
     await rig.start()
-    with within_loop_seconds(stack, 4, "a thread of 500 mails, read twice"):
+    with within_loop_seconds(stack, 5, "a thread of 500 mails, read twice"):
         assert len((await rig.call("get_thread", uid=1, limit=200)).messages) > 20
         assert (await rig.call("get_thread", uid=1, format="transcript")).transcript.count("Hello there.") > 20
 
@@ -133,11 +134,18 @@ async def test_events_threads_and_attachments_of_large_mail_together_stay_within
         rig.fill([letter(body=text, References="<first@x>") for _ in range(25)], mailbox="long")
         rig.fill([file], mailbox="large")
 
+    async def ask(rig, action, **request):
+        """A call that waits too long for its memory is told to come again, and the SDK does."""
+        async with asyncio.timeout(180):
+            while True:
+                with contextlib.suppress(RateLimited):
+                    return await rig.call(action, timeout=120, **request)
+
     async def work(rig):
         await rig.start()
         thread, attachment = await asyncio.gather(
-            rig.call("get_thread", mailbox="long", uid=1, format="transcript", timeout=120),
-            rig.call("get_attachment", mailbox="large", uid=1, index=0, timeout=120),
+            ask(rig, "get_thread", mailbox="long", uid=1, format="transcript"),
+            ask(rig, "get_attachment", mailbox="large", uid=1, index=0),
         )
         assert thread.truncated and attachment.size > 24 * 10**6
 

@@ -18,9 +18,10 @@ _MAIL_IN_BATCH = 512 * KIB
 """The start of a mail, and its Message."""
 _CALL = 2 * MIB
 """What an action has fetched and not yet read, and its answer."""
-THREAD_BYTES = 32 * MIB
+THREAD_BYTES = 24 * MIB
 """The most that one call holds of a thread: the headers of its mails, and the text of two dozen."""
-_THREADS = 48 * MIB
+_THREADS = 2 * THREAD_BYTES
+"""One tenant's longest thread leaves room for any other."""
 _LEAST_WORKING = 32 * MIB
 
 
