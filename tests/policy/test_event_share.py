@@ -56,11 +56,11 @@ async def test_a_flooded_tenant_loses_bodies_then_waits_alone_and_recovers_by_it
     assert (await agent.call("get_message", uid=cut.uid, offset=cut.next_offset)).markdown == whole.markdown
 
     async def has_recovered():
-        return not await reason(agent)
+        """The mail that waited has filled the share again, until it is acknowledged and erased in its turn."""
+        flooded.deliver(body=LONG)
+        return not (await agent.next_message()).truncated and not await reason(agent)
 
     await eventually(has_recovered)
-    flooded.deliver(body=LONG)
-    assert not (await agent.next_message()).truncated
 
 
 async def test_making_room_erases_no_event_that_is_claimed_or_set_aside(make_tenant, admin):
