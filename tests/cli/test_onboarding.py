@@ -3,8 +3,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from postroom.cli.operator.providers import PROVIDERS, provider_of
 from postroom.dev.foreground import describe
+from postroom.leases.providers import PROVIDERS, provider_of
 from postroom.runtime.secret import parse_secret, parse_urls
 from tests.support.graph import Graph
 from tests.support.oauth import Provider

@@ -124,6 +124,7 @@ async def operate(operator, tenant):
     await operator("feed_backfill", agent=agent)
     assert (await operator("lease_list", target=mailbox)).leases
     assert (await operator("lease_revoke", target=mailbox)).count
+    assert "/connect/" in (await operator("connect_link", tenant=tenant.id, id="support")).url
     assert (await operator("mailbox_retry", target=mailbox)).count == 1
 
 

@@ -123,3 +123,17 @@ async def test_https_verifies_the_name_and_a_redirect_reaches_nothing(listen):
         with pytest.raises(httpx.ConnectError, match="CERTIFICATE_VERIFY_FAILED"):
             await http.get(f"https://other.invalid:{port}/")
     assert inner == []
+
+
+async def test_the_local_stack_admits_its_own_mail_server_and_no_other_port(stack, make_tenant, admin, listen):
+    tenant, (port, seen) = await make_tenant(store_secrets=False), await listen()
+    url, secret = (
+        (await admin.call("connect_link", tenant=tenant.id, id="support")).url,
+        stack.mail.secret(tenant.address()),
+    )
+    async with httpx.AsyncClient(trust_env=False, verify=False, timeout=60) as http:
+        for email_url in (f"imaps://127.0.0.1:{port}", f"imap+insecure://localhost:{stack.mail.ports.imap}"):
+            assert "may not be used" in (await http.post(url, json=secret | {"email_url": email_url})).text
+        assert (await http.post(url, json=secret)).status_code == 200
+    await tenant.wait_until()
+    assert seen == []

@@ -75,6 +75,7 @@ _OPERATOR = (
     ("mailbox", None, "Add, change and remove one mailbox, or retry its login."),
     ("mailbox add", "onboarding:add", "Connect a mail account, and make an agent for it."),
     ("mailbox put", "tenants:put_mailbox", "Add a mailbox's settings, or replace them."),
+    ("mailbox link", "tenants:connect_link", "Make a link at which a mailbox's owner connects it."),
     ("mailbox remove", "tenants:remove_mailbox", "Remove a mailbox, and every grant on it."),
     ("mailbox retry", "health:retry", "Try a parked login again now."),
     ("approvals", None, "Decide on held mail."),

@@ -12,7 +12,7 @@ from postroom.contract.actions import Action, Q, R
 from postroom.contract.answers import parse_request
 from postroom.contract.fleet import Agent, Mailbox, TenantQuota
 from postroom.contract.operations import KeyCreated, Keys
-from postroom.contract.tenants import Revised, StoredTenant, TenantUsage
+from postroom.contract.tenants import ConnectLink, Revised, StoredTenant, TenantUsage
 
 _CHANGE_SECONDS = 130
 """A change may wait for others of its tenant."""
@@ -76,6 +76,10 @@ class Admin:
 
     async def remove_agent(self, tenant: str | None, id: str, *, if_revision: int | None = None) -> Revised:
         return await self.call(operations.REMOVE_AGENT, tenant=tenant, id=id, if_revision=if_revision)
+
+    async def connect_link(self, tenant: str | None, id: str, *, return_url: str | None = None) -> ConnectLink:
+        """A single-use link at which the mailbox's owner signs in or gives a password."""
+        return await self.call(operations.CONNECT_LINK, tenant=tenant, id=id, return_url=return_url)
 
     async def usage(self, tenant: str | None = None) -> TenantUsage:
         return await self.call(operations.USAGE, tenant=tenant)

@@ -324,6 +324,8 @@ PUT_AGENT = Action("put_agent", tenants.PutAgent, tenants.Revised, (), "changes"
     "Add an agent, or replace its settings.")
 REMOVE_AGENT = Action("remove_agent", tenants.ChangeMember, tenants.Revised, (), "destroys",
     "Remove an agent with its feed, and revoke its keys.")
+CONNECT_LINK = Action("connect_link", tenants.CreateConnectLink, tenants.ConnectLink, (), "adds",
+    "Make a single-use link at which a mailbox's owner, or a program, gives its login.")
 USAGE = Action("usage", tenants.InTenant, tenants.TenantUsage, (), "looks", "Give what a tenant uses, and its quota.")
 KEY_CREATE = Action("key_create", CreateKey, KeyCreated, (), "adds", "Make an API key.")
 KEY_LIST = Action("key_list", Selection, Keys, (), "looks", "List keys, with their last use.")

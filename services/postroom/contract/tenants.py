@@ -1,14 +1,17 @@
 """The requests and results by which tenants, mailboxes and agents are changed one at a time."""
 
+import re
+from datetime import datetime
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from postroom.contract.fleet import Agent, Mailbox, TenantQuota
 from postroom.contract.ids import Id
 from postroom.contract.wire import Input, Model
 
 IfRevision = Annotated[int | None, Field(ge=0)]
+_WEB_URL = re.compile(r"https?://(?:[a-z0-9.-]+|\[::1\])(?::[0-9]{1,5})?(?:[/?#][!-~]*)?", re.IGNORECASE | re.ASCII)
 
 
 class InTenant(Input):
@@ -43,6 +46,26 @@ class PutAgent(ChangeMember):
 class GetTenant(InTenant):
     after: str | None = Field(None, max_length=100)
     """The `next` of the page before."""
+
+
+class CreateConnectLink(InTenant):
+    id: Id
+    """The mailbox, which must be in the fleet."""
+    return_url: str | None = Field(None, max_length=1000)
+    """Where the page offers to go once the mailbox is connected."""
+
+    @field_validator("return_url")
+    @classmethod
+    def _is_web_url(cls, url: str | None) -> str | None:
+        if url is not None and not _WEB_URL.fullmatch(url):
+            raise ValueError("must be an https:// or http:// URL in ASCII, with no login and no spaces")
+        return url
+
+
+class ConnectLink(Model):
+    url: str
+    """Whoever has it can replace the mailbox's secret, once."""
+    expires: datetime
 
 
 class TenantSettings(Model):

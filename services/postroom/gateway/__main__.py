@@ -7,6 +7,7 @@ from starlette.applications import Starlette
 from starlette.routing import Mount, Router
 
 from postroom.gateway.api import api_routes
+from postroom.gateway.connect import LeasesClient, connect_routes
 from postroom.gateway.console.routes import console_routes
 from postroom.gateway.console.session import Cookies
 from postroom.gateway.mcp_server import mcp_routes
@@ -23,9 +24,12 @@ async def serve(service: Service, settings: GatewaySettings) -> None:
     service.every(1, pool.sweep, "closing unused connections")
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(pool.close)
+        leases = LeasesClient(settings.leases_url)
+        stack.push_async_callback(leases.close)
         routes = [
             *api_routes(pool, service.stopping),
             *await mcp_routes(pool, service.stopping, stack),
+            *connect_routes(leases),
             *console_routes(pool, Cookies(settings.console_secret)),
         ]
         middleware = RequestMiddleware(Router(routes, redirect_slashes=False), service.stopping, settings.max_requests)

@@ -3,9 +3,13 @@
 import asyncio
 
 from postroom.contract import internal
+from postroom.contract.connect import CREATE_LINK
 from postroom.leases import metrics
+from postroom.leases.connect import ConnectCalls
 from postroom.leases.doctor import examine
+from postroom.leases.installer import Installer
 from postroom.leases.issuer import Issuer
+from postroom.leases.links import Links
 from postroom.leases.refresher import Refresher
 from postroom.leases.removal import Removals
 from postroom.leases.settings import LeasesSettings
@@ -29,8 +33,12 @@ async def serve(service: Service, settings: LeasesSettings) -> None:
     issuer = Issuer(bus, registry, vault, audit, settings.lease_ttl)
     removals = Removals(bus, registry, vault, issuer, audit)
     anonymous = Vault(settings)
-    refresher = Refresher(bus, registry, vault, TokenExchange(bus, vault, audit, trusting(settings.ca_file)))
+    tls, hosts = trusting(settings.ca_file), settings.host_rules()
+    refresher = Refresher(bus, registry, vault, TokenExchange(bus, vault, audit, tls, hosts))
     await refresher.start()
+    links = Links(bus, registry, settings.public_url, settings.connect_link_seconds)
+    connect = ConnectCalls(service, links, vault, Installer(bus, vault, links, audit, hosts, tls))
+    service.http.routes.extend(connect.routes())
 
     async def follow_registry() -> None:
         for tenant in registry.tenants:
@@ -48,8 +56,9 @@ async def serve(service: Service, settings: LeasesSettings) -> None:
     await bus.serve(internal.REVOKE_LEASES, issuer.revoke_on_request)
     await bus.serve(internal.ERASE_SECRETS, removals.erase)
     await bus.serve(internal.CHECK_VAULT, lambda _: examine(anonymous, vault, issuer))
+    await bus.serve(CREATE_LINK, links.create)
     await service.serving()
-    await asyncio.gather(bus.drain(), refresher.drain())
+    await asyncio.gather(bus.drain(), refresher.drain(), connect.drain())
     await audit.flush()
     await bus.close()
 

@@ -9,6 +9,7 @@ ISSUE_SECONDS = Histogram(
 )
 VAULT_UP = Gauge("postroom_vault_up", "1 while Vault answers and takes the leases service's own token.")
 REFRESHES = Counter("postroom_oauth_refreshes_total", "Requests for an OAuth2 access token.", ["tenant", "outcome"])
+CONNECTS = Counter("postroom_connect_attempts_total", "Attempts to connect a mailbox at a link.", ["tenant", "outcome"])
 
 
 def start_tenant(tenant: str) -> None:
@@ -16,3 +17,5 @@ def start_tenant(tenant: str) -> None:
     REVOKED.labels(tenant)
     for outcome in ("ok", "refused", "unavailable"):
         REFRESHES.labels(tenant, outcome)
+    for outcome in ("ok", "failed"):
+        CONNECTS.labels(tenant, outcome)

@@ -5,6 +5,7 @@ No error repeats a field's value.
 
 import base64
 import contextlib
+import hashlib
 import json
 import re
 import time
@@ -12,7 +13,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Self
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
@@ -69,6 +70,10 @@ def grant_path(target: str) -> str:
     return f"grants/{target}"
 
 
+def application_path(name: str) -> str:
+    return f"applications/{name}"
+
+
 def is_loopback(url: str) -> bool:
     return urlsplit(url).hostname in _LOOPBACK
 
@@ -101,6 +106,10 @@ class OAuthGrant:
     """For a second token, which sends through Microsoft Graph. Without it, no secret can get one from this grant."""
     client_auth: str = ""
     """`post`, the default, gives the client's secret in the form, and `basic` in a header."""
+    link: str = ""
+    """Set if it came through a connect link. The secret that came with it has the same in its `email_link`."""
+    application: str = ""
+    """The operator's application by which the owner signed in there. It holds the `client_secret`."""
 
     @classmethod
     def parse(cls, stored: Mapping[str, object]) -> Self:
@@ -135,11 +144,37 @@ class OAuthGrant:
     def endpoint(self) -> str:
         return self.token_url or self.in_directory(self.preset.token_url)
 
+    @property
+    def is_from_tenant(self) -> bool:
+        """Whether a tenant named its token endpoint."""
+        return bool(self.link and not self.application)
+
     def in_directory(self, url: str) -> str:
         return url.format(directory=self.directory or "common")
 
     def stored(self) -> dict[str, str]:
         return {name: value for name in (each.name for each in fields(self)) if (value := getattr(self, name))}
+
+    def consent_url(self, authorize_url: str, redirect: str, state: str, verifier: str, login: str) -> str:
+        """Where a person signs in, for a code that only the holder of `verifier` can trade (RFC 7636)."""
+        query = {
+            "response_type": "code",
+            "client_id": self.client_id,
+            "redirect_uri": redirect,
+            "scope": f"{self.scope or self.preset.scope} {self.graph_scope}".strip(),
+            "state": state,
+            "code_challenge": _base64url(hashlib.sha256(verifier.encode()).digest()),
+            "code_challenge_method": "S256",
+            "login_hint": login,
+            **self.preset.consent,
+        }
+        given = urlencode({name: value for name, value in query.items() if value})
+        return f"{authorize_url}{'&' if '?' in authorize_url else '?'}{given}"
+
+    def code_request(self, code: str, redirect: str, verifier: str) -> dict[str, str]:
+        """The form that trades a consent for tokens."""
+        form = {"grant_type": "authorization_code", "code": code, "redirect_uri": redirect, "code_verifier": verifier}
+        return form | ({"scope": self.scope} if self.graph_scope else {})  # A token is for only one of two resources.
 
     def token_request(self, login: str = "") -> dict[str, str]:
         """The form that asks for an access token. A service account's token is for one `login`."""

@@ -69,9 +69,12 @@ class Layout:
             "# Keep its own token alive.",
             _rule("auth/token/lookup-self", "read"),
             _rule("auth/token/renew-self", "update"),
-            "# Trade OAuth2 grants for access tokens.",
-            _rule(f"{self.mount}/data/grants/*", "read patch"),
-            _rule(f"{self.mount}/data/mailboxes/*", "read patch"),
+            "# Trade OAuth2 grants for access tokens, and store what is given at a connect link.",
+            _rule(f"{self.mount}/data/grants/*", "create update read patch"),
+            _rule(f"{self.mount}/data/mailboxes/*", "create update read patch"),
+            _rule(f"{self.mount}/data/applications/*", "read"),
+            "# Hand a secret that is not stored yet to the worker and the sender that test it.",
+            _rule("sys/wrapping/wrap", "update"),
             "# Find grants, and erase what is purged.",
             _rule(f"{self.mount}/metadata/*", "list delete"),
             "# Erase a removed mailbox's entity. Without these three rules it stays, and all else works.",
@@ -80,9 +83,10 @@ class Layout:
             _rule("identity/entity/name/entity_*", "delete"),
         ]
         operator = [
-            "# Store secrets and grants. A grant cannot be read back.",
+            "# Store secrets, grants and OAuth2 applications. Only a secret can be read back.",
             _rule(f"{self.mount}/data/mailboxes/*", "create update read"),
             _rule(f"{self.mount}/data/grants/*", "create update"),
+            _rule(f"{self.mount}/data/applications/*", "create update"),
         ]
         named = {self.lease: lease, self.issuer: issuer, self.operator: operator}
         return {name: "\n".join(lines) + "\n" for name, lines in named.items()}

@@ -5,7 +5,7 @@ import json
 import re
 import ssl
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 from urllib.parse import quote_plus, urlsplit
@@ -14,6 +14,7 @@ import httpx
 
 from postroom.contract.errors import Invalid, Unavailable
 from postroom.leases.oauth_grant import OAuthGrant, is_loopback
+from postroom.runtime.hosts import HostRules
 
 SECONDS = 20
 _MAX_ANSWER = 256 * 1024
@@ -40,14 +41,31 @@ class Tokens:
         return self.access
 
 
-async def request_tokens(grant: OAuthGrant, form: Mapping[str, str], tls: ssl.SSLContext) -> Tokens:
+async def first_tokens(
+    grant: OAuthGrant, form: Mapping[str, str], tls: ssl.SSLContext, hosts: HostRules, *, for_graph: bool
+) -> tuple[OAuthGrant, str, dict[str, str]]:
+    """The grant as it is to be stored, its access token, and the further fields of its mailbox's secret."""
+    given, fields = await request_tokens(grant, form, tls, hosts), {}
+    if "code" in form and given.refresh is None:
+        raise Invalid("The provider gave no refresh token, so nothing was stored. Add offline_access to the scope.")
+    if given.refresh and ("code" in form or grant.refresh_token):
+        grant = replace(grant, refresh_token=given.refresh)
+    if for_graph:
+        second = await request_tokens(grant, grant.graph_token_request(), tls, hosts)
+        grant = replace(grant, refresh_token=grant.refresh_token and (second.refresh or grant.refresh_token))
+        fields["email_graph_token"] = second.usable()
+    return grant, given.usable(), fields | {"email_expires": given.expires.isoformat()}
+
+
+async def request_tokens(grant: OAuthGrant, form: Mapping[str, str], tls: ssl.SSLContext, hosts: HostRules) -> Tokens:
     """Raises `Refused` or `Unavailable`."""
     host, asked = urlsplit(grant.endpoint).netloc, datetime.now(UTC)
     try:
         async with asyncio.timeout(SECONDS):
-            status, answer = await _post(grant, form, tls)
+            status, answer = await _post(grant, form, tls, hosts)
     except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:
-        raise Unavailable(f"The token endpoint at {host} cannot be reached ({type(error).__name__}).") from None
+        cause = error if grant.is_from_tenant and isinstance(error, httpx.ConnectError) else type(error).__name__
+        raise Unavailable(f"The token endpoint at {host} cannot be reached ({cause}).") from None
     if status == 200 and "error" not in answer:
         access, refresh = (_token(answer.get(name)) for name in ("access_token", "refresh_token"))
         return Tokens(access, refresh, asked, asked + timedelta(seconds=_life(answer.get("expires_in"))))
@@ -62,7 +80,9 @@ async def request_tokens(grant: OAuthGrant, form: Mapping[str, str], tls: ssl.SS
     raise Unavailable(f"The token endpoint at {host} gave no token: {said}.")
 
 
-async def _post(grant: OAuthGrant, form: Mapping[str, str], tls: ssl.SSLContext) -> tuple[int, dict[str, Any]]:
+async def _post(
+    grant: OAuthGrant, form: Mapping[str, str], tls: ssl.SSLContext, hosts: HostRules
+) -> tuple[int, dict[str, Any]]:
     auth = None
     if grant.client_auth == "basic":  # RFC 6749 §2.3.1
         auth = httpx.BasicAuth(quote_plus(grant.client_id), quote_plus(grant.client_secret))
@@ -70,12 +90,14 @@ async def _post(grant: OAuthGrant, form: Mapping[str, str], tls: ssl.SSLContext)
         form = {**form, "client_id": grant.client_id}
         if grant.client_secret:
             form["client_secret"] = grant.client_secret
-    body, headers = bytearray(), {"Accept": "application/json"}
-    async with (
-        httpx.AsyncClient(verify=tls, auth=auth, timeout=SECONDS, trust_env=not is_loopback(grant.endpoint)) as http,
-        http.stream("POST", grant.endpoint, data=form, headers=headers) as response,
-    ):
-        async for chunk in response.aiter_bytes():
+    if grant.is_from_tenant:
+        http = hosts.http(tls, auth=auth, timeout=SECONDS)
+    else:
+        http = httpx.AsyncClient(verify=tls, auth=auth, timeout=SECONDS, trust_env=not is_loopback(grant.endpoint))
+    # Never decompressed: a small answer could unpack to any size.
+    body, headers = bytearray(), {"Accept": "application/json", "Accept-Encoding": "identity"}
+    async with http, http.stream("POST", grant.endpoint, data=form, headers=headers) as response:
+        async for chunk in response.aiter_raw():
             body += chunk
             if len(body) > _MAX_ANSWER:
                 return response.status_code, {}

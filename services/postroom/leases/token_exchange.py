@@ -18,15 +18,17 @@ from postroom.contract.ids import MailboxRef
 from postroom.contract.internal import SECRET_CHANGED, Notice
 from postroom.contract.wire import Model
 from postroom.leases import metrics, token_endpoint
+from postroom.leases.applications import read_application
 from postroom.leases.batches import in_batches
 from postroom.leases.issuer import audit_entry
-from postroom.leases.oauth_grant import OAuthGrant, grant_path
+from postroom.leases.oauth_grant import OAuthGrant, application_path, grant_path
 from postroom.leases.vault_session import VaultSession, Version
 from postroom.runtime import stores
 from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus
+from postroom.runtime.hosts import HostRules
 from postroom.runtime.logs import log
-from postroom.runtime.secret import NoSecret, parse_auth, parse_urls, secret_path, text_fields
+from postroom.runtime.secret import LINK_FIELD, NoSecret, parse_auth, parse_urls, secret_path, text_fields
 from postroom.runtime.service import retry_until_available
 from postroom.runtime.table import Table
 
@@ -106,11 +108,12 @@ class _GrantReplaced(Exception):
 
 
 class TokenExchange:
-    def __init__(self, bus: Bus, vault: VaultSession, audit: Audit, tls: ssl.SSLContext) -> None:
+    def __init__(self, bus: Bus, vault: VaultSession, audit: Audit, tls: ssl.SSLContext, hosts: HostRules) -> None:
         self._bus = bus
         self._vault = vault
         self._audit = audit
         self._tls = tls
+        self._hosts = hosts
         self._locks = Table(bus, stores.LEASES, RefreshLock)
 
     async def refresh(
@@ -150,7 +153,7 @@ class TokenExchange:
         if grant is None or not (stale := [secret for secret in stored if secret.due(grant, retry_asked) <= now]):
             return RefreshLock()
         try:
-            parsed = OAuthGrant.parse(grant.fields)
+            parsed = await self._with_client_secret(OAuthGrant.parse(grant.fields))
         except Invalid as error:
             return _after([await self._fail(name, stale, error)], lock, grant)
         is_renewal = not lock.failures and all(secret.due(grant, retry_asked) != _NEVER for secret in stale)
@@ -164,6 +167,13 @@ class TokenExchange:
         except _GrantReplaced:
             return RefreshLock()
         return _after([error for error in errors if error], lock, held.version)
+
+    async def _with_client_secret(self, grant: OAuthGrant) -> OAuthGrant:
+        if not grant.application:
+            return grant
+        if (application := await read_application(self._vault, grant.application)) is None:
+            raise Invalid(f"Vault has no usable {application_path(grant.application)}, by which the owner signed in.")
+        return replace(grant, client_secret=application.grant.client_secret)
 
     async def _renew(self, held: _HeldGrant, stale: list[OAuthSecret], live: list[OAuthSecret]) -> PostroomError | None:
         """Give these secrets one token: that of a `live` secret if it will do, or else a new one."""
@@ -196,7 +206,7 @@ class TokenExchange:
         return graph_error
 
     async def _request(self, held: _HeldGrant, form: dict[str, str]) -> token_endpoint.Tokens:
-        given = await token_endpoint.request_tokens(held.grant, form, self._tls)
+        given = await token_endpoint.request_tokens(held.grant, form, self._tls, self._hosts)
         if held.grant.refresh_token and given.refresh and given.refresh != held.grant.refresh_token:
             if (rotated := await self._store_rotated(held.name, held.version, given.refresh, held.lock)) is None:
                 raise _GrantReplaced
@@ -245,7 +255,10 @@ class TokenExchange:
             return None
 
         stored = list(filter(None, await in_batches(read, mailboxes)))
-        return await self._vault.read(grant_path(name)), stored
+        grant = await self._vault.read(grant_path(name))
+        # A secret from a connect link names a tenant's hosts, so it gets no token but from the grant that came with it.
+        link = grant.fields.get("link") if grant else None
+        return grant, [secret for secret in stored if secret.fields.get(LINK_FIELD, link) == link]
 
     async def _write(
         self,

@@ -7,6 +7,7 @@ from postroom.contract.internal import CLEAR_MAIL
 from postroom.contract.operations import OPERATIONS
 from postroom.contract.requests import Submission
 from postroom.policy.admin.audit import AuditReader
+from postroom.policy.admin.connect_links import ConnectLinks
 from postroom.policy.admin.erasure import Erasure
 from postroom.policy.admin.feeds import FeedAdmin
 from postroom.policy.admin.fleet import FleetAdmin
@@ -178,6 +179,7 @@ class Wiring:
         return _named_after_actions(
             FleetAdmin(bus, registry, self.locks, writer, self.consumers, self.keys),
             TenantAdmin(registry, self.locks, writer, self.keys),
+            ConnectLinks(bus, registry, audit),
             UsageReport(bus, registry, self.shares, self.records),
             *(self.keys, self.erasure, AuditReader(bus), Health(bus, registry, self.workers.replicas)),
             SendingAdmin(bus, registry, self.records, self.claims, self.work, self.workers, audit),

@@ -78,6 +78,10 @@ class LeaseKeeper:
         """
         return Lease(self, mailbox, on_lapse, on_restored, on_new_version)
 
+    async def unwrap_secret(self, wrapping_token: str) -> Secret:
+        """A secret that is not stored yet, which leases has wrapped in Vault to have it tested."""
+        return parse_secret((await self._vault.call("post", "sys/wrapping/unwrap", wrapping_token))["data"])
+
     async def _issue(self, mailbox: MailboxRef) -> _Token:
         async with self._at_once:
             if self._outage and time.monotonic() < self._outage_until:  # So that thousands need not each time out.

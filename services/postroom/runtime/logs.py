@@ -7,7 +7,7 @@ import sys
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger, Processor, WrappedLogger
 
-_SECRET = re.compile(r"(pr_[a-z0-9_-]+\.[a-z0-9_-]+\.|\bhv[sbr]\.)[A-Za-z0-9_-]{16,}")
+_SECRET = re.compile(r"(p[rl]_[a-z0-9_-]+\.[a-z0-9_-]+\.|\bhv[sbr]\.)[A-Za-z0-9_-]{16,}")
 
 log: FilteringBoundLogger = structlog.get_logger()
 

@@ -62,12 +62,12 @@ PERMISSIONS: dict[str, Permissions] = {
         ],
         [],
     ),
-    "leases": _core("leases", [*_owns(stores.LEASES), "audit.*.lease.>"], []),
+    "leases": _core("leases", [*_owns(stores.LEASES), "audit.*.lease.>", "worker.try", "sender.try"], []),
     "policy": _core(
         "policy",
         [
             *("$JS.API.>", "$JS.ACK.>", "$KV.>", *_STORED_EVENTS, "outbox.>", "audit.>", "worker.>"),
-            *("leases.list", "leases.revoke", "leases.erase", "leases.check", "sender.check"),
+            *("leases.list", "leases.revoke", "leases.erase", "leases.check", "leases.link", "sender.check"),
         ],
         ["changed.>", f"{subjects.EVENTS}.*.*.message"],
     ),

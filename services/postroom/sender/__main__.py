@@ -4,6 +4,7 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+from postroom.contract.connect import TRY_SENDING
 from postroom.contract.ids import MailboxRef
 from postroom.contract.internal import CHECK_SMTP
 from postroom.runtime.bus import Bus
@@ -18,6 +19,7 @@ from postroom.sender.doctor import examine
 from postroom.sender.mailbox_queue import MailboxQueue
 from postroom.sender.settings import SenderSettings
 from postroom.sender.submitter import Submitter
+from postroom.sender.trial import try_sending
 
 _THREADS = 64
 
@@ -39,6 +41,7 @@ async def serve(service: Service, settings: SenderSettings) -> None:
     dispatcher = Dispatcher(bus, registry, new_queue, settings.waiting_per_mailbox)
     await dispatcher.start()
     await bus.serve(CHECK_SMTP, partial(examine, registry, leases, connector), at_once=64)
+    await bus.serve(TRY_SENDING, partial(try_sending, leases, connector), at_once=256)
     await service.serving()
     await asyncio.gather(dispatcher.drain(), bus.drain())
     await bus.close()

@@ -5,6 +5,7 @@ import gc
 import resource
 from functools import partial
 
+from postroom.contract.connect import TRY_IMAP
 from postroom.contract.internal import MAILBOX_CALL, WORKER_HEALTH, WORKER_STATES
 from postroom.mail.converter import Converter
 from postroom.runtime import stores
@@ -32,6 +33,7 @@ from postroom.worker.settings import WorkerSettings
 from postroom.worker.threads.arrivals import prepare_arrivals
 from postroom.worker.threads.hand_offs import HandOffRecords
 from postroom.worker.threads.indexes import ThreadIndexes
+from postroom.worker.trial import try_imap
 from postroom.worker.watching.cursor import Position
 from postroom.worker.watching.watcher import Watcher
 
@@ -68,10 +70,11 @@ async def serve(service: Service, settings: WorkerSettings) -> None:
         new_watcher = partial(
             Watcher, service=service, settings=settings, cursors=cursors, reader=reader, memory=memory, events=events
         )
+        leases = LeaseKeeper(bus, settings)
         new_mailbox = partial(
             OwnedMailbox,
             service=service,
-            leases=LeaseKeeper(bus, settings),
+            leases=leases,
             events=events,
             new_account=partial(Account, registry=registry, dialler=dialler, worker=settings),
             new_watcher=new_watcher,
@@ -85,6 +88,7 @@ async def serve(service: Service, settings: WorkerSettings) -> None:
         await bus.serve(MAILBOX_CALL.at(service.id), Dispatcher(registry, ownership, new_context).answer)
         await bus.serve(WORKER_HEALTH.at(service.id), ownership.health)
         await bus.serve(WORKER_STATES.at(service.id), ownership.states)
+        await bus.serve(TRY_IMAP, partial(try_imap, leases, dialler))
         await ownership.start()
         await service.serving()
         await ownership.leave()

@@ -1,13 +1,11 @@
 """Get a person's consent in their browser: the authorization-code flow with PKCE, on loopback (RFC 8252, RFC 7636)."""
 
 import asyncio
-import base64
 import contextlib
-import hashlib
 import secrets
 import sys
 from collections.abc import Callable, Iterator
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qsl
 
 from postroom.cli import output
 from postroom.contract.errors import Forbidden, Unavailable
@@ -39,21 +37,8 @@ async def consent(grant: OAuthGrant, authorize_url: str, login: str, port: int) 
 
     with contextlib.closing(await asyncio.start_server(on_request, "127.0.0.1", port)) as server, _pasted(take):
         redirect = f"http://{grant.preset.redirect_host}:{server.sockets[0].getsockname()[1]}"
-        challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest()).decode().rstrip("=")
-        query = {
-            "response_type": "code",
-            "client_id": grant.client_id,
-            "redirect_uri": redirect,
-            "scope": f"{grant.scope or grant.preset.scope} {grant.graph_scope}".strip(),
-            "state": state,
-            "code_challenge": challenge,
-            "code_challenge_method": "S256",
-            "login_hint": login,
-            **grant.preset.consent,
-        }
-        given = urlencode({name: value for name, value in query.items() if value})
         output.note(f"Open this in a browser, and sign in as {login}:\n")
-        output.note(f"{authorize_url}{'&' if '?' in authorize_url else '?'}{given}\n")
+        output.note(f"{grant.consent_url(authorize_url, redirect, state, verifier, login)}\n")
         output.note("If the browser is on another machine, paste here the address at which it ends.")
         try:
             said = await asyncio.wait_for(answer, _SECONDS)
@@ -62,12 +47,7 @@ async def consent(grant: OAuthGrant, authorize_url: str, login: str, port: int) 
     if "code" not in said:
         cause = output.one_line(f"{said.get('error', 'no code')} {said.get('error_description', '')}").strip()[:300]
         raise Forbidden(f"The provider gave no consent: {cause}. Nothing was stored.")
-    return {
-        "grant_type": "authorization_code",
-        "code": said["code"],
-        "redirect_uri": redirect,
-        "code_verifier": verifier,
-    } | ({"scope": grant.scope} if grant.graph_scope else {})  # A consent covers both resources, and a token only one.
+    return grant.code_request(said["code"], redirect, verifier)
 
 
 @contextlib.contextmanager

@@ -20,7 +20,8 @@ from postroom.client.settings import as_text, read_text
 from postroom.contract.errors import Invalid, TooLarge
 from postroom.contract.ids import MailboxRef
 from postroom.leases.oauth_grant import OAuthGrant, checked_url, grant_path
-from postroom.leases.token_endpoint import request_tokens
+from postroom.leases.token_endpoint import first_tokens
+from postroom.runtime.hosts import HostRules
 from postroom.runtime.secret import NoSecret, Secret, Urls, parse_secret, parse_urls, secret_path
 
 SendLogin = Annotated[
@@ -140,17 +141,8 @@ async def by_grant(
         )
     else:
         form = grant.token_request(login)
-    given = await request_tokens(grant, form, tls)
-    if sign_in:
-        if given.refresh is None:
-            raise Invalid("The provider gave no refresh token, so nothing was stored. Add offline_access to --scope.")
-        grant = replace(grant, refresh_token=given.refresh)
-    if graph:
-        second = await request_tokens(grant, grant.graph_token_request(), tls)
-        grant = replace(grant, refresh_token=grant.refresh_token and (second.refresh or grant.refresh_token))
-        fields["email_graph_token"] = second.usable()
-    fields["email_expires"] = given.expires.isoformat()
-    return replace(checked(url, login, given.usable(), "" if graph else delegate, **fields), grant=grant)
+    grant, access, more = await first_tokens(grant, form, tls, HostRules(), for_graph=bool(graph))
+    return replace(checked(url, login, access, "" if graph else delegate, **fields, **more), grant=grant)
 
 
 def service_account_grant(file: Path) -> OAuthGrant:

@@ -23,7 +23,6 @@ from postroom.cli.operator.credentials import (
     TokenUrl,
 )
 from postroom.cli.operator.logins import provider_tls, try_logins
-from postroom.cli.operator.providers import PROVIDERS, provider_of
 from postroom.client.connection import Connection
 from postroom.client.fleet import apply_fleet, stored_fleet
 from postroom.client.settings import ENV_FILE, ClientSettings, read_env_file
@@ -34,6 +33,7 @@ from postroom.contract.errors import Conflict, Invalid, NotFound
 from postroom.contract.fleet import Agent, Fleet, Mailbox, Tenant
 from postroom.contract.ids import Caller, MailboxRef
 from postroom.contract.operations import CreateKey, Target
+from postroom.leases.providers import PROVIDERS, provider_of
 from postroom.runtime.secret import NoSecret, Secret, parse_secret, secret_path
 
 OWN_ACCOUNT = (

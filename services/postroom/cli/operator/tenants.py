@@ -102,6 +102,21 @@ async def put_mailbox(mailbox: MailboxName, file: Settings, if_revision: IfRevis
         _show(await admin.put_mailbox(*ref, settings, if_revision=if_revision))
 
 
+async def connect_link(
+    mailbox: MailboxName,
+    return_url: Annotated[str | None, typer.Option(help="Where the page offers to go afterwards.")] = None,
+) -> None:
+    """Make a single-use link at which a mailbox's owner signs in or gives an app password.
+
+    Examples:
+      postroom mailbox link acme.support --return-url https://app.acme.test/settings
+    """
+    async with session.admin() as admin:
+        link = await admin.connect_link(*MailboxRef.parse(mailbox.lower()), return_url=return_url)
+    output.note(f"It works once, until {link.expires:%Y-%m-%d %H:%M} UTC. Give it only to the mailbox's owner.")
+    output.show(link, link.url)
+
+
 async def remove_mailbox(mailbox: MailboxName, if_revision: IfRevision = None) -> None:
     """Remove a mailbox, and every grant on it. Its mail stays on its server, and its secret until `postroom purge`.
 

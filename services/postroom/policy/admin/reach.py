@@ -12,7 +12,7 @@ from postroom.contract.wire import Model
 Q = TypeVar("Q", bound=Model)
 
 _FIELDS: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("get_tenant", "usage", "fleet", "audit"), ("tenant",)),
+    **dict.fromkeys(("get_tenant", "usage", "connect_link", "fleet", "audit"), ("tenant",)),
     **dict.fromkeys(("put_mailbox", "remove_mailbox", "put_agent", "remove_agent"), ("tenant",)),
     **dict.fromkeys(("key_create", "policy_check", "feed_replay", "feed_backfill"), ("agent",)),
     **dict.fromkeys(("key_list", "health", "feed_list", "pause", "resume", "mailbox_retry", "purge"), ("target",)),
