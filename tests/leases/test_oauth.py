@@ -193,8 +193,8 @@ async def test_a_grant_that_gives_no_token_for_graph_still_reads(stack, provider
     await use_oauth(tenant, tenant.ref(), provider.grant(application, graph_scope=scope), mailboxes=())
     assert (await secret_of(tenant)).password in provider.tokens
     await tenant.reaches(record := await tenant.queue(), "queued", cause)
-    application.may_use_graph = True
-    grant = provider.grant(application, graph_scope="https://graph.microsoft.com/Mail.Send")
+    # The other replica may still be rotating the first application's refresh token, so that one cannot be stored.
+    grant = provider.grant(provider.register(tenant.address()), graph_scope="https://graph.microsoft.com/Mail.Send")
     await use_oauth(tenant, tenant.ref(), grant, mailboxes=())
     await tenant.reaches(record, "sent")
 
