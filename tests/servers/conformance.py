@@ -79,6 +79,7 @@ async def test_every_action(tenant, agent):
     for listing in ("list_unread", "list_messages"):
         assert subjects(await call(listing, limit=2)) == ["Mail 6", "Mail 5"]
     assert subjects(await call("search", subject="Mail 3")) == ["Mail 3"]
+    assert (await call("wait_for_mail", subject="Mail 3", wait=TIMEOUT)).message.uid == uids[3]
     assert (await call("get_message", uid=uids[0])).subject == "Mail 0"
     assert subjects(await call("get_thread", uid=uids[0])) == ["Mail 0"]
     assert b"Subject: Mail 0" in base64.b64decode((await call("get_raw", uid=uids[0])).data)
@@ -101,7 +102,7 @@ async def test_every_action(tenant, agent):
         await call("expunge", uid=uids[5])
     with tenant.imap() as imap:
         assert imap.search() == [uids[0], uids[6]]
-    assert called >= HANDLERS.keys() & ACTIONS.keys() - {"wait_for_mail"}
+    assert called >= HANDLERS.keys() & ACTIONS.keys()
 
 
 async def test_search(tenant, agent):
@@ -114,7 +115,7 @@ async def test_search(tenant, agent):
         assert subjects(await agent.call("search", since="2020-01-01", **{name: term})) == ["Grüße"], name
 
 
-async def test_threads(make):
+async def test_threads(make, admin):
     """A thread spans folders, and each answer is a turn"""
     desk = await SupportDesk.open(tenant := await make(agents={"helper": TURNS}))
     desk.write("A question?")
@@ -130,6 +131,10 @@ async def test_threads(make):
 
     await eventually(is_whole)
     assert [each.thread_id for each in (await desk.agent.call("list_threads")).threads] == [turn.thread_id]
+    await desk.agent.call("hand_off", thread_id=turn.thread_id)
+    assert subjects(await desk.agent.call("search", flagged=True, unread=True)) == ["Re: A question"]
+    await admin.call("hand_back", mailbox=tenant.ref(), thread_id=turn.thread_id)
+    assert (await desk.turn()).reason == "handed_back"
 
 
 async def test_reply(tenant, agent):
@@ -152,7 +157,10 @@ async def test_drafts(tenant, agent):
     """A draft and a forward go out with their attachments"""
     data = secrets.token_bytes(50_000)
     upload = await agent.call("upload", data=base64.b64encode(data).decode(), filename="Maße.bin")
-    draft = await agent.call("draft", to=tenant.partner, subject="Entwürfe", attachments=[{"upload": upload.id}])
+    first, spare = [await agent.call("draft", to=tenant.partner, subject="Early") for _ in range(2)]
+    assert (await agent.call("delete_draft", uid=spare.uid)).count == 1
+    files = [{"upload": upload.id}]
+    draft = await agent.call("draft", to=tenant.partner, subject="Entwürfe", attachments=files, replaces=first.uid)
     assert (await agent.call("send_draft", uid=draft.uid, wait=TIMEOUT)).state == "sent"
     [file] = (sent := (await eventually(tenant.received))[0]).iter_attachments()
     assert (sent["Subject"], file.get_filename(), file.get_content()) == ("Entwürfe", "Maße.bin", data)
