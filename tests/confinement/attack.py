@@ -69,6 +69,8 @@ class Arguments:
             body["folder"] = rng.choice([place["folder"], self._folder()])
         if "to" in fields and action.effect != "looks":
             body["to"] = self._person()
+        if "wait" in fields:
+            body["wait"] = 0
         if "index" in fields and not body.keys() & {"filename", "content_id"}:
             body["index"] = 0
         return body | {"mailbox": rng.choice(["support"] * 11 + ["payroll"])} if "mailbox" in fields else body
