@@ -100,6 +100,7 @@ class SendingAdmin:
             scopes=frozenset({Scope(request.action)}),
             answers=original if is_reply else None,
             sender=original.correspondent if is_reply else None,
+            confined_to=grant.correspondent,
             once=f"{grant.ref}.{digest(request.fingerprint)}" if is_reply and request.fingerprint else None,
         )
         verdict = await verdict_on(proposal, grant, self._claims)
