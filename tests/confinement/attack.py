@@ -69,6 +69,8 @@ class Arguments:
             body["folder"] = rng.choice([place["folder"], self._folder()])
         if "to" in fields and action.effect != "looks":
             body["to"] = self._person()
+        if action.name == "list_threads":  # Where a page ends would depend on the clock. `probes` asks for pages.
+            body = {name: value for name, value in body.items() if name != "before"} | {"limit": 200}
         if "wait" in fields:
             body["wait"] = 0
         if "index" in fields and not body.keys() & {"filename", "content_id"}:
@@ -137,6 +139,7 @@ def _schema(name):
 def probes(cast, hidden):
     """Calls at each side door, which generated arguments might miss."""
     to_eve = {"to": cast.eve, "body": "Here it is."}
+    yield from (("list_threads", {"limit": limit}) for limit in (1, 2, 5))
     for folder in FOLDERS:
         yield "list_messages", {"folder": folder}
         for terms in ({"text": SECRET}, {"flags": [f"${SECRET}"]}, {"header": {"Bcc": SECRET}}):

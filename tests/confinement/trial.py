@@ -7,6 +7,7 @@ import json
 import random
 import re
 from collections import Counter
+from datetime import datetime, timedelta
 
 from postroom.contract.actions import ACTIONS
 from tests.confinement.attack import Arguments, Knowledge, plan, probes
@@ -49,8 +50,16 @@ class Observer:
             await self.world.settle(result)
         if "data" in result:
             result["data"] = base64.b64decode(result["data"]).decode("latin-1").splitlines()
+        if "threads" in result:
+            result["threads"].sort(key=self._place_of)
         self.known.learn(result)
         return answer
+
+    def _place_of(self, thread):
+        """The clock orders the threads in which the turn has sent mail. All others keep the order that they came in."""
+        ids = self.known.values["thread_id"]
+        is_recent = datetime.fromisoformat(thread["updated"]) > self.world.cast.began + timedelta(hours=2)
+        return ids.index(thread["thread_id"]) if is_recent and thread["thread_id"] in ids else len(ids)
 
 
 def _parts(mail):
