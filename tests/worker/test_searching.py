@@ -1,6 +1,7 @@
 """Search across folders, by attachment and by Gmail's labels."""
 
 import re
+from datetime import UTC, datetime
 from email.message import EmailMessage
 
 import pytest
@@ -124,3 +125,17 @@ async def test_on_gmail_a_search_of_all_folders_gives_each_mail_once(make_rig, p
     rig.put(new, filed, folder="Archive")
     gmail.labels |= {("Archive", 1): [r'"\\Inbox"'], ("Archive", 2): ["Orders"]}
     assert await places(rig) == [("INBOX", "new"), ("Archive", "filed")]
+
+
+async def test_a_turn_key_finds_and_awaits_only_its_correspondent_s_mail_and_no_labels(make_rig, proxy, gmail):
+    gmail.labels["INBOX", 2] = ["Troublemakers"]
+    rig, ada = await make_rig().start(email_url=proxy.url), {"correspondent": "ada@partner.test"}
+    bobs = with_file("from bob", filename="a.pdf").replace(b"ada@", b"bob@")
+    rig.put(bobs, with_file("from ada", filename="a.pdf"))
+    rig.put(bobs, folder="Archive")
+    assert await places(rig, attachment="pdf", **ada) == [("INBOX", "from ada")]
+    look = {"began": datetime.now(UTC).isoformat(), **ada}
+    found = (await rig.call("look_for_mail", wanted={"subject": "from"}, **look)).message
+    assert (found.subject, found.labels) == ("from ada", None)
+    assert (await rig.call("look_for_mail", wanted={"from": "bob@partner.test"}, **look)).message is None
+    assert (await rig.refusal("flag", uid=2, add_labels=["Orders"], **ada)).code == "forbidden"
