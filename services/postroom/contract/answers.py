@@ -24,6 +24,8 @@ FORMS = {
     r"^[0-9a-f]{64}$": "a SHA-256 digest: 64 hexadecimal digits in lower case",
     r"^.+:\d{1,5}$": "a host and a port, such as 0.0.0.0:8080",
     r"^[!-~]{1,255}$": "a host name in ASCII, with no spaces",
+    r"^https?://[^/@?#\s]+/?$": "a web address with no path, such as https://mail.example.com",
+    r"^(https?://[^/@,\s]+/?(,\s*|$))*$": "web addresses with no path, separated by commas",
 }
 """Each field's pattern in words. A test fails for a pattern that is missing here."""
 

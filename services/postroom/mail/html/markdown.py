@@ -38,6 +38,18 @@ class _Text(_Converter):  # type: ignore[misc]
             vars(node).clear()
         return text.strip("\n").replace(KEPT_SPACE, " ")
 
+    def process_tag(self, node: Tag, parent_tags: set[str]) -> Any:
+        """Most elements hold one text, and need none of the work that markdownify does between children."""
+        only = node.contents[0] if len(node.contents) == 1 else None
+        if isinstance(only, NavigableString) and node.name not in ("body", "code", "pre"):
+            text, convert = self.process_text(only, parent_tags), self.get_conv_fn_cached(node.name)
+            return convert(node, text, parent_tags=parent_tags) if convert else text
+        return super().process_tag(node, parent_tags)
+
+    def convert_tr(self, el: Tag, text: str, parent_tags: set[str]) -> str:
+        """The grid is regular, so there is no need to search each row for its cells and its header."""
+        return f"|{text}\n" if el.previous_sibling else f"|{text}\n{'| --- ' * len(el.contents)}|\n"
+
     def process_text(self, el: NavigableString, parent_tags: set[str]) -> str:
         return el.replace("<", _KEPT_ANGLE) if "_noformat" in parent_tags else str(el)
 
