@@ -131,6 +131,9 @@ async def test_a_stored_host_of_a_tenant_is_checked_at_each_login(stack, tenant,
         tenant.write_secret(email_link="1", **fields)
         failed = [each for each in (await tenant.owner.call("doctor", mailbox="support")).findings if not each.ok]
         assert ["is not a public host" in each.detail for each in failed] == [True, True], failed
+    grant = {"link": "1", "client_id": "a", "refresh_token": "b", "token_url": f"https://{denied}/"}
+    stack.vault.client().write_data(f"postroom/data/grants/{tenant.ref()}", data={"data": grant})
+    assert "is not a public host" in await eventually(lambda: stack.vault.read_secret(tenant.ref()).get("email_error"))
     assert_untouched(inner)
 
 
@@ -236,9 +239,10 @@ async def test_an_owner_mistypes_the_password_and_then_connects(stack, tenant, p
     back = f'{stack.url("worker")}/healthz?next="><script>alert(1)</script>'
     shown = await phone.goto(url := await tenant.link(return_url=back))
     assert shown.headers["content-security-policy"].startswith("default-src 'none'; style-src 'self'")
-    await phone.get_by_role("link", name="Gmail").tap()
-    await expect(phone.get_by_text("an app password")).to_be_visible()
-    await phone.get_by_role("link", name="Pick another provider").tap()
+    for provider, advice in (("Gmail", "an app password"), ("Microsoft", "takes no password")):
+        await phone.get_by_role("link", name=provider).tap()
+        await expect(phone.get_by_text(advice)).to_be_visible()
+        await phone.get_by_role("link", name="Pick another provider").tap()
     await phone.get_by_role("link", name="Another provider").tap()
     await phone.get_by_label("IMAP").fill(f" localhost:{stack.mail.ports.imaps} ")
     await phone.get_by_label("SMTP").fill(f"localhost:{stack.mail.ports.smtp}")

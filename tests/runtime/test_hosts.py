@@ -1,6 +1,8 @@
 """Addresses are classified without I/O. Only this file's own listeners on loopback are ever dialled."""
 
 import asyncio
+import select
+import socket
 import ssl
 from ipaddress import ip_address
 
@@ -89,19 +91,20 @@ async def listen():
         server.close()
 
 
-async def test_each_dial_asks_once_and_goes_to_the_address_that_was_checked(listen):
+async def test_each_dial_asks_once_and_a_changed_answer_is_refused(listen):
     port, _ = await listen()
-    answers = iter([["127.0.0.1"], ["127.0.0.1"], ["127.0.0.1", "::ffff:127.0.0.1"], ["127.0.0.1"]])
+    answers = iter([["127.0.0.1"], ["127.0.0.1"], ["127.0.0.1", "127.0.0.2"], ["::ffff:127.0.0.2"]])
     rules = HostRules.parse(f"127.0.0.1:{port}", resolve=lambda _: next(answers))
     with rules.dial("mail.invalid", port, 5, tls=True) as sock:
         assert sock.getpeername() == ("127.0.0.1", port)
     with await rules.connect("mail.invalid", port, 5, tls=True) as sock:
         assert sock.getpeername() == ("127.0.0.1", port)
-    closed = HostRules(resolve=rules.resolve)
-    with pytest.raises(HostRefused):
-        closed.dial("mail.invalid", port, 5, tls=True)
-    with pytest.raises(HostRefused):
-        await closed.connect("mail.invalid", port, 5, tls=True)
+    with socket.create_server(("127.0.0.2", port)) as inner:
+        with pytest.raises(HostRefused):
+            rules.dial("mail.invalid", port, 5, tls=True)
+        with pytest.raises(HostRefused):
+            await rules.connect("mail.invalid", port, 5, tls=True)
+        assert select.select([inner], [], [], 0)[0] == []
     assert next(answers, None) is None
 
 

@@ -44,7 +44,8 @@ class Choice(Model):
 
     id: str
     label: str
-    kind: Literal["sign_in", "password", "servers"]
+    kind: Literal["sign_in", "password", "servers", "not_set_up"]
+    """`not_set_up` is a provider that takes no password, and for which the operator has no application."""
     password: str | None = None
     """Which password the provider takes."""
     is_likely: bool = False

@@ -81,17 +81,24 @@ class ConnectCalls:
     async def _describe(self, request: api.AtLink) -> api.LinkDetails:
         link = await self._links.find(request.token)
         own = next((name for name, each in PROVIDERS.items() if each is provider_of(link.stored.address)), "")
+        applications = await read_applications(self._vault)
         choices = [
             api.Choice(
                 id=each.name, label=each.label, kind="sign_in", is_likely=each.grant.provider == _PRESET_OF.get(own)
             )
-            for each in await read_applications(self._vault)
+            for each in applications
         ]
-        choices += [
-            api.Choice(id=name, label=each.label, kind="password", password=each.password, is_likely=name == own)
-            for name, each in PROVIDERS.items()
-            if each.password
-        ]
+        for name, provider in PROVIDERS.items():
+            if provider.password or not any(each.grant.provider == _PRESET_OF[name] for each in applications):
+                choices.append(
+                    api.Choice(
+                        id=name,
+                        label=provider.label,
+                        kind="password" if provider.password else "not_set_up",
+                        password=provider.password,
+                        is_likely=name == own,
+                    )
+                )
         return api.LinkDetails(**link.ref._asdict(), address=link.stored.address, choices=[*choices, _OTHER])
 
     async def _attempt(self, request: api.AtLink, work: Callable[[Any], Awaitable[api.Connected]]) -> api.Attempt:
