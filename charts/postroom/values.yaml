@@ -114,9 +114,11 @@ nats:
     storageClass: ""
   # The Service by which agents reach NATS.
   service:
-    # Turn TLS on before choosing anything but ClusterIP: API keys cross this connection.
+    # Anything but ClusterIP needs `tls`: API keys cross this connection.
     # @ {"enum": ["ClusterIP", "NodePort", "LoadBalancer"]}
     type: ClusterIP
+    # Expose it without `tls` all the same, on a network that is encrypted in another way.
+    allowPlaintext: false
     # Its annotations.
     # @ {"additionalProperties": {"type": "string"}}
     annotations: {}
@@ -162,6 +164,38 @@ worker:
   # Further variables, as in a container's `env`. Take secret ones from a Secret, with valueFrom.
   # @ {"items": {"type": "object", "required": ["name"]}}
   extraEnv: []
+  # This key and those below it can be given to every component: the services, `nats`, `mailroom`, `backup` and `jobs`.
+  # If set, it replaces the top-level nodeSelector.
+  # @ {"additionalProperties": {"type": "string"}}
+  nodeSelector: {}
+  # If set, they replace the top-level tolerations.
+  # @ {"items": {"type": "object"}}
+  tolerations: []
+  # If set, it replaces the top-level affinity.
+  # @ {"additionalProperties": {"type": "object"}}
+  affinity: {}
+  # If set, it replaces the top-level priorityClassName.
+  priorityClassName: ""
+  # If set, they replace the constraints made from spreadOver. Only the services and `nats` have several pods to spread.
+  # @ {"items": {"type": "object"}}
+  topologySpreadConstraints: []
+  # Added to the top-level podLabels.
+  # @ {"additionalProperties": {"type": "string"}}
+  podLabels: {}
+  # Added to the top-level podAnnotations.
+  # @ {"additionalProperties": {"type": "string"}}
+  podAnnotations: {}
+  # Further volumes, as in a pod's `volumes`.
+  # @ {"items": {"type": "object", "required": ["name"]}}
+  extraVolumes: []
+  # Where they are mounted, as in a container's `volumeMounts`.
+  # @ {"items": {"type": "object", "required": ["name", "mountPath"]}}
+  extraVolumeMounts: []
+  # Its ServiceAccount.
+  serviceAccount:
+    # Its annotations, such as a cloud's workload identity.
+    # @ {"additionalProperties": {"type": "string"}}
+    annotations: {}
 
 # Logs agents in, and judges every request.
 policy:
@@ -209,6 +243,8 @@ ingress:
   host: ""
   # The Secret with that name's certificate.
   tlsSecret: ""
+  # Create it without tlsSecret, because TLS ends in front of it. A controller's own certificate annotation says the same.
+  allowPlaintext: false
   # Its annotations. A long poll lasts up to 300 seconds, so raise the controller's read timeout here.
   # @ {"additionalProperties": {"type": "string"}}
   annotations: {}
@@ -231,6 +267,9 @@ mailroom:
     # By default, the cluster's.
     storageClass: ""
   extraEnv: []
+
+# The chart's hooks and its test. It takes the keys that `worker` has from nodeSelector on.
+jobs: {}
 
 # Every container's requests and limits. There is no CPU limit, since throttling delays mail. The requests suit 2,000
 # mailboxes with 20 mails and 10 sends a second; docs/performance.md has the figures for other sizes.
@@ -299,20 +338,28 @@ networkPolicy:
     # Their ports.
     # @ {"$ref": "#/definitions/ports"}
     ports: [993, 143]
-  # Where the SMTP servers are, for sender.
+  # Where the SMTP servers and Microsoft Graph are, for sender.
   smtp:
     # Their peers.
     # @ {"items": {"type": "object"}}
     to: []
-    # Their ports.
+    # Their ports. Only Graph needs 443.
     # @ {"$ref": "#/definitions/ports"}
-    ports: [465, 587]
+    ports: [465, 587, 443]
   # Where the OAuth2 token endpoints are, for leases.
   oauth:
     # Their peers.
     # @ {"items": {"type": "object"}}
     to: []
     # Their ports. With none, there is no such rule.
+    # @ {"$ref": "#/definitions/ports"}
+    ports: [443]
+  # Where the OpenID Connect provider is, for policy and gateway. There is no such rule without a provider.
+  oidc:
+    # Its peers.
+    # @ {"items": {"type": "object"}}
+    to: []
+    # Its ports.
     # @ {"$ref": "#/definitions/ports"}
     ports: [443]
   # Where the mailroom's model is.
@@ -365,6 +412,10 @@ test:
   mailFrom: ""
   # The <tenant>.<agent> that must find that mail. It has one mailbox, and `read` and `organize` on it.
   mailTo: ""
+
+# Further labels for every object and pod. No selector uses them, so they can be changed.
+# @ {"additionalProperties": {"type": "string"}}
+commonLabels: {}
 
 # Further labels for every pod.
 # @ {"additionalProperties": {"type": "string"}}

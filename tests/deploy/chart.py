@@ -35,6 +35,8 @@ EVERYTHING = {
     "networkPolicy": {"gatewayFrom": [{"ipBlock": {"cidr": "10.0.0.0/8"}}], "model": {"ports": [11434]}},
     "monitoring": {name: {"enabled": True} for name in ("podMonitor", "prometheusRule", "dashboard")},
     "test": {"mailFrom": "acme.helper", "mailTo": "partner.ada"},
+    "jobs": {"nodeSelector": {"pool": "jobs"}, "serviceAccount": {"annotations": {"role": "jobs"}}},
+    "commonLabels": {"cost-centre": "42", "app.kubernetes.io/name": "other"},
     "podLabels": {"team": "mail"},
     "podAnnotations": {"note": "1"},
     "priorityClassName": "mail",

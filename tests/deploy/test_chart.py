@@ -15,6 +15,8 @@ from tests.deploy import values_schema
 from tests.deploy.chart import EVERYTHING, EXISTING_NATS, FLEET, pods, render, template
 from tests.deploy.tools import CHART, REPOSITORY, run, tool
 
+INGRESS = {"enabled": True, "host": "mail.acme.test"}
+
 
 @pytest.fixture(scope="module")
 def plain():
@@ -112,7 +114,7 @@ def test_only_the_sender_reaches_smtp_and_only_the_worker_imap(plain):
     reached = {name: ports(plain["NetworkPolicy", f"postroom-{name}"], "egress") - {53, 4222} for name in SERVICES}
     assert reached == {
         "worker": {8200, 993, 143},
-        "sender": {8200, 465, 587},
+        "sender": {8200, 465, 587, 443},
         "leases": {8200, 443},
         "policy": set(),
         "gateway": {8080},
@@ -121,7 +123,7 @@ def test_only_the_sender_reaches_smtp_and_only_the_worker_imap(plain):
 
 def test_connect_links_name_the_ingress_and_lead_from_the_gateway_to_leases_alone():
     hosts = {"allow": ["10.1.0.0/16", "[fd00::1]:993"]}
-    objects = render({"ingress": {"enabled": True, "host": "mail.acme.test"}, "tenantHosts": hosts})
+    objects = render({"ingress": INGRESS | {"tlsSecret": "web"}, "tenantHosts": hosts})
     given = {name: variables(pod) for name, pod in pods(objects).items() if name in SERVICES}
     assert given["leases"]["POSTROOM_PUBLIC_URL"] == "https://mail.acme.test"
     for name in ("worker", "sender", "leases"):
@@ -131,6 +133,54 @@ def test_connect_links_name_the_ingress_and_lead_from_the_gateway_to_leases_alon
     assert objects["NetworkPolicy", "postroom-gateway"]["spec"]["egress"][-1]["to"] == [
         {"podSelector": {"matchLabels": selector}}
     ]
+
+
+def test_a_components_own_settings_reach_its_pod_and_no_other():
+    own = {
+        "nodeSelector": {"pool": "own"},
+        "tolerations": [{"key": "own", "operator": "Exists"}],
+        "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": []}},
+        "priorityClassName": "own",
+    }
+    spread = [{"topologyKey": "rack", "maxSkew": 2, "whenUnsatisfiable": "DoNotSchedule"}]
+    volume, mount = {"name": "own", "emptyDir": {}}, {"name": "own", "mountPath": "/own"}
+    more = {"extraVolumes": [volume], "extraVolumeMounts": [mount], "topologySpreadConstraints": spread}
+    more |= {"podLabels": {"own": "1"}, "podAnnotations": {"own": "1"}, "serviceAccount": {"annotations": {"a": "b"}}}
+    changed = {name: EVERYTHING.get(name, {}) | own | more for name in ("sender", "nats", "mailroom", "jobs")}
+    objects = render(EVERYTHING | changed)
+    found = pods(objects)
+    for name in ("sender", "nats", "mailroom", "credentials", "fleet", "test"):
+        metadata, spec = found[name]["metadata"], found[name]["spec"]
+        assert own.items() <= spec.items()
+        assert volume in spec["volumes"]
+        assert mount in spec["containers"][0]["volumeMounts"]
+        assert {"own", "team"} <= metadata["labels"].keys()
+        assert {"own", "note"} <= metadata["annotations"].keys()
+    assert found["nats"]["spec"]["topologySpreadConstraints"] == spread
+    assert objects["ServiceAccount", "postroom-sender"]["metadata"]["annotations"] == {"a": "b"}
+    assert {"a", "helm.sh/hook"} <= objects["ServiceAccount", "postroom-credentials"]["metadata"]["annotations"].keys()
+    assert "a" not in objects["Role", "postroom-credentials"]["metadata"]["annotations"]
+    assert found["worker"] == pods(render(EVERYTHING))["worker"]
+
+
+def test_common_labels_are_on_everything_but_what_cannot_be_changed(full):
+    for each in (*full.values(), *pods(full).values()):
+        labels = each["metadata"]["labels"]
+        assert (labels["cost-centre"], labels["app.kubernetes.io/name"]) == ("42", "postroom")
+        assert "cost-centre" not in str([each.get("spec", {}).get(key) for key in ("selector", "volumeClaimTemplates")])
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"ingress": INGRESS | {"allowPlaintext": True}},
+        {"ingress": INGRESS | {"annotations": {"alb.ingress.kubernetes.io/certificate-arn": "arn:aws:acm:1"}}},
+        {"nats": {"service": {"type": "NodePort", "allowPlaintext": True}}},
+        {"nats": {"service": {"type": "LoadBalancer"}, "tls": {"enabled": True, "certificateSecret": "tls"}}},
+    ],
+)
+def test_what_is_exposed_renders_with_tls_or_with_the_operators_word(values):
+    assert template(values, check=False).stderr == ""
 
 
 def test_an_empty_list_of_ports_allows_none_rather_than_all():
@@ -190,6 +240,10 @@ def test_long_release_names_give_short_and_distinct_object_names():
         ({"nats": {"enabled": False, "url": "nats://nats:4222"}}, "set credentials.existingSecret"),
         ({"nats": {"tls": {"enabled": True}}}, "needs nats.tls.certificateSecret"),
         ({"nats": {"tls": {"certificateSecret": "tls"}}}, "set nats.tls.enabled"),
+        ({"nats": {"service": {"type": "LoadBalancer"}}}, "nats.service.allowPlaintext"),
+        ({"ingress": INGRESS}, "ingress.allowPlaintext"),
+        ({"ingress": INGRESS | {"annotations": {"traefik.ingress.kubernetes.io/router.tls": "false"}}}, "plain text"),
+        ({"nats": {"nodeSelektor": {}}}, "nodeSelektor"),
         ({"streams": {"storageMB": 20000}}, "larger than streams.storageMB"),
         ({"fleet": {"prune": True, "allowRemove": True}}, "at least one tenant"),
         ({"mailroom": {"enabled": True}}, "needs mailroom.existingSecret"),

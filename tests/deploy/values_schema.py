@@ -2,6 +2,7 @@
 
 The comment above a key is its description, and a comment line of `@` and JSON adds to its schema. A key with no
 comment means what the same key means under `worker`. A mapping is closed unless its `@` line says what it holds.
+Every component may also have the keys that `worker` has from `nodeSelector` on.
 """
 
 import json
@@ -48,6 +49,11 @@ def render():
         return schemas[path]
 
     root = closed(yaml.compose(text), ())
+    keys = list(root["properties"]["worker"]["properties"])
+    shared = {key: {"$ref": f"#/properties/worker/properties/{key}"} for key in keys[keys.index("nodeSelector") :]}
+    for name, schema in root["properties"].items():
+        if name in ("nats", "jobs") or (name != "worker" and "extraEnv" in schema.get("properties", ())):
+            schema["properties"] |= shared
     root["properties"]["global"] = {"description": "Helm passes it to a subchart. It is not used.", "type": "object"}
     header = {"$schema": "http://json-schema.org/draft-07/schema#", "type": "object", "definitions": DEFINITIONS}
     return json.dumps(header | root, indent=2) + "\n"

@@ -29,13 +29,9 @@ app.kubernetes.io/component: {{ .name }}
 name: {{ include "postroom.name" . }}
 namespace: {{ .Release.Namespace | quote }}
 labels:
-  {{- include "postroom.selector" . | nindent 2 }}
-  app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
-  app.kubernetes.io/managed-by: {{ .Release.Service }}
-  helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
-  {{- with .labels }}
-  {{- toYaml . | nindent 2 }}
-  {{- end }}
+  {{- $chart := printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
+  {{- $origin := dict "app.kubernetes.io/version" .Chart.AppVersion "app.kubernetes.io/managed-by" .Release.Service "helm.sh/chart" $chart }}
+  {{- toYaml (merge (include "postroom.selector" . | fromYaml) $origin (.labels | default dict) .Values.commonLabels) | nindent 2 }}
 {{- with .annotations }}
 annotations:
   {{- toYaml . | nindent 2 }}

@@ -1,19 +1,26 @@
 {{/* What every pod and every container has. Each takes a part. */}}
 
+{{/* The part's own values: those under its name, or for a job those under `jobs`. */}}
+{{- define "postroom.own" -}}
+{{ toYaml (get .Values (ternary "jobs" .name (has .name (list "credentials" "volumes" "fleet" "test")))) }}
+{{- end }}
+
 {{- define "postroom.podMetadata" -}}
+{{- $own := include "postroom.own" . | fromYaml -}}
 labels:
-  {{- toYaml (merge (include "postroom.selector" . | fromYaml) .Values.podLabels) | nindent 2 }}
+  {{- toYaml (merge (include "postroom.selector" . | fromYaml) ($own.podLabels | default dict) .Values.podLabels .Values.commonLabels) | nindent 2 }}
 annotations:
-  {{- $own := dict "postroom/credentials-revision" (toString .Values.credentials.revision) }}
-  {{- toYaml (merge $own (.checksums | default dict) .Values.podAnnotations) | nindent 2 }}
+  {{- $revision := dict "postroom/credentials-revision" (toString .Values.credentials.revision) }}
+  {{- toYaml (merge $revision (.checksums | default dict) ($own.podAnnotations | default dict) .Values.podAnnotations) | nindent 2 }}
 {{- end }}
 
 {{- define "postroom.pod" -}}
 automountServiceAccountToken: false
 {{- /* A Service named postroom-… would otherwise set POSTROOM_… variables in every container. */}}
 enableServiceLinks: false
+{{- $own := include "postroom.own" . | fromYaml }}
 {{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
-{{- with get $.Values $key }}
+{{- with get $own $key | default (get $.Values $key) }}
 {{ toYaml (dict $key .) }}
 {{- end }}
 {{- end }}
@@ -23,6 +30,9 @@ securityContext:
 
 {{- define "postroom.spread" -}}
 topologySpreadConstraints:
+  {{- with (include "postroom.own" . | fromYaml).topologySpreadConstraints }}
+  {{- toYaml . | nindent 2 }}
+  {{- else }}
   {{- range .Values.spreadOver }}
   - topologyKey: {{ . | quote }}
     maxSkew: 1
@@ -31,6 +41,7 @@ topologySpreadConstraints:
       matchLabels:
         {{- include "postroom.selector" $ | nindent 8 }}
   {{- else }} []
+  {{- end }}
   {{- end }}
 {{- end }}
 
@@ -90,12 +101,22 @@ Secret) and `authorities` (a variable for each Secret with a ca.crt). A pod gets
 {{- end }}
 {{- end }}
 
+{{- define "postroom.extraMounts" -}}
+{{- with (include "postroom.own" . | fromYaml).extraVolumeMounts }}{{ toYaml . }}{{ end }}
+{{- end }}
+
+{{- define "postroom.extraVolumes" -}}
+{{- with (include "postroom.own" . | fromYaml).extraVolumes }}{{ toYaml . }}{{ end }}
+{{- end }}
+
 {{- define "postroom.mounts" -}}
 - {name: secrets, mountPath: /run/postroom, readOnly: true}
 - {name: tmp, mountPath: /tmp}
+{{ include "postroom.extraMounts" . }}
 {{- end }}
 
 {{- define "postroom.volumes" -}}
+{{ include "postroom.extraVolumes" . }}
 - name: tmp
   emptyDir: {medium: Memory, sizeLimit: 64Mi}
 - name: secrets
@@ -127,7 +148,8 @@ Secret) and `authorities` (a variable for each Secret with a ca.crt). A pod gets
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "postroom.metadata" . | nindent 2 }}
+  {{- $annotations := merge (dict) (.annotations | default dict) (dig "serviceAccount" "annotations" dict (include "postroom.own" . | fromYaml)) }}
+  {{- include "postroom.metadata" (merge (dict "annotations" $annotations) (omit . "annotations")) | nindent 2 }}
 automountServiceAccountToken: false
 {{- end }}
 

@@ -7,6 +7,9 @@
   {{- if and .nats.tls.enabled (not .nats.tls.certificateSecret) }}
     {{- fail "nats.tls.enabled needs nats.tls.certificateSecret." }}
   {{- end }}
+  {{- if and (ne .nats.service.type "ClusterIP") (not .nats.tls.enabled) (not .nats.service.allowPlaintext) }}
+    {{- fail "This nats.service.type would carry API keys and mail out of the cluster in plain text. Set nats.tls.enabled, or nats.service.allowPlaintext if the network is encrypted." }}
+  {{- end }}
   {{- $size := .nats.persistence.size }}
   {{- $volumeMB := mul (regexFind "^[0-9]+" $size) (ternary 1048576 1024 (hasSuffix "Ti" $size)) }}
   {{- if le $volumeMB (int64 .streams.storageMB) }}
@@ -34,6 +37,17 @@
 {{- end }}
 {{- if and .ingress.enabled (not .ingress.host) }}
   {{- fail "ingress.enabled needs ingress.host." }}
+{{- end }}
+{{- if and .ingress.enabled (not .ingress.tlsSecret) (not .ingress.allowPlaintext) }}
+  {{- /* The annotations by which AWS, Google, Azure, Traefik, OpenShift and nginx serve TLS with no Secret of the Ingress's. */}}
+  {{- $terminates := "/(certificate-arn|managed-certificates|pre-shared-cert|appgw-ssl-certificate|router\\.tls(\\.certresolver)?|termination|force-ssl-redirect)$" }}
+  {{- $secure := false }}
+  {{- range $key, $value := .ingress.annotations }}
+    {{- $secure = or $secure (and (regexMatch $terminates $key) (not (has $value (list "" "false")))) }}
+  {{- end }}
+  {{- if not $secure }}
+    {{- fail "The Ingress would carry API keys and mail in plain text. Set ingress.tlsSecret, or ingress.allowPlaintext if TLS ends in front of it." }}
+  {{- end }}
 {{- end }}
 {{- if and .mailroom.enabled (not .mailroom.existingSecret) }}
   {{- fail "mailroom.enabled needs mailroom.existingSecret, with an agent's key as api-key." }}

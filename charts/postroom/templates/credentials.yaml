@@ -47,7 +47,9 @@ spec:
           args: [setup, secret, {{ include "postroom.credentials" . }}, --account=/run/postroom]
           volumeMounts:
             - {name: account, mountPath: /run/postroom, readOnly: true}
+            {{- include "postroom.extraMounts" $part | nindent 12 }}
       volumes:
+        {{- include "postroom.extraVolumes" $part | nindent 8 }}
         - name: account
           projected:
             defaultMode: 0440

@@ -114,7 +114,9 @@ spec:
             {{- if $nats.tls.enabled }}
             - {name: tls, mountPath: /run/tls, readOnly: true}
             {{- end }}
+            {{- include "postroom.extraMounts" $part | nindent 12 }}
       volumes:
+        {{- include "postroom.extraVolumes" $part | nindent 8 }}
         - name: config
           emptyDir: {medium: Memory, sizeLimit: 1Mi}
         - name: credentials

@@ -22,6 +22,9 @@
 {{- if $usesVault }}
 {{- $_ := set $part "authorities" (dict "POSTROOM_CA_FILE" $.Values.mail.caSecret "POSTROOM_VAULT_CA_FILE" $.Values.vault.caSecret) }}
 {{- end }}
+{{- if and ($.Values.oidc).issuer (has $name (list "policy" "gateway")) }}
+{{- $_ := set $part "reaches" (list $network.oidc) }}
+{{- end }}
 {{- if eq $name "gateway" }}
 {{- $test := include "postroom.peer" (merge (dict "name" "test") $) | fromYaml }}
 {{- $from := ternary (list) (append $network.gatewayFrom $test) (empty $network.gatewayFrom) }}

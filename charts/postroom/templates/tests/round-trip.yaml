@@ -8,7 +8,7 @@
 apiVersion: v1
 kind: Pod
 metadata:
-  {{- include "postroom.metadata" (merge (dict "labels" .Values.podLabels "annotations" (merge $hook $pod.annotations)) $part) | nindent 2 }}
+  {{- include "postroom.metadata" (merge (dict "labels" $pod.labels "annotations" (merge $hook $pod.annotations)) $part) | nindent 2 }}
 spec:
   restartPolicy: Never
   {{- include "postroom.pod" $part | nindent 2 }}
