@@ -1,4 +1,4 @@
-"""Exit codes. None is 2, because a handler script that ends with 2 says that it skipped its mail on purpose."""
+"""Exit codes. No error uses 2, because a handler script ends with 2 to say that it skipped its mail on purpose."""
 
 from postroom.contract.errors import ErrorCode
 

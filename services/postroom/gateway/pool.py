@@ -104,16 +104,16 @@ class ConnectionPool:
         is_turn = (caller := caller_of(key)) is not None and caller.is_turn
         settings = self._settings
         connection = await Connection.open(settings.url, key, ca_file=settings.nats_ca_file, reconnect=not is_turn)
-        while rivals := self._rivals(connection.caller.tenant):
-            rivals.sort(key=lambda rival: not rival[1].dead)
-            unused = next(((name, entry) for name, entry in rivals if not entry.users), None)
+        while candidates := self._eviction_order(connection.caller.tenant):
+            candidates.sort(key=lambda each: not each[1].dead)
+            unused = next(((name, entry) for name, entry in candidates if not entry.users), None)
             if unused is None:
                 await connection.close()
                 raise Unavailable("The gateway is serving as many keys as it may. Try again shortly.")
             await self._drop(*unused)
         return connection
 
-    def _rivals(self, tenant: str) -> list[tuple[str, _Entry]]:
+    def _eviction_order(self, tenant: str) -> list[tuple[str, _Entry]]:
         """The connections of which one must close before the tenant gets another. None, while there is room."""
         connected, most = self._connected(), self._settings.max_keys
         own = [(name, entry) for name, entry in connected if entry.login.result().caller.tenant == tenant]

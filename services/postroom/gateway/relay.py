@@ -29,7 +29,7 @@ Gone = Callable[[], Awaitable[bool]]
 """Says whether the caller has hung up."""
 
 
-class _Peeked(Model):
+class _TimingFields(Model):
     """All that the gateway needs of a request. Checking the rest, such as addresses, is policy's work."""
 
     wait: Wait | None = 0
@@ -41,15 +41,15 @@ async def relay(
     connection: Connection, action: Action[Any, Any], body: bytes, gone: Gone, stopping: asyncio.Event
 ) -> bytes:
     """The result's JSON. Raises the answer's error. `stopping` ends a long poll early."""
-    peeked: Model = _Peeked()
+    known: Model = _TimingFields()
     # A request that cannot be read goes to policy too, and is refused in the same words as over NATS.
     with contextlib.suppress(Invalid):
         if has_few_values(body):
-            peeked = parse_request(Next if action is actions.NEXT else _Peeked, body)
-    if isinstance(peeked, Next):
-        return await _long_poll(connection, peeked, gone, stopping)
+            known = parse_request(Next if action is actions.NEXT else _TimingFields, body)
+    if isinstance(known, Next):
+        return await _long_poll(connection, known, gone, stopping)
     timeout = _APPLY_TIMEOUT if action is operations.APPLY else TIMEOUT
-    answer = connection.call_raw(action, body, peeked, timeout)
+    answer = connection.call_raw(action, body, known, timeout)
     return await (_while_wanted(answer, gone, stopping) if action is actions.WAIT_FOR_MAIL else answer)
 
 

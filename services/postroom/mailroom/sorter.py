@@ -73,7 +73,7 @@ class Sorter:
                 outcome = await self._save(mailbox, mail, outcome)
             return outcome if self._dry_run else await self._file(mailbox, mail, outcome)
         except (NotFound, StaleUid) as error:
-            result, reason = await _after_a_miss(mailbox, mail), error.message
+            result, reason = await _gone_or_failed(mailbox, mail), error.message
         except PostroomError as error:
             result, reason = "failed", error.message
         except (OSError, sqlite3.Error) as error:
@@ -149,7 +149,7 @@ class Sorter:
         return outcome.model_copy(update={"to_folder": to_folder})
 
 
-async def _after_a_miss(mailbox: SortedMailbox, mail: Message) -> Result:
+async def _gone_or_failed(mailbox: SortedMailbox, mail: Message) -> Result:
     """What was not found may be the mail, or else a folder that was deleted since it was last used."""
     mailbox.forget_folders()
     try:

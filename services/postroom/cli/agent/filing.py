@@ -12,25 +12,38 @@ from postroom.contract.errors import NotFound, PostroomError
 from postroom.contract.requests import MAX_UIDS
 from postroom.contract.results import Changed, Refiled
 
+Method = Callable[..., Awaitable[Changed]]
 Destination = Annotated[str, typer.Argument(metavar="FOLDER", show_default=False, help="The folder to put it in.")]
 
 
-async def seen(uids: Uids, where: AtUid) -> None:
-    """Mark mail as read. That ticks it off: it leaves `postroom list`.
+def _command(method: Method, did: str, summary: str, example: str) -> Callable[..., Awaitable[None]]:
+    """A command that takes a UID set, and a folder too if its method does."""
 
-    Examples:
-      postroom seen 1,2-3
-    """
-    await _change(Mailbox.mark_seen, "Marked as read", uids, where)
+    async def in_place(uids: Uids, where: AtUid) -> None:
+        await _change(method, did, uids, where)
+
+    async def refile(uids: Uids, to_folder: Destination, where: AtUid) -> None:
+        await _change(method, did, uids, where, to_folder=to_folder)
+
+    command = refile if method in (Mailbox.move, Mailbox.copy) else in_place
+    command.__doc__ = f"{summary}\n\nExamples:\n  postroom {example}"
+    return command
 
 
-async def unseen(uids: Uids, where: AtUid) -> None:
-    """Mark mail as unread, which puts it back in `postroom list`.
-
-    Examples:
-      postroom unseen 1
-    """
-    await _change(Mailbox.mark_unseen, "Marked as unread", uids, where)
+# fmt: off
+seen = _command(Mailbox.mark_seen, "Marked as read",
+    "Mark mail as read. That ticks it off: it leaves `postroom list`.", "seen 1,2-3")
+unseen = _command(Mailbox.mark_unseen, "Marked as unread",
+    "Mark mail as unread, which puts it back in `postroom list`.", "unseen 1")
+move = _command(Mailbox.move, "Moved", "Move mail to another folder, where it has new UIDs.", "move 1,3 Archive")
+copy = _command(Mailbox.copy, "Copied", "Copy mail to another folder.", "copy 1-3 Archive")
+archive = _command(Mailbox.archive, "Moved",
+    "Move mail to the Archive folder, whatever the server calls it.", "archive 1-3")
+junk = _command(Mailbox.junk, "Moved", "Move mail to the Junk folder, whatever the server calls it.", "junk 2")
+trash = _command(Mailbox.trash, "Moved", "Move mail to the Trash folder. It needs the delete scope.", "trash 2")
+expunge = _command(Mailbox.expunge, "Erased",
+    "Erase the named mails for good, and no others. It needs the delete scope.", "expunge 1 --folder Trash")
+# fmt: on
 
 
 async def flag(
@@ -53,60 +66,6 @@ async def flag(
     await _change(Mailbox.flag, "Changed the flags of", uids, where, add=flag_names(add), remove=removed, **labels)
 
 
-async def move(uids: Uids, to_folder: Destination, where: AtUid) -> None:
-    """Move mail to another folder, where it has new UIDs.
-
-    Examples:
-      postroom move 1,3 Archive
-    """
-    await _change(Mailbox.move, "Moved", uids, where, to_folder=to_folder)
-
-
-async def copy(uids: Uids, to_folder: Destination, where: AtUid) -> None:
-    """Copy mail to another folder.
-
-    Examples:
-      postroom copy 1-3 Archive
-    """
-    await _change(Mailbox.copy, "Copied", uids, where, to_folder=to_folder)
-
-
-async def archive(uids: Uids, where: AtUid) -> None:
-    """Move mail to the Archive folder, whatever the server calls it.
-
-    Examples:
-      postroom archive 1-3
-    """
-    await _change(Mailbox.archive, "Moved", uids, where)
-
-
-async def junk(uids: Uids, where: AtUid) -> None:
-    """Move mail to the Junk folder, whatever the server calls it.
-
-    Examples:
-      postroom junk 2
-    """
-    await _change(Mailbox.junk, "Moved", uids, where)
-
-
-async def trash(uids: Uids, where: AtUid) -> None:
-    """Move mail to the Trash folder. It needs the delete scope.
-
-    Examples:
-      postroom trash 2
-    """
-    await _change(Mailbox.trash, "Moved", uids, where)
-
-
-async def expunge(uids: Uids, where: AtUid) -> None:
-    """Erase the named mails for good, and no others. It needs the delete scope.
-
-    Examples:
-      postroom expunge 1 --folder Trash
-    """
-    await _change(Mailbox.expunge, "Erased", uids, where)
-
-
 async def create(name: Annotated[str, typer.Argument(metavar="FOLDER", show_default=False)], where: InMailbox) -> None:
     """Create a folder. It is no error if it exists.
 
@@ -118,9 +77,7 @@ async def create(name: Annotated[str, typer.Argument(metavar="FOLDER", show_defa
     output.show(made, f"Created {made.folder}." if made.created else f"{made.folder} exists already.")
 
 
-async def _change(
-    method: Callable[..., Awaitable[Changed]], did: str, uids: list[str], where: AtUid, **fields: Any
-) -> None:
+async def _change(method: Method, did: str, uids: list[str], where: AtUid, **fields: Any) -> None:
     wanted, place = uid_set(uids), where.place
     done: list[Changed] = []
     async with session.agent(where.name) as client:
@@ -134,11 +91,11 @@ async def _change(
                         raise
                 except PostroomError:
                     if done:
-                        output.note(f"Before the error: {_told(did, _joined(done))}")
+                        output.note(f"Before the error: {_summary(did, _joined(done))}")
                     raise
                 advance(start + MAX_UIDS, len(wanted))
     result = _joined(done)
-    output.show(result, _told(did, result))
+    output.show(result, _summary(did, result))
     for warning in result.warnings:
         output.note(f"Warning: {warning}")
 
@@ -157,7 +114,7 @@ def _joined(batches: list[Changed]) -> Changed:
     return batches[0].model_copy(update=whole)
 
 
-def _told(did: str, result: Changed) -> str:
+def _summary(did: str, result: Changed) -> str:
     text = f"{did} {uid_ranges(result.uids)}"
     if isinstance(result, Refiled):
         text += f" to {result.to_folder}" + (f", as {uid_ranges(result.new_uids)}" if result.new_uids else "")

@@ -13,7 +13,7 @@ from postroom.contract.results import Outbox
 
 OutgoingId = Annotated[str, typer.Argument(metavar="ID", show_default=False, help="The outgoing mail's id.")]
 Wait = Annotated[float, typer.Option(min=0, max=300, help="Seconds to wait for the mail to leave the queue.")]
-Whose = Annotated[
+MailboxOption = Annotated[
     str | None,
     typer.Option("--mailbox", "--server", "-m", help="The mailbox's id, or for an operator <tenant>.<mailbox>."),
 ]
@@ -69,7 +69,7 @@ def show_page(page: Outbox, empty: str) -> None:
 
 async def list_outbox(
     state: Annotated[State | None, typer.Option(case_sensitive=False, help="Only mail in this state.")] = None,
-    mailbox: Whose = None,
+    mailbox: MailboxOption = None,
     tenant: Tenant = None,
     limit: Limit = 50,
     before: Before = None,
@@ -84,7 +84,7 @@ async def list_outbox(
     show_page(await ask_as_operator(actions.LIST_OUTBOX, **chosen), "No outgoing mail.")
 
 
-async def show_outgoing(id: OutgoingId, mailbox: Whose = None, wait: Wait = 0) -> None:
+async def show_outgoing(id: OutgoingId, mailbox: MailboxOption = None, wait: Wait = 0) -> None:
     """Show what became of one outgoing mail, for each recipient.
 
     Examples:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from postroom.cli import output, session
-from postroom.cli.agent.outbox import Before, Whose
+from postroom.cli.agent.outbox import Before, MailboxOption
 from postroom.cli.arguments import AtUid, InMailbox, MailOrThread, mail_or_thread
 from postroom.contract import actions
 from postroom.contract.threads import WaitingOn
@@ -16,7 +16,7 @@ Note = Annotated[str | None, typer.Option(help="What the one who gets the thread
 
 async def list_threads(
     waiting_on: Annotated[WaitingOn | None, typer.Option(help="Only those in which this party is next.")] = None,
-    mailbox: Whose = None,
+    mailbox: MailboxOption = None,
     limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=200, help="The most threads to list.")] = 20,
     before: Before = None,
 ) -> None:
@@ -73,7 +73,7 @@ async def hand_off(where: InMailbox, thread: ThreadId = None, note: Note = None)
 
 async def hand_back(
     thread: Annotated[str, typer.Argument(show_default=False, help="The thread's id.")],
-    mailbox: Whose = None,
+    mailbox: MailboxOption = None,
     note: Note = None,
 ) -> None:
     """Give a thread that a person has back to the agents, which get a turn. It needs the approve scope, or an operator.

@@ -104,7 +104,7 @@ async def watch(
             raise Forbidden(f"The mailbox {where.name!r} is not in this key's grant. See `postroom mailboxes`.")
         if live:
             readable = [name for name, scopes in granted.items() if Scope.READ in scopes]
-            await until_signalled(_look(client, [where.name] if where.name else readable, limits.limit))
+            await until_signalled(_print_live(client, [where.name] if where.name else readable, limits.limit))
         elif where.folder_name or (where.name and len(granted) > 1):
             raise Invalid("A feed is the whole agent's. For one mailbox or folder, give it an agent of its own.")
         else:
@@ -188,7 +188,7 @@ def _line(event: Event[dict[str, Any]]) -> str:
     return "  ".join(map(output.cell, [event.time, event.mailbox, event.type, *values]))
 
 
-async def _look(client: Client, mailboxes: list[str], limit: int | None) -> None:
+async def _print_live(client: Client, mailboxes: list[str], limit: int | None) -> None:
     connection = client.connection
     events: asyncio.Queue[bytes] = asyncio.Queue(100)
 

@@ -8,7 +8,17 @@ from typing import Annotated
 import typer
 
 from postroom.cli import output, saving, session
-from postroom.cli.agent.outbox import Before, Limit, OutgoingId, Tenant, Wait, Whose, describe, report, show_page
+from postroom.cli.agent.outbox import (
+    Before,
+    Limit,
+    MailboxOption,
+    OutgoingId,
+    Tenant,
+    Wait,
+    describe,
+    report,
+    show_page,
+)
 from postroom.cli.arguments import Reason
 from postroom.cli.session import ask_as_operator
 from postroom.client.calls import preview_chunks
@@ -17,7 +27,9 @@ from postroom.contract.outgoing import State
 from postroom.contract.results import Previewed
 
 
-async def list_held(mailbox: Whose = None, tenant: Tenant = None, limit: Limit = 50, before: Before = None) -> None:
+async def list_held(
+    mailbox: MailboxOption = None, tenant: Tenant = None, limit: Limit = 50, before: Before = None
+) -> None:
     """List the mail that waits for approval, newest first, with why it is held.
 
     Examples:
@@ -30,7 +42,7 @@ async def list_held(mailbox: Whose = None, tenant: Tenant = None, limit: Limit =
 
 async def show_held(
     id: OutgoingId,
-    mailbox: Whose = None,
+    mailbox: MailboxOption = None,
     raw: Annotated[bool, typer.Option("--raw", help="Write the exact bytes to a pipe or file.")] = False,
 ) -> None:
     """Show exactly what a held mail would send, and to whom. Characters that draw nothing are spelled out.
@@ -78,7 +90,7 @@ def _quoted(text: str) -> str:
 
 async def approve(
     id: OutgoingId,
-    mailbox: Whose = None,
+    mailbox: MailboxOption = None,
     digest: Annotated[str | None, typer.Option(help="Refuse unless it is the mail that `show` gave this for.")] = None,
     reason: Reason = None,
     wait: Wait = 10,
@@ -91,7 +103,7 @@ async def approve(
     report(await ask_as_operator(actions.APPROVE, id=id, mailbox=mailbox, digest=digest, reason=reason, wait=wait))
 
 
-async def reject(id: OutgoingId, mailbox: Whose = None, reason: Reason = None) -> None:
+async def reject(id: OutgoingId, mailbox: MailboxOption = None, reason: Reason = None) -> None:
     """Refuse a held mail for good. Its agent is told, with the reason.
 
     Examples:
