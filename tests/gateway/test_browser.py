@@ -102,9 +102,12 @@ async def test_hostile_mail_stays_text_and_is_approved_by_keyboard_alone(office,
 async def test_every_page_is_legible_in_light_and_dark_and_fits_a_phone(stack, office, page):
     helper = await office.connect()
     held = await helper.call("send", mailbox="support", to=office.partner, subject="W" * 200, body="w" * 400)
+    office.deliver(subject="W" * 200)
+    thread_id = (await helper.next_message()).thread_id
+    await helper.call("hand_off", mailbox="support", thread_id=thread_id, note="w" * 200)
     await sign_in(page, stack.admin_key)
-    backgrounds = set()
-    for path in ("mailboxes", "held", "outbox", "audit", f"mail/{office.id}/support/{held.id}"):
+    backgrounds, threads = set(), f"threads?mailbox={office.id}"
+    for path in ("mailboxes", "held", threads, "outbox", "audit", f"mail/{office.id}/support/{held.id}"):
         assert (await page.goto(f"/console/{path}")).ok
         await expect(page.locator("tbody tr, #recipients li").first).to_be_visible()
         for scheme, size in (("light", DESK), ("dark", PHONE)):
