@@ -70,7 +70,7 @@ async def run(given: argparse.Namespace, folder: Path) -> dict:
         case "turns":
             return await turns(folder, count or 20, 100 if quick else 400)
         case "timers":
-            return await (timers(folder, 10_000, 500, 50, 8) if quick else timers(folder, 100_000, 5000, 200, 40))
+            return await (timers(folder, 2000, 100, 20, 4) if quick else timers(folder, 100_000, 2000, 100, 12))
         case "turn-keys":
             return await (turn_keys(folder, 50, 1000) if quick else turn_keys(folder, 200, 10_000))
         case _:
