@@ -68,7 +68,7 @@ async def run(given: argparse.Namespace, folder: Path) -> dict:
         case "neighbours":
             return await neighbours(folder, count or 100, 1 if quick else 3, mail)
         case "turns":
-            return await turns(folder, count or 20, 100 if quick else 400)
+            return await turns(folder, count or 20, 50 if quick else 150)
         case "timers":
             return await (timers(folder, 2000, 100, 20, 4) if quick else timers(folder, 100_000, 2000, 100, 12))
         case "turn-keys":

@@ -8,11 +8,12 @@ from pathlib import Path
 from postroom.client import Client
 from postroom.contract.ids import MailboxRef
 from tests.bench import figures
-from tests.bench.rig import RATE, InvalidRun, Rig, mailboxes, running_rig
+from tests.bench.rig import InvalidRun, Rig, mailboxes, running_rig
 from tests.support.conversations import as_bytes, written
 
 SETTLE = 1
 COPIES = 4
+PER_SECOND = 5
 PARAGRAPH = (
     "Thank you for looking into this. The parcel with the two brass gears has still not come, and the tracking page "
     "has shown the same depot since Monday. Could you ask the carrier again, or else send the order a second time?"
@@ -48,7 +49,7 @@ async def _time_turns(rig: Rig, refs: list[MailboxRef], count: int) -> list[floa
                 offered.setdefault(turn.thread_id, time.monotonic())
 
     copies = asyncio.gather(*(take_turns() for _ in range(COPIES)))
-    received = await rig.deliver(refs, questions(count), count, RATE)
+    received = await rig.deliver(refs, questions(count), count, PER_SECOND)
     await copies
     if len(offered) != count:
         raise InvalidRun(f"{count} mails raised {len(offered)} turns.")

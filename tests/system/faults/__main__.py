@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tests.system.faults import conversation_log
 from tests.system.faults.failover import time_failovers
-from tests.system.faults.injection import ROUND, plan
+from tests.system.faults.injection import ROUND, TURNS_ROUND, plan
 from tests.system.faults.observations import figures
 from tests.system.faults.rig import SHORT_TIMERS, running_rig
 from tests.system.faults.trial import Trial, run_trial
@@ -27,7 +27,7 @@ def say(text: str) -> None:
 
 
 async def trial(given: argparse.Namespace, folder: Path) -> list[str]:
-    chosen = [each for each in ROUND if not given.only or each.target in given.only]
+    chosen = [each for each in (TURNS_ROUND if given.turns else ROUND) if not given.only or each.target in given.only]
     faults = plan(given.seed, given.faults or len(chosen), given.longest, chosen)
     async with running_rig(folder, given.mailboxes, SHORT_TIMERS, desks=max(given.mailboxes // 4, 1)) as rig:
         began = time.monotonic()
@@ -63,6 +63,7 @@ def main() -> None:
     parser.add_argument("--faults", type=int, default=0, help="how many; 0 means one round")
     targets = sorted({each.target for each in ROUND})
     parser.add_argument("--only", nargs="+", choices=targets, help="only the faults that strike these")
+    parser.add_argument("--turns", action="store_true", help="only kills and freezes, aimed at turns and timers")
     parser.add_argument("--longest", type=float, default=LONGEST_FAULT, help="seconds that a fault may last")
     parser.add_argument("--at-once", type=int, default=3, help="how many faults may overlap")
     parser.add_argument("--rate", type=float, default=12, help="mails a second, at most, besides the replies")

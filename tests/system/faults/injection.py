@@ -8,7 +8,7 @@ from asyncio import to_thread
 from typing import NamedTuple
 
 from postroom.dev.process import Process
-from tests.system.faults.protocols import MOMENTS
+from tests.system.faults.protocols import MOMENTS, TURN_STEPS
 from tests.system.faults.proxy import Link
 from tests.system.faults.rig import REPLICAS, Rig
 
@@ -42,6 +42,10 @@ AT_ANY_TIME = (
 )
 ROUND = AT_MOMENTS + 3 * AT_ANY_TIME
 """A fault at no particular moment may hit an idle process, so a round has each of them three times."""
+TURNS_ROUND = (
+    *(fault for fault in AT_MOMENTS if fault.effect != "cut" and fault.moment.partition(" ")[2] in TURN_STEPS),
+    *(Fault(effect, target) for target in (*REPLICAS, "nats") for effect in ("kill", "freeze")),
+)
 # Faults of one target, or of one group here, never overlap. So NATS keeps a majority, and Vault and Dovecot are up
 # when a password is changed.
 EXCLUSIVE_GROUPS = dict.fromkeys(("dovecot", "vault", "password"), "provider")

@@ -25,18 +25,21 @@ class Publication(NamedTuple):
     holding: bytes = b""
 
 
-NATS_STEPS = {
-    "store": Publication("worker", rb"event\.[^.]+\.[^.]+\.message"),
-    "cursor": Publication("worker", rb"\$KV\.cursors\..+"),
-    "commit": Publication("policy", rb"\$KV\.outbox\..+", b'"wake"'),
-    "wake-up": Publication("policy", rb"outbox\..+"),
-    "feed ack": Publication("policy", rb"\$JS\.ACK\.EVENTS\..+", b"+ACK"),
+TURN_STEPS = {
     "noting mail": Publication("worker", rb"\$KV\.turns\..+"),
     "reserving": Publication("policy", rb"\$KV\.turns\..+", b'"content":null'),
     "claiming": Publication("policy", rb"\$KV\.turns\..+", b'"content":{'),
     "setting a timer": Publication("policy", rb"\$KV\.turns\..+", b'"reason":"no_reply"'),
     "finishing a turn": Publication("policy", rb"\$KV\.turns\..+", b'"claim":null'),
     "cancelling": Publication("policy", rb"\$KV\.outbox\..+", b'"state":"cancelled"'),
+}
+NATS_STEPS = {
+    "store": Publication("worker", rb"event\.[^.]+\.[^.]+\.message"),
+    "cursor": Publication("worker", rb"\$KV\.cursors\..+"),
+    "commit": Publication("policy", rb"\$KV\.outbox\..+", b'"wake"'),
+    "wake-up": Publication("policy", rb"outbox\..+"),
+    "feed ack": Publication("policy", rb"\$JS\.ACK\.EVENTS\..+", b"+ACK"),
+    **TURN_STEPS,
     "sending": Publication("sender", rb"\$KV\.outbox\..+", b'"state":"sending"'),
     "outcome": Publication("sender", rb"\$KV\.outbox\..+", b'"state":"sent"'),
     "outbox ack": Publication("sender", rb"\$JS\.ACK\.OUTBOX\..+", b"+ACK"),
