@@ -19,7 +19,7 @@ LABEL org.opencontainers.image.title=Postroom org.opencontainers.image.licenses=
 # Docker gives a new volume the owner of the folder that it covers, so no container of compose.yaml needs root.
 RUN groupadd --gid 10001 postroom \
  && useradd --uid 10001 --gid 10001 --no-create-home --home-dir /nonexistent --shell /usr/sbin/nologin postroom \
- && for volume in credentials nats vault-keys policy worker sender leases gateway operator mail demo archive; do \
+ && for volume in credentials nats vault-keys policy worker sender leases webhooks gateway operator mail demo archive; do \
       install -d -o 10001 -g 10001 -m 0700 "/var/lib/postroom/$volume" || exit; \
     done
 COPY --from=build /opt/postroom /opt/postroom

@@ -59,6 +59,7 @@ services:
       - worker:/var/lib/postroom/worker
       - sender:/var/lib/postroom/sender
       - leases:/var/lib/postroom/leases
+      - webhooks:/var/lib/postroom/webhooks
       - gateway:/var/lib/postroom/gateway
       - operator:/var/lib/postroom/operator
       - mail:/var/lib/postroom/mail
@@ -183,6 +184,15 @@ services:
       POSTROOM_CA_FILE: /var/lib/postroom/sender/demo-ca.pem
       POSTROOM_VAULT_ADDR: http://vault:8200
     volumes: ["sender:/var/lib/postroom/sender:ro"]
+
+  webhooks:
+    <<: *service
+    command: [serve, webhooks]
+    environment:
+      <<: *settings
+      POSTROOM_NATS_PASSWORD_FILE: /var/lib/postroom/webhooks/nats-password-webhooks
+    networks: [default, agents]
+    volumes: ["webhooks:/var/lib/postroom/webhooks:ro"]
 
   gateway:
     <<: *service
@@ -315,6 +325,7 @@ volumes:
   worker:
   sender:
   leases:
+  webhooks:
   gateway:
   operator:
   prometheus:

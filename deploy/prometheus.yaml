@@ -10,7 +10,7 @@ scrape_configs:
   - job_name: postroom
     # Docker's DNS gives an address for each replica, so `--scale` needs no change here.
     dns_sd_configs:
-      - names: [worker, policy, sender, leases, gateway]
+      - names: [worker, policy, sender, leases, gateway, webhooks]
         type: A
         port: 8080
         refresh_interval: 15s

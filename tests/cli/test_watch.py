@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import psutil
 import pytest
 
-from postroom.cli.agent.webhook import signed_headers, signing_keys
+from postroom.client.webhook import signed_headers, signing_keys
 from tests.support.agents import parse
 from tests.support.mails import with_attachments
 from tests.support.waiting import eventually
@@ -200,6 +200,6 @@ async def test_a_webhook_is_signed_and_repeated_under_one_id_until_it_answers_2x
 
 
 def test_the_signature_is_the_one_in_the_standards_own_example():
-    keys = signing_keys("whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw")
+    keys = signing_keys(["whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw"])
     headers = signed_headers(keys, "msg_p5jXN8AQM9LWM0D4loKWxJek", 1614265330, b'{"test": 2432232314}')
     assert headers["webhook-signature"] == "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE="

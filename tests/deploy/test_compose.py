@@ -101,6 +101,7 @@ def test_a_service_can_read_its_own_credentials_and_no_others(project):
     assert {name: readable(name) for name in SERVICES} == {
         "worker": {"nats-password-worker"},
         "sender": {"nats-password-sender"},
+        "webhooks": {"nats-password-webhooks"},
         "leases": {"nats-password-leases", "vault-role-id", "vault-secret-id"},
         "policy": {"nats-password-policy", "admin-key", "callout-seed"},
         "gateway": {"console-secret"},

@@ -74,7 +74,7 @@ async def test_it_describes_its_fleet_restarts_what_dies_and_resumes_on_the_same
     fleet.write_text(FLEET)
     async with postroom_dev(folder, "--fleet", fleet, "--workers", "2", ends_with=signal.SIGTERM) as first:
         assert {"host", "imaps_port", "smtp_port", "lmtp_port", "password", "ca_file"} <= first["mail"].keys()
-        replicas = {"worker": 2, "policy": 1, "sender": 1, "leases": 1, "gateway": 1}
+        replicas = {"worker": 2, "policy": 1, "sender": 1, "leases": 1, "gateway": 1, "webhooks": 1}
         assert {kind: len(urls) for kind, urls in first["metrics"].items()} == replicas
         assert (replicas | {"nats": 1, "vault": 1}).items() <= {
             k: len(pids) for k, pids in first["pids"].items()

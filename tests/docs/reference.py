@@ -14,7 +14,7 @@ from postroom.runtime import settings
 from tests.docs.schema_tables import Tables, quoted, table
 
 FOLDER = Path(__file__).parents[2] / "docs/reference"
-SERVICES = ("policy", "worker", "sender", "leases", "gateway")
+SERVICES = ("policy", "worker", "sender", "leases", "gateway", "webhooks")
 IN_EVENTS = dict.fromkeys(("Message", "Outgoing", "Delivery"), "events.md")
 
 
@@ -68,6 +68,8 @@ def events_page():
         "flags": "A mail's flags changed",
         "expunged": "A mail left the folder",
         "status": "The mailbox's state changed",
+        "held": "A mail waits for approval. Only in the feed of an approver or admin.",
+        "hand_off": "An agent gave a thread to a person. Only in the feed of an approver or admin.",
         "turn": "A thread needs the agent. It is in the feed only, and never on a live subject",
     }
     rows = [

@@ -122,6 +122,7 @@ async def operate(operator, tenant):
     assert [feed.agent for feed in (await operator("feed_list", target=tenant.id)).feeds] == [agent]
     assert (await operator("feed_replay", agent=agent)).count == 0
     await operator("feed_backfill", agent=agent)
+    assert (await operator("webhook_secret", agent=agent, rotate=True)).secret.startswith("whsec_")
     assert (await operator("lease_list", target=mailbox)).leases
     assert (await operator("lease_revoke", target=mailbox)).count
     assert "/connect/" in (await operator("connect_link", tenant=tenant.id, id="support")).url

@@ -16,7 +16,9 @@ import threading
 import time
 from functools import cache
 
-MODULES = {f"postroom.{name}" for name in ("policy", "leases", "worker", "sender", "gateway", "dev.submission")}
+MODULES = {
+    f"postroom.{name}" for name in ("policy", "leases", "worker", "sender", "gateway", "webhooks", "dev.submission")
+}
 _asking = threading.Lock()
 
 

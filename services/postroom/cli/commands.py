@@ -92,6 +92,8 @@ _OPERATOR = (
     ("feed list", "feeds:list_feeds", "Show each feed's backlog, and what was set aside."),
     ("feed replay", "feeds:replay", "Put set-aside events back in their feed."),
     ("feed backfill", "feeds:backfill", "Announce the unread mail again to one agent."),
+    ("webhook", None, "Look after the webhooks that the fleet runs."),
+    ("webhook secret", "webhooks:secret", "Print or rotate the secret that signs an agent's webhook."),
     ("lease", None, "List and revoke Vault leases."),
     ("lease list", "leases:list_leases", "List the live leases."),
     ("lease revoke", "leases:revoke", "Revoke the leases of a tenant or mailbox, or one lease."),

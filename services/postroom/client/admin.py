@@ -13,6 +13,7 @@ from postroom.contract.answers import parse_request
 from postroom.contract.fleet import Agent, Mailbox, TenantQuota
 from postroom.contract.operations import KeyCreated, Keys
 from postroom.contract.tenants import ConnectLink, Revised, StoredTenant, TenantUsage
+from postroom.contract.webhooks import WebhookSecret
 
 _CHANGE_SECONDS = 130
 """A change may wait for others of its tenant."""
@@ -87,6 +88,10 @@ class Admin:
     async def key_create(self, agent: str, *, label: str | None = None, expires: datetime | None = None) -> KeyCreated:
         """`agent` is `<tenant>.<agent>`."""
         return await self.call(operations.KEY_CREATE, agent=agent, label=label, expires=expires)
+
+    async def webhook_secret(self, agent: str, *, rotate: bool = False, overlap: float | None = None) -> WebhookSecret:
+        """After `rotate`, the old secret signs too for `overlap` seconds, by default a day."""
+        return await self.call(operations.WEBHOOK_SECRET, agent=agent, rotate=rotate, overlap=overlap)
 
     async def key_revoke(self, id: str) -> Keys:
         return await self.call(operations.KEY_REVOKE, id=id)

@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field
 from postroom.contract.fleet import EventType
 from postroom.contract.ids import MailboxRef, digest
 from postroom.contract.message import Message
+from postroom.contract.notices import HandedOff, Held, Notice
 from postroom.contract.outgoing import Outgoing
 from postroom.contract.turns import Turn
 from postroom.contract.wire import Model
@@ -57,6 +58,8 @@ DATA: dict[EventType, type[Model]] = {
     "expunged": Expunged,
     "status": StatusChanged,
     "turn": Turn,
+    "held": Held,
+    "hand_off": HandedOff,
 }
 
 
@@ -65,7 +68,7 @@ class Event(Model, Generic[D]):
     model_config = ConfigDict(use_attribute_docstrings=False)
 
     specversion: Literal["1.0"] = "1.0"
-    id: str = Field(description="A repeat of a `message`, `outbox` or `turn` event has the same id.")
+    id: str = Field(description="A repeat has the same id, unless the event is a hint.")
     source: str
     """`postroom/<tenant>/<mailbox>`."""
     type: EventType
@@ -88,6 +91,8 @@ def new_event(mailbox: MailboxRef, data: Model, is_reused: Callable[[int], bool]
         event_id = digest(mailbox, data.folder, data.uidvalidity, data.uid, *content)
     elif isinstance(data, Outgoing):
         event_id = f"{data.id}-{data.revision}"
+    elif isinstance(data, Notice):
+        event_id = digest(mailbox, kind, getattr(data, "id", data.thread_id), data.time)
     else:
         event_id = digest(mailbox, data, now)
     source = f"postroom/{mailbox.tenant}/{mailbox.mailbox}"

@@ -1,12 +1,13 @@
-"""The fleet file: tenants, their mailboxes and their agents. It holds no secret and no host."""
+"""The fleet file: tenants, their mailboxes and their agents. It holds no secret and no mail server."""
 
 import re
 from datetime import UTC, date, datetime
 from typing import Annotated, Literal, Self, TypeVar
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from postroom.contract.addresses import Address, AddressList, normal_relay, split_list, untagged
+from postroom.contract.addresses import Address, AddressList, normal_domain, normal_relay, split_list, untagged
 from postroom.contract.ids import SYSTEM, Caller, Id
 from postroom.contract.keys import HASH_PATTERN
 from postroom.contract.scopes import Scope, expand
@@ -16,7 +17,9 @@ T = TypeVar("T")
 MAX_WATCHED_FOLDERS = 8
 _MAX_LOGIN_BYTES = 500_000  # An agent's permissions travel in one NATS message, base64-encoded twice.
 
-EventType = Literal["message", "outbox", "unread", "flags", "expunged", "status", "turn"]
+EventType = Literal["message", "outbox", "unread", "flags", "expunged", "status", "turn", "held", "hand_off"]
+NOTICES: frozenset[EventType] = frozenset({"held", "hand_off"})
+"""The types that are for those who approve."""
 
 
 def _folder(name: str) -> str:
@@ -166,6 +169,41 @@ class DeclaredKey(Input):
         return text
 
 
+class Webhook(Input):
+    url: str = Field(max_length=2000)
+    """Where the fleet posts each event of the agent's feed. It must pass the operator's rules for hosts."""
+    claim: float = Field(300, ge=1, le=86400)
+    """For how many seconds after the webhook's answer a turn's claim, and so its key, lasts."""
+
+    @field_validator("url")
+    @classmethod
+    def _can_be_dialled(cls, url: str) -> str:
+        try:
+            parts = urlsplit(url := url.strip())
+            if ":" not in (host := parts.hostname or ""):
+                normal_domain(host)
+            is_valid = parts.scheme in ("http", "https") and parts.port != 0 and re.fullmatch(r"[!-\[\]-~]+", url)
+        except ValueError:
+            is_valid = False
+        if not is_valid:
+            raise ValueError("expected a URL such as https://agent.example.com/mail, in ASCII and without spaces")
+        if "@" in parts.netloc:
+            raise ValueError("a webhook's URL holds no login; the receiver checks each post's signature")
+        return url
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.url).hostname or ""
+
+    @property
+    def is_tls(self) -> bool:
+        return urlsplit(self.url).scheme == "https"
+
+    @property
+    def port(self) -> int:
+        return urlsplit(self.url).port or (443 if self.is_tls else 80)
+
+
 class Agent(Input):
     mailboxes: Named[Words[Scope]] = Field(default_factory=dict)
     """Its grant: the scopes that it has on each mailbox of its tenant."""
@@ -177,6 +215,8 @@ class Agent(Input):
     """Seconds of quiet in a thread before its turn is offered. A steady writer delays it at most sixfold."""
     confine: Annotated[Literal["correspondent"] | None, BeforeValidator(_word)] = None
     """If set, the agent's own key only works its feed, and each turn comes with a key for that turn's correspondent."""
+    webhook: Webhook | None = None
+    """If given, the fleet posts the feed there, and the agent does not call `next`."""
     keys: Listed[DeclaredKey] = ()
     """Keys declared by hash, each as a string or as `{hash, expires}`."""
     requests_per_second: int | None = Field(None, ge=1)
@@ -191,6 +231,8 @@ class Agent(Input):
             raise ValueError("an agent with approve cannot have reply, send or write: it could approve its own mail")
         if self.admin and self.mailboxes:
             raise ValueError("an admin cannot have mailboxes: give them to an agent of their own")
+        if NOTICES.intersection(self.feed) and self.mailboxes and Scope.APPROVE not in everywhere:
+            raise ValueError("`held` and `hand_off` in a feed need the approve scope, or `admin: true`")
         if self.confine and not self.takes_only_turns:
             raise ValueError("confine needs `feed: [turn]`, because other events would show it everyone's mail")
         return self
@@ -201,6 +243,9 @@ class Agent(Input):
 
     def takes_turns(self, mailbox: str) -> bool:
         return "turn" in self.feed and Scope.READ in self.scopes(mailbox)
+
+    def is_told_of(self, notice: EventType, mailbox: str) -> bool:
+        return notice in self.feed and (self.admin or Scope.APPROVE in self.scopes(mailbox))
 
     def scopes(self, mailbox: str) -> frozenset[Scope]:
         return expand(self.mailboxes.get(mailbox, ()))

@@ -17,6 +17,7 @@ from postroom.contract.requests import ListThreads, WaitForMail
 from postroom.contract.results import Counted, Role, Saved, Threads
 from postroom.contract.scopes import Scope
 from postroom.contract.threads import Digest, ThreadMail, ThreadState
+from postroom.contract.webhooks import ClaimPosts, DueAgents, Posts, SettlePost
 from postroom.contract.wire import BlobRef, Empty, Model
 
 
@@ -256,6 +257,10 @@ ERASE_SECRETS = Endpoint("leases.erase", Erase, Counted)
 CHECK_VAULT = Endpoint("leases.check", Empty, Findings)
 CLEAR_MAIL = Endpoint("policy.clear", AskClearance, Empty)
 """Policy looks at a queued mail again, with its thread. If it is still queued afterwards, it may go out now."""
+DUE_WEBHOOKS = Endpoint("policy.webhooks.due", Empty, DueAgents)
+"""The agents that have a webhook, and something to post to it now."""
+CLAIM_POSTS = Endpoint("policy.webhooks.claim", ClaimPosts, Posts)
+SETTLE_POST = Endpoint("policy.webhooks.settle", SettlePost, Empty)
 CHECK_SMTP = Endpoint("sender.check", ForMailbox, Findings)
 
 SECRET_CHANGED = "notice.secret"

@@ -21,6 +21,7 @@ from postroom.contract.message import Machine
 from postroom.contract.outgoing import Delivery, Outgoing
 from postroom.contract.requests import Decide, Line, Recipients, Wait
 from postroom.contract.results import Chunk, Counted
+from postroom.contract.webhooks import GetWebhookSecret, WebhookHealth, WebhookSecret
 from postroom.contract.wire import Base64, BlobRef, Empty, Input, Model
 
 HealthState = MailboxState | Literal["starting", "unowned"]
@@ -225,6 +226,8 @@ class FleetHealth(Model):
     counts: dict[str, int] = Field(default_factory=dict)
     """Mailboxes by state, in the whole target."""
     workers: list[str] = Field(default_factory=list)
+    webhooks: list[WebhookHealth] = Field(default_factory=list)
+    """Those of the tenant or the fleet, on the first page. If they do not all fit, those in trouble are given."""
 
 
 class SetAside(Model):
@@ -341,7 +344,10 @@ HEALTH = Action("health", GetHealth, FleetHealth, (), "looks", "Give the state o
 MAILBOX_RETRY = Action("mailbox_retry", Target, Counted, (), "changes",
     "Make workers and senders read a mailbox's secret again, and retry a parked login.")
 FEED_LIST = Action("feed_list", Selection, Feeds, (), "looks", "Give each feed's backlog and what was set aside.")
-FEED_REPLAY = Action("feed_replay", Replay, Counted, (), "changes", "Put set-aside events back in their feed.")
+FEED_REPLAY = Action("feed_replay", Replay, Counted, (), "changes",
+    "Put set-aside events back in their feed. For a webhook, also enable it, and try now what waits for a retry.")
+WEBHOOK_SECRET = Action("webhook_secret", GetWebhookSecret, WebhookSecret, (), "adds",
+    "Give the secret that an agent's webhook is signed with, or make a new one.")
 FEED_BACKFILL = Action("feed_backfill", Backfill, Counted, (), "adds", "Announce the working set again to one agent.")
 LEASE_LIST = Action("lease_list", Selection, Leases, (), "looks", "List the live leases.")
 LEASE_REVOKE = Action("lease_revoke", RevokeLeases, Counted, (), "changes", "Revoke leases.")

@@ -122,6 +122,12 @@ class Claim(Model):
     """The ids of the agent's keys that were in use when it was claimed."""
     is_superseded: bool = False
     """Whether an answer was refused as stale, so that the turn's mail belongs in the next turn too."""
+    is_posted: bool = False
+    """Whether the agent's webhook has taken the turn."""
+    is_answered: bool = False
+    """Whether such an agent has replied, or handed the thread off."""
+    is_finished: bool = False
+    """Whether the claim is left only so that its key works. It then gives way to the thread's next turn."""
 
 
 class TurnRecord(Model):
@@ -146,9 +152,9 @@ class TurnRecord(Model):
     @property
     def due(self) -> datetime | None:
         """When it can next be claimed. Other causes wait for mail that is settling, which may make them moot."""
-        if self.claim:
-            return self.claim.until
         due = self.mail_due or min((cause.due for cause in self.causes), default=None)
+        if self.claim:
+            return min(due, self.claim.until) if due and self.claim.is_finished else self.claim.until
         return due and max(due, self.not_before or due)
 
     def with_mail(self, fingerprint: str | None, now: datetime, settle: float) -> Self:
@@ -182,13 +188,31 @@ class TurnRecord(Model):
         )
 
     def extended(self, until: datetime) -> Self:
-        return self._with(claim=self.claim and self.claim.model_copy(update={"until": until}))
+        return self._with_claim(until=until)
+
+    def posted(self, until: datetime, now: datetime, *, is_kept: bool) -> Self:
+        """A webhook has taken the turn. One that it keeps is finished only by an answer or an `ack`."""
+        record = self._with_claim(until=until, is_posted=True)
+        return record if is_kept and not (self.claim and self.claim.is_answered) else record._finished(now)
+
+    def answered(self, now: datetime) -> Self:
+        if not (self.claim and self.claim.content) or self.claim.is_answered:
+            return self
+        record = self._with_claim(is_answered=True)
+        return record._finished(now) if self.claim.is_posted else record
+
+    def hurried(self) -> Self:
+        """The record without its wait for the next try."""
+        return self._with(not_before=None) if self.not_before else self
 
     def superseded(self, now: datetime, settle: float) -> Self:
         if not (self.claim and self.claim.content):
             return self
         claim = self.claim.model_copy(update={"is_superseded": True})
-        return self.with_mail(None, now, settle)._with(claim=claim)
+        finished = self.finished
+        if claim.is_finished:
+            finished = tuple(each for each in finished if each not in self.claim.content.mails)
+        return self.with_mail(None, now, settle)._with(claim=claim, finished=finished)
 
     def reopened(self, unread: Collection[str], now: datetime) -> Self:
         """An answer was cancelled after its turn, so the mail with these identities needs a turn again."""
@@ -216,6 +240,15 @@ class TurnRecord(Model):
         finished = tuple(each for each in self.finished if each not in content.mails)
         causes = tuple(dict.fromkeys((*self.causes, *filter(None, [content.cause]))))
         return self.with_mail(None, now, 0)._with(finished=finished, causes=causes)
+
+    def _finished(self, now: datetime) -> Self:
+        if not (self.claim and self.claim.content) or self.claim.is_finished:
+            return self
+        record = self.done(self.claim.content, now)._with(claim=self.claim)
+        return record._with_claim(is_finished=True, is_superseded=False)
+
+    def _with_claim(self, **changes: object) -> Self:
+        return self._with(claim=self.claim and self.claim.model_copy(update=changes))
 
     def _with(self, **changes: object) -> Self:
         return self.model_copy(update=changes)

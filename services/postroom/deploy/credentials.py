@@ -11,7 +11,7 @@ from postroom.contract.errors import Invalid
 from postroom.contract.ids import SYSTEM, Caller
 from postroom.contract.keys import new_key
 from postroom.dev.state import write_private
-from postroom.runtime.nats_config import CORE_USERS, ROUTE_USER, Credentials, new_password
+from postroom.runtime.nats_config import CORE_USERS, OPTIONAL_USER, ROUTE_USER, Credentials, new_password
 from postroom.runtime.nkeys import new_seed, public_key
 
 ADMIN_KEY = "admin-key"
@@ -69,4 +69,5 @@ def nats_credentials(folder: Path) -> Credentials:
         issuer = public_key(read_credential(folder, CALLOUT_SEED))
     except ValueError as error:
         raise Invalid(f"{folder / CALLOUT_SEED} is {error}.") from None
-    return Credentials({user: read_credential(folder, nats_password(user)) for user in CORE_USERS}, issuer)
+    users = [user for user in CORE_USERS if user != OPTIONAL_USER or (folder / nats_password(user)).exists()]
+    return Credentials({user: read_credential(folder, nats_password(user)) for user in users}, issuer)

@@ -25,6 +25,7 @@ CREDENTIALS_BY_VOLUME = {
     "worker": (nats_password("worker"),),
     "sender": (nats_password("sender"),),
     "leases": (nats_password("leases"),),
+    "webhooks": (nats_password("webhooks"),),
     "gateway": (CONSOLE_SECRET,),
     "operator": (ADMIN_KEY,),
 }

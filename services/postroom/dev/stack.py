@@ -28,9 +28,9 @@ from postroom.runtime.nats_config import Credentials
 from postroom.runtime.nkeys import public_key
 from postroom.runtime.tls import trusting
 
-SERVICES = ("policy", "leases", "worker", "sender", "gateway")
+SERVICES = ("policy", "leases", "worker", "sender", "gateway", "webhooks")
 # Each group stops before what it needs in order to drain.
-STOP_ORDER = (("gateway", "worker", "sender"), ("policy", "leases"), ("nats", "vault", "dovecot", "smtp"))
+STOP_ORDER = (("gateway", "worker", "sender", "webhooks"), ("policy", "leases"), ("nats", "vault", "dovecot", "smtp"))
 
 
 @dataclass(frozen=True)
@@ -149,6 +149,10 @@ class Stack:
                 for host in (mail.host, mail.reachable_at)
                 for port in (ports.imaps, ports.imap, ports.smtps, ports.smtp)
             )
+        if service in ("policy", "webhooks"):
+            settings |= {"TENANT_HOSTS_ALLOW": "127.0.0.0/8 ::1", "TENANT_HOSTS_INSECURE": "true"}
+        if service == "webhooks":
+            settings["CA_FILE"] = str(self._ca_file)
         if service == "gateway":
             replicas = range(self.options.services.get("leases", 0))
             settings["LEASES_URL"] = ",".join(self.url(f"leases-{number}") for number in replicas)
@@ -156,6 +160,7 @@ class Stack:
             settings["PUBLIC_URL"] = self.url("gateway")
             settings["VAULT_ROLE_ID"], settings["VAULT_SECRET_ID"] = self.vault.approle_credentials()
         if service == "policy":
+            settings["PUBLIC_URL"] = self.url("gateway")
             settings |= {"ADMIN_KEY": self.admin_key, "CALLOUT_SEED": self.state.callout_seed}
             settings["REPLICAS"] = str(min(self.options.nats_nodes, 3))
         return {

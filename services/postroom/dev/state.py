@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import IO
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from postroom.contract.ids import SYSTEM, Caller
 from postroom.contract.keys import new_key
@@ -17,7 +17,7 @@ from postroom.runtime.nkeys import new_seed
 class State(BaseModel, hide_input_in_errors=True):
     admin_key: str = Field(default_factory=lambda: new_key(Caller(SYSTEM, "admin")))
     callout_seed: str = Field(default_factory=new_seed)
-    nats_passwords: dict[str, str] = Field(default_factory=lambda: {user: new_password() for user in CORE_USERS})
+    nats_passwords: dict[str, str] = Field(default_factory=dict, validate_default=True)
     mail_password: str = Field(default_factory=new_password)
     ports: dict[str, int] = Field(default_factory=dict)
     keys: dict[str, str] = Field(default_factory=dict)
@@ -28,6 +28,11 @@ class State(BaseModel, hide_input_in_errors=True):
     """The `email_url` in those secrets."""
     fleet_digest: str | None = None
     """Of the fleet file that was applied last."""
+
+    @field_validator("nats_passwords")
+    @classmethod
+    def _for_every_service(cls, passwords: dict[str, str]) -> dict[str, str]:
+        return {user: new_password() for user in CORE_USERS} | passwords
 
 
 def lock_folder(folder: Path) -> IO[str]:

@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from typing import get_args
 
 from prometheus_client import Gauge
 
 from postroom.contract.ids import SYSTEM, Caller
 from postroom.contract.outgoing import State
+from postroom.contract.webhooks import WebhookHealth, WebhookState
 from postroom.policy import metrics
 from postroom.policy.feed.consumers import Consumers
 from postroom.policy.feed.dead_letters import DeadLetters
@@ -74,6 +76,11 @@ class Gauges:
         for caller, ratio in used.items():
             most[caller.tenant,] = max(most.get((caller.tenant,), 0), ratio)
         self._show(metrics.RETENTION_USED, most)
+
+    async def of_webhooks(self, webhooks: list[WebhookHealth]) -> None:
+        counts = Counter((Caller.parse(each.agent).tenant, each.state) for each in webhooks)
+        labels = ((tenant, state) for tenant, _ in counts for state in get_args(WebhookState))
+        self._show(metrics.WEBHOOKS, {each: counts[each] for each in labels})
 
     async def of_workers(self, workers: Replicas) -> None:
         wanted = sum(len(record.tenant.mailboxes) for record in self._registry.tenants.values())

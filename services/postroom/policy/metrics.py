@@ -26,12 +26,13 @@ OUTBOX = Gauge(
 OUTBOX_OLDEST = Gauge("postroom_outbox_oldest_seconds", "The age of the oldest queued mail, unless paused.", ["tenant"])
 FOLLOW_UP_WORK = Gauge("postroom_outbox_chores", "Outgoing mail that is still owed an event, a flag or a copy in Sent.")
 BACKLOG = Gauge("postroom_feed_backlog", "Unacknowledged events in the tenant's feeds.", ["tenant"])
-SET_ASIDE = Gauge("postroom_feed_set_aside", "Events that an agent failed on five times.", ["tenant"])
+SET_ASIDE = Gauge("postroom_feed_set_aside", "Events that an agent failed on at every try.", ["tenant"])
 RETENTION_USED = Gauge(
     "postroom_feed_retention_used_ratio",
     "The age of the oldest unfinished event, as a part of the retention.",
     ["tenant"],
 )
+WEBHOOKS = Gauge("postroom_webhooks", "Webhooks by state, for the tenants that have any.", ["tenant", "state"])
 UNOWNED = Gauge("postroom_mailboxes_unowned", "Mailboxes that no live worker owns.")
 STORE_USED = Gauge("postroom_store_used_ratio", "How much of its bound a stream or bucket uses.", ["store"])
 SHARE_TIGHT = Gauge(

@@ -5,14 +5,14 @@ from pydantic import Field, SecretStr, field_validator
 from postroom.contract.ids import SYSTEM, Caller
 from postroom.contract.keys import caller_of
 from postroom.runtime import nkeys
-from postroom.runtime.settings import CoreSettings
+from postroom.runtime.settings import CoreSettings, HostSettings
 from postroom.runtime.stores import Bucket
 
 ADMIN = Caller(SYSTEM, "admin")
 MIB = 2**20
 
 
-class PolicySettings(CoreSettings):
+class PolicySettings(CoreSettings, HostSettings):
     admin_key: SecretStr
     """The key of the first operator, as `postroom key generate system.admin` makes it."""
     callout_seed: SecretStr
@@ -33,6 +33,10 @@ class PolicySettings(CoreSettings):
     """The most that the attachments of one outgoing mail may weigh."""
     requests_per_second: int = Field(200, ge=1)
     """Each agent's request rate. It may burst to twice as many."""
+    public_url: str | None = Field(None, pattern=r"^https?://[^/@?#\s]+/?$")
+    """Where browsers reach the gateway. `held` and `hand_off` events link to the console there."""
+    webhook_wait_factor: float = Field(1, gt=0, le=1)
+    """Shortens every wait between a webhook's tries by this factor, to rehearse an outage."""
 
     @field_validator("admin_key")
     @classmethod

@@ -31,6 +31,7 @@ from postroom.policy.feed.trimming import Trimming
 from postroom.policy.gauges import Gauges
 from postroom.policy.ingress.keyring import Keyring
 from postroom.policy.mailboxes import MailboxActions
+from postroom.policy.notices import Notices
 from postroom.policy.outbox.acceptance import Acceptance
 from postroom.policy.outbox.actions import OutboxActions
 from postroom.policy.outbox.bounces import Bounces
@@ -57,6 +58,12 @@ from postroom.policy.turns.keys import TurnKeys
 from postroom.policy.turns.offers import Offers
 from postroom.policy.turns.view import TurnView
 from postroom.policy.waiting import MailWaits
+from postroom.policy.webhooks.posts import WebhookPosts
+from postroom.policy.webhooks.queue import EventQueue
+from postroom.policy.webhooks.record import RetrySchedule
+from postroom.policy.webhooks.records import WebhookRecords
+from postroom.policy.webhooks.secret import WebhookSecrets
+from postroom.policy.webhooks.states import WebhookStates
 from postroom.policy.workers import Workers
 from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus
@@ -92,8 +99,10 @@ class Wiring:
         self.dead_letters = DeadLetters(bus, self.shares, self.turns)
         self.retention = Retention(bus, registry, self.consumers, self.workers, self.settings.events_days * DAY)
         self.claims = Claims(bus, registry, self.records, self.budgets)
+        events = Events(bus, self.shares)
+        self.notices = Notices(registry, events, self.settings.public_url)
         self.work = FollowUpWork(
-            bus, registry, self.records, self.claims, self.workers, self.turns, Events(bus, self.shares), self.audit
+            bus, registry, self.records, self.claims, self.workers, self.turns, events, self.notices, self.audit
         )
         self.history = MailboxHistory(self.workers, self.records, self.claims)
         self.clearance = Clearance(registry, self.records, self.claims, self.history, self.workers)
@@ -104,6 +113,7 @@ class Wiring:
         self.erasure = Erasure(
             bus, registry, self.records, self.turns, self.locks, self.keys, self.consumers, self.audit
         )
+        self._wire_feeds()
 
     async def start(self) -> None:
         await self.records.mirror.start()
@@ -111,6 +121,7 @@ class Wiring:
         sweeper = Sweeper(self.bus, self.registry, self.records, self.claims, self.work, self.history, self.replicas)
         sweeper.start()
         self.retention.start()
+        await self.posts.start()
         await Bounces(self.bus, self.records).start()
         await self.bus.serve(CLEAR_MAIL, self.clearance.clear)
         every, kept = self.bus.service.every, self.settings.removal_seconds
@@ -124,6 +135,7 @@ class Wiring:
         every(2, lambda: gauges.of_workers(self.workers.replicas), "counting unowned mailboxes")
         every(5, lambda: gauges.of_feeds(self.consumers, self.turn_view, self.dead_letters), "measuring the feeds")
         every(1, lambda: gauges.of_retention(self.retention.used), "measuring the feeds' age")
+        every(2, lambda: gauges.of_webhooks(self.webhook_states.of()), "counting the webhooks")
         trimming = Trimming(self.bus, self.registry, self.shares, self.consumers, self.dead_letters, self.replicas)
         every(2, trimming.trim_all, "erasing finished events")
         every(2, self.storage.find_crowded, "finding crowded stores")
@@ -131,7 +143,8 @@ class Wiring:
         every(15, gauges.of_stores, "measuring the stores")
 
     def handlers(self) -> dict[str, Handler]:
-        return self._for_agents() | self._for_operators()
+        handlers = self._for_agents() | self._for_operators()
+        return handlers | {name: self.posts.noting_answers(handlers[name]) for name in ("reply", "hand_off")}
 
     def _for_agents(self) -> dict[str, Handler]:
         bus, registry, settings, outbox = self.bus, self.registry, self.settings, self.outbox
@@ -144,7 +157,6 @@ class Wiring:
             registry, self.records, self.claims, proposer, self.history, self.work, self.shares, self.audit, settings
         )
         repeats = Repeats(bus, registry, self.shares, acceptance.submit)
-        feed = self._feed()
         return {
             **dict.fromkeys(ACTIONS, mailboxes.by_worker),
             **{name: repeats.submit for name, action in ACTIONS.items() if issubclass(action.request, Submission)},
@@ -153,8 +165,8 @@ class Wiring:
                 mailboxes,
                 drafts,
                 uploads,
-                feed,
-                HandOffs(registry, self.workers, self.turns, self.clearance, self.audit),
+                self.feed,
+                HandOffs(registry, self.workers, self.turns, self.clearance, self.notices, self.audit),
             ),
             **_named_after_actions(ThreadActions(registry, self.workers, outbox, self.records)),
             "cancel": outbox.cancel,
@@ -165,25 +177,37 @@ class Wiring:
             "reject": outbox.decide,
         }
 
-    def _feed(self) -> Feed:
+    def _wire_feeds(self) -> None:
         service, view, dead_letters = self.bus.service, self.turn_view, self.dead_letters
         receipts = Receipts(self.settings.callout_seed.get_secret_value())
         events = EventFeed(self.bus, self.registry, self.consumers, self.retention, dead_letters, receipts)
         offers = Offers(self.turns, view, self.workers, self.clearance, dead_letters)
         turns = TurnFeed(service, self.turns, view, offers, dead_letters, receipts, self.turn_keys)
-        return Feed(service, self.registry, events, turns, receipts)
+        self.feed = Feed(service, self.registry, events, turns, receipts)
+        self.webhooks = webhooks = WebhookRecords(self.bus, self.registry)
+        queue = EventQueue(self.bus, self.registry, webhooks, events, dead_letters, self.shares)
+        schedule = RetrySchedule(self.settings.webhook_wait_factor)
+        self.posts = WebhookPosts(self.bus, self.registry, self.replicas, webhooks, queue, turns, receipts, schedule)
+        self.webhook_states = WebhookStates(webhooks, lambda: self.posts.is_served)
 
     def _for_operators(self) -> dict[str, Handler]:
         bus, registry, audit = self.bus, self.registry, self.audit
-        writer = TenantWriter(bus, registry, self.consumers, self.dead_letters, self.keys, audit)
+        writer = TenantWriter(bus, registry, self.consumers, self.dead_letters, self.webhooks, self.keys, audit)
+        hosts = self.settings.host_rules()
         return _named_after_actions(
-            FleetAdmin(bus, registry, self.locks, writer, self.consumers, self.keys),
-            TenantAdmin(registry, self.locks, writer, self.keys),
+            FleetAdmin(bus, registry, self.locks, writer, self.consumers, self.keys, hosts),
+            TenantAdmin(registry, self.locks, writer, self.keys, hosts),
+            WebhookSecrets(registry, self.webhooks, audit),
             ConnectLinks(bus, registry, audit),
             UsageReport(bus, registry, self.shares, self.records),
-            *(self.keys, self.erasure, AuditReader(bus), Health(bus, registry, self.workers.replicas)),
+            *(
+                self.keys,
+                self.erasure,
+                AuditReader(bus),
+                Health(bus, registry, self.workers.replicas, self.webhook_states),
+            ),
             SendingAdmin(bus, registry, self.records, self.claims, self.work, self.workers, audit),
-            FeedAdmin(registry, self.consumers, self.turn_view, self.dead_letters, self.workers, audit),
+            FeedAdmin(registry, self.consumers, self.turn_view, self.dead_letters, self.posts, self.workers, audit),
             LoginAdmin(bus, registry, self.workers, audit),
         ) | dict.fromkeys(("outbox_retry", "outbox_cancel", "outbox_confirm"), self.outbox.decide)
 

@@ -156,9 +156,17 @@ class Bus:
         return endpoint.result.model_validate_json(result_of(answer.data))
 
     async def serve(
-        self, endpoint: Endpoint[Q, Any], handler: Callable[[Q], Awaitable[Model | bytes]], *, at_once: int = 2048
+        self,
+        endpoint: Endpoint[Q, Any],
+        handler: Callable[[Q], Awaitable[Model | bytes]],
+        *,
+        at_once: int = 2048,
+        only_for: str | None = None,
     ) -> None:
-        """Answer `endpoint`, sharing it with the other replicas. Each request runs in a task of its own."""
+        """Answer `endpoint`, sharing it with the other replicas. Each request runs in a task of its own.
+
+        `only_for` names the one user whose inbox may get the answer. NATS lets a caller name any reply subject.
+        """
 
         async def work(message: Msg) -> Model | bytes:
             if len(self._answering) > at_once:
@@ -166,6 +174,8 @@ class Bus:
             return await handler(parse_request(endpoint.request, message.data))
 
         async def respond(message: Msg) -> None:
+            if only_for and not message.reply.startswith(f"_INBOX.{only_for}."):
+                return
             await self.publish(message.reply, await answer_with(work(message), endpoint.subject))
 
         await self.listen(endpoint.subject, respond)

@@ -12,7 +12,9 @@ from dataclasses import dataclass
 from postroom.runtime.bus import LOGIN_SUFFIX
 from postroom.runtime.permissions import PERMISSIONS, Permissions
 
-CORE_USERS = ("worker", "policy", "sender", "leases")
+CORE_USERS = ("worker", "policy", "sender", "leases", "webhooks")
+OPTIONAL_USER = "webhooks"
+"""Release 0.1.0 made no password for it, and a fleet without webhooks needs none."""
 EVENTS = "postroom.events.>"
 ROUTE_USER = "route"
 # Streams bound themselves, and reserve those bounds without using them. Left to itself, NATS allows three quarters of
@@ -41,10 +43,10 @@ class Credentials:
     """The public key of policy's POSTROOM_CALLOUT_SEED."""
 
 
-FROM_ENVIRONMENT = Credentials(
-    {user: Variable(f"POSTROOM_NATS_PASSWORD_{user.upper()}") for user in CORE_USERS},
-    Variable("POSTROOM_CALLOUT_ISSUER"),
-)
+def from_environment(*, webhooks: bool = False) -> Credentials:
+    users = [user for user in CORE_USERS if webhooks or user != OPTIONAL_USER]
+    passwords = {user: Variable(f"POSTROOM_NATS_PASSWORD_{user.upper()}") for user in users}
+    return Credentials(passwords, Variable("POSTROOM_CALLOUT_ISSUER"))
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ def new_password() -> str:
     return "p" + secrets.token_hex(24)
 
 
-def render_nats_config(server: Server | None, credentials: Credentials = FROM_ENVIRONMENT) -> str:
+def render_nats_config(server: Server | None, credentials: Credentials) -> str:
     """A whole configuration file or, with no `server`, the part that an existing cluster must add to its own."""
     settings = {**(_server(server) if server else {}), **_accounts(credentials)}
     return "".join(f"{name}: {_render(value, '')}\n" for name, value in settings.items() if value is not None)
@@ -127,6 +129,9 @@ def _cluster(cluster: Cluster) -> dict[str, object]:
 
 def _accounts(credentials: Credentials) -> dict[str, object]:
     logins = {name: {name + LOGIN_SUFFIX: allowed, name: _retired(name)} for name, allowed in PERMISSIONS.items()}
+    del logins[OPTIONAL_USER][OPTIONAL_USER]  # Format 1 had no such service.
+    if OPTIONAL_USER not in credentials.passwords:
+        logins[OPTIONAL_USER] = {}
 
     def users(*names: str) -> list[dict[str, object]]:
         return [

@@ -71,6 +71,7 @@ PERMISSIONS: dict[str, Permissions] = {
         ],
         ["changed.>", f"{subjects.EVENTS}.*.*.message"],
     ),
+    "webhooks": Permissions(["policy.webhooks.*"], ["_INBOX.webhooks.>"]),
     "policy-door": Permissions(["_INBOX.>"], [f"{subjects.API}.>", "_INBOX.policy-door.>"]),
     "policy-auth": Permissions(["$SYS._INBOX.>"], ["$SYS.REQ.USER.AUTH"]),
     "policy-system": Permissions(["$SYS.REQ.SERVER.*.CONNZ", "$SYS.REQ.SERVER.*.KICK"], ["_INBOX.policy-system.>"]),

@@ -124,10 +124,12 @@ DEAD_LETTERS = Bucket("aside", 0.01, 30 * DAY, holds="dead letters")
 """`<tenant>.<agent>.<mailbox>.<event id>`: events that an agent failed on five times."""
 TURNS = Bucket("turns", 0.025, mirrored=True, holds="turns and timers")
 """`<tenant>.<mailbox>.<thread id>.<agent>`: a TurnRecord."""
-THREADS = Bucket("threads", 0.04, holds="the thread index")
+THREADS = Bucket("threads", 0.035, holds="the thread index")
 """`<tenant>.<mailbox>.<folder digest>.<segment>`."""
 HAND_OFFS = Bucket("hand-offs", 0.005, 400 * DAY, holds="hand-offs")
 """`<tenant>.<mailbox>.<thread id>`: a HandOff."""
+WEBHOOKS = Bucket("webhooks", 0.005, mirrored=True, holds="the webhooks' queues")
+"""`<tenant>.<agent>`: a WebhookRecord."""
 LOGINS = Bucket("logins", 0.001, mirrored=True)
 """`<key id>`: when the key was last used."""
 LEASES = Bucket("leases", 0.008, DAY)
@@ -152,6 +154,7 @@ BUCKETS = (
     TURNS,
     THREADS,
     HAND_OFFS,
+    WEBHOOKS,
     LOGINS,
     LEASES,
     FEEDS,

@@ -39,7 +39,7 @@ def test_down_and_up_keep_the_credentials_and_the_mail_that_was_waiting(project)
     project.stop("agent")
     subject = write_as_ada(project)
     statuses = project.down()
-    assert [statuses[f"{name}-1"] for name in (*SERVICES, "unseal")] == [0] * 6
+    assert [statuses[f"{name}-1"] for name in (*SERVICES, "unseal")] == [0] * (len(SERVICES) + 1)
     project.up("demo")
     assert read(project, "operator/admin-key") == key
     assert answers_to(project, subject) == [f"Re: {subject}"]

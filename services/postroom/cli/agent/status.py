@@ -23,7 +23,7 @@ async def status(
     """For an agent, show its mailbox's state and counts. For an operator, show every mailbox of the fleet.
 
     An operator sees each one's state, owner, last sync, lease expiry and last error, and how much unread mail is
-    hidden from agents because it is the mailbox's own (Echo) or from outside `intake`.
+    hidden from agents because it is the mailbox's own (Echo) or from outside `intake`. The webhooks follow.
 
     Examples:
       postroom status
@@ -43,6 +43,7 @@ async def status(
 async def _fleet_status(target: str | None, state: str | None, search: str | None) -> None:
     pages = await session.all_pages(operations.HEALTH, target=target, state=state, search=search)
     health = pages[-1].model_copy(update={"mailboxes": [each for page in pages for each in page.mailboxes]})
+    health = health.model_copy(update={"webhooks": pages[0].webhooks})
     rows = (
         (
             f"{each.tenant}.{each.mailbox}",
@@ -61,4 +62,12 @@ async def _fleet_status(target: str | None, state: str | None, search: str | Non
     counts = [f"{count} {name}" for name, count in health.counts.items() if count]
     summary = ", ".join([*counts, output.counted(len(health.workers), "worker")])
     advice = [f"{each.tenant}.{each.mailbox}: {each.advice}" for each in health.mailboxes if each.advice]
-    output.show(health, "\n".join([output.table((*headings, "last error"), rows, "No mailboxes."), *advice, summary]))
+    text = "\n".join([output.table((*headings, "last error"), rows, "No mailboxes."), *advice, summary])
+    webhooks = output.table(
+        ("webhook", "host", "state", "last success", "failing since", "error"),
+        (
+            (each.agent, each.host, each.state, each.last_success, each.failing_since, each.error)
+            for each in health.webhooks
+        ),
+    )
+    output.show(health, "\n\n".join(filter(None, [text, webhooks])))

@@ -11,12 +11,12 @@ from postroom.contract.errors import Invalid
 from postroom.deploy import credentials as stored
 from postroom.dev.state import write_private
 from postroom.runtime.nats_config import (
-    FROM_ENVIRONMENT,
     RESERVABLE_BYTES,
     ROUTE_USER,
     Cluster,
     Server,
     Tls,
+    from_environment,
     render_nats_config,
 )
 
@@ -37,6 +37,9 @@ def nats_config(
     tls_key: Annotated[str | None, typer.Option(help="The file of the certificate's key.")] = None,
     tls_ca: Annotated[str | None, typer.Option(help="The file of the CA that signed the other nodes.")] = None,
     encrypt: Annotated[bool, typer.Option("--encrypt", help="Encrypt JetStream's files.")] = False,
+    webhooks: Annotated[
+        bool, typer.Option("--webhooks", help="With $VARIABLES, add the user of the webhooks service.")
+    ] = False,
 ) -> None:
     """Print the accounts, users and auth callout that an existing NATS must add, or a whole server's configuration.
 
@@ -74,7 +77,8 @@ def nats_config(
     server = None
     if store_dir:
         server = Server(store_dir, listen, monitor, name, cluster, tls, key, previous_key, RESERVABLE_BYTES)
-    text = render_nats_config(server, stored.nats_credentials(credentials) if credentials else FROM_ENVIRONMENT)
+    passwords = stored.nats_credentials(credentials) if credentials else from_environment(webhooks=webhooks)
+    text = render_nats_config(server, passwords)
     if output:
         write_private(output, text)
         show({"file": str(output)}, f"Wrote {output}.")

@@ -13,6 +13,7 @@ class Service(StrEnum):
     SENDER = "sender"
     LEASES = "leases"
     GATEWAY = "gateway"
+    WEBHOOKS = "webhooks"
 
 
 def serve(service: Annotated[Service, typer.Argument(help="The service to run.")]) -> None:

@@ -16,7 +16,7 @@ _LONG_SECONDS = 600
 async def list_feeds(
     target: Annotated[str | None, typer.Argument(help="A tenant, or <tenant>.<agent>. By default, all.")] = None,
 ) -> None:
-    """Show each feed's backlog, and how much was set aside after five tries. For one agent, list what.
+    """Show each feed's backlog, and how much was set aside after its last try. For one agent, list what.
 
     Examples:
       postroom feed list
@@ -39,7 +39,9 @@ async def list_feeds(
 async def replay(
     agent: AgentName, ids: Annotated[list[str] | None, typer.Argument(help="Event ids. By default, all.")] = None
 ) -> None:
-    """Put events that were set aside back in the agent's feed, with five more tries.
+    """Put events that were set aside back in the agent's feed, with all their tries.
+
+    With no ids, a webhook is also enabled again, and what waits for a retry is posted now.
 
     Examples:
       postroom feed replay acme.helper

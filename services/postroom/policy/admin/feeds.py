@@ -14,6 +14,7 @@ from postroom.policy.feed.consumers import Consumers, FeedState
 from postroom.policy.feed.dead_letters import DeadLetters
 from postroom.policy.pages import is_under, page
 from postroom.policy.turns.view import TurnView
+from postroom.policy.webhooks.posts import WebhookPosts
 from postroom.policy.workers import Workers
 from postroom.runtime.audit import Audit
 from postroom.runtime.registry import Registry
@@ -26,6 +27,7 @@ class FeedAdmin:
         consumers: Consumers,
         turns: TurnView,
         dead_letters: DeadLetters,
+        webhooks: WebhookPosts,
         workers: Workers,
         audit: Audit,
     ) -> None:
@@ -33,6 +35,7 @@ class FeedAdmin:
         self._consumers = consumers
         self._turns = turns
         self._dead_letters = dead_letters
+        self._webhooks = webhooks
         self._workers = workers
         self._audit = audit
 
@@ -66,7 +69,9 @@ class FeedAdmin:
 
     async def feed_replay(self, call: Call, request: Replay) -> Counted:
         caller = await known_agent(self._registry, request.agent)
-        count = await self._dead_letters.replay(caller, request.ids)
+        has_webhook = agent_of(self._registry, caller).webhook is not None
+        count = await self._webhooks.retry_now(caller) if has_webhook and request.ids is None else 0
+        count += await self._dead_letters.replay(caller, request.ids)
         self._audit.note(call.entry("fleet", tenant=caller.tenant, detail=f"{count} events for {caller}"))
         return Counted(count=count)
 

@@ -18,9 +18,11 @@ from postroom.policy.admin.tenant_writer import TenantWriter, packed, several
 from postroom.policy.call import Call
 from postroom.policy.feed.consumers import Consumers
 from postroom.policy.pages import chunk_of, fitting
+from postroom.policy.webhooks.urls import check_webhook
 from postroom.runtime import stores
 from postroom.runtime.blobs import Blobs
 from postroom.runtime.bus import Bus
+from postroom.runtime.hosts import HostRules
 from postroom.runtime.registry import Registry
 from postroom.runtime.tenant_record import TenantRecord
 
@@ -37,12 +39,14 @@ class FleetAdmin:
         writer: TenantWriter,
         consumers: Consumers,
         keys: KeyAdmin,
+        hosts: HostRules,
     ) -> None:
         self._registry = registry
         self._locks = locks
         self._writer = writer
         self._consumers = consumers
         self._keys = keys
+        self._hosts = hosts
         self._blobs = Blobs(bus, stores.FLEET)
 
     async def stage_fleet(self, _: Call, request: StageFleet) -> Empty:
@@ -62,6 +66,7 @@ class FleetAdmin:
         fleet = await self._staged(request.staged)
         async with contextlib.nullcontext() if request.dry_run else self._locks.of_fleet():
             await self._registry.sync()
+            self._check_webhooks(fleet)
             records = dict(self._registry.tenants)
             pruned = [name for name, record in records.items() if request.prune and not record.is_from_api]
             after: dict[str, Tenant | None] = {**dict.fromkeys(pruned), **fleet.tenants}
@@ -87,6 +92,11 @@ class FleetAdmin:
         ]
         warnings += [f"{each} {exposure.FIX}" for each in await asyncio.to_thread(exposure.exposures, fleet.tenants)]
         return Applied(changes=shown, omitted=len(found) - len(shown), dry_run=request.dry_run, warnings=warnings[:20])
+
+    def _check_webhooks(self, fleet: Fleet) -> None:
+        for name, tenant in fleet.tenants.items():
+            for id, agent in tenant.agents.items():
+                check_webhook(self._hosts, f"tenants.{name}.agents.{id}", agent, self._registry.agent(Caller(name, id)))
 
     def _check_revision(self, tenants: list[str], known: int | None) -> None:
         def revision_of(name: str) -> int:

@@ -14,20 +14,24 @@ from postroom.contract.internal import WORKER_HEALTH, WORKER_STATES, Named
 from postroom.contract.operations import FleetHealth, GetHealth, HealthState, MailboxHealth, Selection
 from postroom.policy.admin.targets import known_target, target_name
 from postroom.policy.call import Call
-from postroom.policy.pages import is_under, page
+from postroom.policy.pages import fitting, is_under, page
 from postroom.policy.replicas import Replicas
+from postroom.policy.webhooks.states import WebhookStates
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
 
 _HEALTHY = ("watching", "polling")
 _ANSWER_SECONDS = 3
+_WEBHOOK_BYTES = 48 * 1024
+"""It fits the margin that a full page leaves."""
 
 
 class Health:
-    def __init__(self, bus: Bus, registry: Registry, workers: Replicas) -> None:
+    def __init__(self, bus: Bus, registry: Registry, workers: Replicas, webhooks: WebhookStates) -> None:
         self._bus = bus
         self._registry = registry
         self._workers = workers
+        self._webhooks = webhooks
 
     async def health(self, _: Call, request: GetHealth) -> FleetHealth:
         await self._registry.sync()
@@ -59,7 +63,8 @@ class Health:
 
         shown, following = page(wanted, request, str, show)
         counts = Counter[str](states[name] for name in mailboxes)
-        return FleetHealth(mailboxes=shown, next=following, counts=counts, workers=sorted(reports))
+        webhooks = [] if request.after else fitting(self._webhooks.of(target), _WEBHOOK_BYTES)
+        return FleetHealth(mailboxes=shown, next=following, counts=counts, workers=sorted(reports), webhooks=webhooks)
 
     async def _states(self, worker: str, target: str | None) -> dict[str, HealthState] | None:
         """None if the worker does not answer."""

@@ -20,6 +20,7 @@ _FIELDS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("outbox_retry", "outbox_cancel", "outbox_confirm"), ("mailbox",)),
     "list_outbox": ("tenant", "mailbox"),
     "list_threads": ("mailbox",),
+    "webhook_secret": ("agent",),
     **dict.fromkeys(("mailboxes", "key_revoke"), ()),
 }
 """For each action, the fields that start with a tenant."""

@@ -18,6 +18,7 @@ from postroom.policy.admin.keys import KeyAdmin
 from postroom.policy.call import Call
 from postroom.policy.feed.consumers import Consumers
 from postroom.policy.feed.dead_letters import DeadLetters
+from postroom.policy.webhooks.records import WebhookRecords
 from postroom.runtime import stores
 from postroom.runtime.audit import Audit
 from postroom.runtime.blobs import Blobs
@@ -37,6 +38,7 @@ class TenantWriter:
         registry: Registry,
         consumers: Consumers,
         dead_letters: DeadLetters,
+        webhooks: WebhookRecords,
         keys: KeyAdmin,
         audit: Audit,
     ) -> None:
@@ -44,6 +46,7 @@ class TenantWriter:
         self._registry = registry
         self._consumers = consumers
         self._dead_letters = dead_letters
+        self._webhooks = webhooks
         self._keys = keys
         self._audit = audit
         self._blobs = Blobs(bus, stores.FLEET)
@@ -86,6 +89,7 @@ class TenantWriter:
             await self._consumers.ensure(caller, [agent], last_event)
         else:
             await self._dead_letters.erase(caller)
+            await self._webhooks.erase(caller)
             await self._consumers.delete(caller)
 
     async def _store(

@@ -15,16 +15,21 @@ from postroom.policy.admin.targets import known_tenant
 from postroom.policy.admin.tenant_writer import TenantWriter
 from postroom.policy.call import Call
 from postroom.policy.pages import ROOM
+from postroom.policy.webhooks.urls import check_webhook
+from postroom.runtime.hosts import HostRules
 from postroom.runtime.registry import Registry
 from postroom.runtime.tenant_record import TenantEdit, TenantRecord
 
 
 class TenantAdmin:
-    def __init__(self, registry: Registry, locks: FleetLocks, writer: TenantWriter, keys: KeyAdmin) -> None:
+    def __init__(
+        self, registry: Registry, locks: FleetLocks, writer: TenantWriter, keys: KeyAdmin, hosts: HostRules
+    ) -> None:
         self._registry = registry
         self._locks = locks
         self._writer = writer
         self._keys = keys
+        self._hosts = hosts
 
     async def get_tenant(self, _: Call, request: api.GetTenant) -> api.StoredTenant:
         name, record = await known_tenant(self._registry, request.tenant)
@@ -66,6 +71,7 @@ class TenantAdmin:
             if Caller(name, request.id).is_turn:
                 raise Invalid("id: that is the name of a turn key. Give the agent another.")
             tenant_rules.check_agent(tenant, request.id, request.settings, by_admin=call.is_admin)
+            check_webhook(self._hosts, "settings", request.settings, tenant.agents.get(request.id))
             self._keys.check_declared(Caller(name, request.id), request.settings)
             return TenantEdit(agents={request.id: request.settings})
 

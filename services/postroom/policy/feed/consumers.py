@@ -15,12 +15,12 @@ from postroom.runtime.streams import delete_consumer, find_consumer, first_time,
 
 _STREAM = stores.EVENTS.name
 _NAMED_MAILBOXES = 64
-_UNCLAIMED_SECONDS = 15
+UNCLAIMED_SECONDS = 15
 """How soon an event comes again if policy dies between taking it and claiming it."""
 MAX_CLAIMED = 10_000
 _NEW = ConsumerConfig(
     deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
-    ack_wait=_UNCLAIMED_SECONDS,
+    ack_wait=UNCLAIMED_SECONDS,
     max_ack_pending=MAX_CLAIMED,
     max_waiting=4096,
 )

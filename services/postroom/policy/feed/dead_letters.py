@@ -1,14 +1,16 @@
-"""Events and turns that an agent failed on five times, kept where an operator can see and replay them."""
+"""Events and turns that an agent failed on at every try, kept where an operator can see and replay them."""
 
 from collections import Counter
 from datetime import UTC, datetime
 from functools import partial
 
 from postroom.contract import subjects
+from postroom.contract.fleet import Agent
 from postroom.contract.ids import Caller
 from postroom.contract.operations import SetAside
 from postroom.contract.turns import TurnContent, TurnRecord, TurnRef
 from postroom.policy.feed.entitlement import AnyEvent
+from postroom.policy.webhooks import record as webhooks
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
 from postroom.runtime.shares import Shares
@@ -17,6 +19,10 @@ from postroom.runtime.table import Table
 from postroom.runtime.turns import TurnRecords
 
 TRIES = 5
+
+
+def tries_for(agent: Agent | None) -> int:
+    return webhooks.TRIES if agent and agent.webhook else TRIES
 
 
 class DeadLetter(SetAside):
@@ -75,7 +81,7 @@ class DeadLetters:
         return self._counted[1]
 
     async def replay(self, caller: Caller, ids: list[str] | None) -> int:
-        """Put them back, with five new tries. One that is past retention is dropped, and not counted."""
+        """Put them back, with all their tries. One that is past retention is dropped, and not counted."""
         count = 0
         for row in [row async for row in self._table.rows(f"{caller}.>") if ids is None or row.value.id in ids]:
             if turn := row.value.turn:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from postroom.contract.events import Event
+from postroom.contract.fleet import NOTICES
 from postroom.contract.ids import Caller
 from postroom.contract.intake import is_own, passes_intake
 from postroom.contract.message import Message
@@ -15,9 +16,11 @@ AnyEvent = Event[dict[str, Any]]
 def is_entitled(caller: Caller, record: TenantRecord | None, event: AnyEvent, seq: int, *, direct: bool) -> bool:
     """A `direct` event was stored for this agent alone: a replay, a backfill, or news of its own mail."""
     agent = record and record.tenant.agents.get(caller.agent)
-    if not record or not agent or event.tenant != caller.tenant or event.mailbox not in agent.mailboxes:
+    if not record or not agent or event.tenant != caller.tenant:
         return False
-    if agent.takes_only_turns:
+    if event.type in NOTICES:
+        return agent.is_told_of(event.type, event.mailbox)
+    if agent.takes_only_turns or event.mailbox not in agent.mailboxes:
         return False
     if direct and event.type == "outbox" and event.data["agent"] == caller.agent:
         return True

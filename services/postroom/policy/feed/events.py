@@ -53,36 +53,37 @@ class EventFeed:
     async def claim(self, call: Call, request: ask.Next, until: float) -> list[bytes]:
         """The next events, each as the JSON of a Claimed. It waits for the first until `until`."""
         caller, deadline = call.caller, max(until, time.monotonic())
-        await self._retention.recover_if_lapsed(caller)
         due: list[Msg] = []
         while not due and not self._bus.service.stopping.is_set():
-            pulled = await self._pull(caller, request.max, deadline)
+            pulled = await self.pull(caller, request.max, deadline)
             due = await self._sift(caller, pulled)
             if time.monotonic() >= deadline + (_SKIPPING_SECONDS if pulled else 0):
                 break
-        await asyncio.gather(*(self._come_again(message.reply, request.claim) for message in due))
+        await asyncio.gather(*(self.come_again(message.reply, request.claim) for message in due))
         if due and request.wait:
             call.if_unheard = lambda: self._put_back(caller, due)
         return [self._claimed(caller, message) for message in due]
 
     async def ack(self, receipt: EventReceipt) -> bool:
-        await self._finish(receipt.subject)
+        await self.finish(receipt.subject)
         return True
 
     async def extend(self, receipt: EventReceipt, seconds: float) -> bool:
-        await self._come_again(receipt.subject, seconds)
+        await self.come_again(receipt.subject, seconds)
         return True
 
     async def release(self, caller: Caller, receipt: EventReceipt, request: ask.Release) -> bool:
         if receipt.attempt < TRIES:
-            await self._come_again(receipt.subject, request.delay)
+            await self.come_again(receipt.subject, request.delay)
         elif stored := await get_stored(self._bus, stores.EVENTS.name, seq=receipt.seq):
             event = AnyEvent.model_validate_json(stored.data)
             await self._dead_letters.put(caller, event, receipt.seq, request.reason or f"Released {TRIES} times.")
-            await self._finish(receipt.subject)
+            await self.finish(receipt.subject)
         return True
 
-    async def _pull(self, caller: Caller, most: int, deadline: float) -> list[Msg]:
+    async def pull(self, caller: Caller, most: int, deadline: float) -> list[Msg]:
+        """The next deliveries, unchecked. Each comes again in a few seconds, unless it is finished or put off."""
+        await self._retention.recover_if_lapsed(caller)
         wait = max(deadline - time.monotonic(), 0)
         room = ROOM - most * _RECEIPT_BYTES
         name = consumer_name(caller)
@@ -129,8 +130,8 @@ class EventFeed:
                     await self._dead_letters.put(caller, event, _seq(message), f"Not acknowledged in {TRIES} tries.")
                 finished.append(message)
             except OverShare:  # It stays in the feed, out of the others' way, until it can be set aside.
-                await self._come_again(message.reply, _NO_ROOM_SECONDS)
-        await asyncio.gather(*(self._finish(message.reply) for message in finished))
+                await self.come_again(message.reply, _NO_ROOM_SECONDS)
+        await asyncio.gather(*(self.finish(message.reply) for message in finished))
         return due
 
     async def _put_back(self, caller: Caller, unheard: list[Msg]) -> None:
@@ -140,7 +141,7 @@ class EventFeed:
             with contextlib.suppress(Unavailable):  # If the stream is full, it comes again when its claim ends.
                 tries = {_EARLIER_TRIES: str(_attempt(message) - 1)}
                 await self._bus.store(subjects.direct_event(caller, mailbox), message.data, tries)
-                await self._finish(message.reply)
+                await self.finish(message.reply)
                 if _is_direct(message):  # Or an agent that never listens could fill the stream with copies.
                     await delete_message(self._bus, stores.EVENTS.name, _seq(message))
 
@@ -149,10 +150,10 @@ class EventFeed:
         receipt = self._receipts.write(caller, EventReceipt(message.reply, _seq(message), attempt))
         return b'{"event":%b,"receipt":"%b","attempt":%d}' % (message.data, receipt.encode(), attempt)
 
-    async def _finish(self, subject: str) -> None:
+    async def finish(self, subject: str) -> None:
         await self._bus.request(subject, ACK)
 
-    async def _come_again(self, subject: str, seconds: float) -> None:
+    async def come_again(self, subject: str, seconds: float) -> None:
         await self._bus.request(subject, nak(seconds))
 
 

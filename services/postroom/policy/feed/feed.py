@@ -5,6 +5,7 @@ import random
 import time
 
 from postroom.contract import requests as ask
+from postroom.contract.errors import Forbidden
 from postroom.contract.fleet import Agent
 from postroom.contract.results import Counted, Extended
 from postroom.policy.access import agent_of
@@ -61,6 +62,8 @@ class Feed:
 
     async def _claim(self, call: Call, request: ask.Next, agent: Agent, until: float) -> list[bytes]:
         """What there is now. If there is nothing, this may wait, at most until `until`."""
+        if agent.webhook:
+            raise Forbidden("The fleet posts this agent's feed to its `webhook`. Remove that setting to use `next`.")
         if "turn" not in agent.feed:
             return await self._events.claim(call, request, until)
         if agent.takes_only_turns:

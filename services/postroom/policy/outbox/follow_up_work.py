@@ -15,6 +15,7 @@ from postroom.contract.outgoing import UNDELIVERED, Outgoing, State
 from postroom.contract.requests import SomeMail
 from postroom.contract.scopes import Scope
 from postroom.contract.turns import TurnRef
+from postroom.policy.notices import Notices
 from postroom.policy.outbox.causes import with_causes
 from postroom.policy.outbox.claims import Claims
 from postroom.policy.outbox.records import Records
@@ -52,6 +53,7 @@ class FollowUpWork:
         workers: Workers,
         turns: TurnRecords,
         events: Events,
+        notices: Notices,
         audit: Audit,
     ) -> None:
         self._bus = bus
@@ -62,6 +64,7 @@ class FollowUpWork:
         self._audit = audit
         self._turns = turns
         self._events = events
+        self._notices = notices
 
     def reserved(self, record: OutboxRecord) -> OutboxRecord:
         """The record with its work in the mailbox reserved, so that two replicas never change one flag at once."""
@@ -108,6 +111,8 @@ class FollowUpWork:
             done[work] = None
         for outgoing in record.unannounced:
             await self._events.store(record.mailbox, outgoing)
+            if outgoing.state is State.HELD:
+                await self._notices.held(outgoing)
             if outgoing.state in UNDELIVERED | {State.UNCERTAIN} and self._would_miss_it(record):
                 await self._events.store_direct(record.caller, outgoing.mailbox, outgoing, once=True)
             if outgoing.revision > 1 and outgoing.state in _AUDITED:  # Policy and the sender both take such steps.

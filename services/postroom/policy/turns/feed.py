@@ -10,7 +10,7 @@ from postroom.contract.ids import Caller
 from postroom.contract.results import Claimed, ClaimedTurn
 from postroom.contract.turns import Claim, TurnRecord, TurnRef
 from postroom.policy.call import Call
-from postroom.policy.feed.dead_letters import TRIES, DeadLetters
+from postroom.policy.feed.dead_letters import DeadLetters, tries_for
 from postroom.policy.feed.receipts import Receipts, TurnReceipt
 from postroom.policy.pages import ROOM
 from postroom.policy.turns.keys import TurnKeys
@@ -87,12 +87,31 @@ class TurnFeed:
 
     async def release(self, receipt: TurnReceipt, request: ask.Release) -> bool:
         record = await self._records.table.get(str(receipt.ref)) or TurnRecord()
-        claim = record.claim
-        if claim and claim.id == receipt.claim_id and claim.content and record.tries >= TRIES:
-            await self._dead_letters.put_turn(receipt.ref, claim.content, request.reason or f"Released {TRIES} times.")
+        claim, tries = record.claim, tries_for(self._records.agent_of(receipt.ref))
+        if claim and claim.id == receipt.claim_id and claim.content and record.tries >= tries:
+            await self._dead_letters.put_turn(receipt.ref, claim.content, request.reason or f"Released {tries} times.")
             return await self.ack(receipt)
         not_before = datetime.now(UTC) + timedelta(seconds=request.delay)
         return await self._change(receipt, lambda record: record.released(not_before))
+
+    async def note_posted(self, receipt: TurnReceipt, seconds: float, *, is_kept: bool) -> None:
+        now = datetime.now(UTC)
+        await self._change(
+            receipt, lambda record: record.posted(now + timedelta(seconds=seconds), now, is_kept=is_kept)
+        )
+
+    async def note_answer(self, ref: TurnRef) -> None:
+        await self._records.change(ref, lambda record: record.answered(datetime.now(UTC)))
+
+    async def retry_now(self, caller: Caller) -> int:
+        """End the wait of the agent's released turns, and say how many there were."""
+        await self.sync()
+        count = 0
+        for ref in self._view.schedules[caller].due_after(time.time()):
+            if (record := await self._records.table.get(str(ref))) and record.not_before:
+                await self._records.change(ref, TurnRecord.hurried)
+                count += 1
+        return count
 
     async def _offer(self, call: Call, request: ask.Next) -> list[Offer]:
         schedule, deadline = self._view.schedules[call.caller], time.monotonic() + _FINDING_SECONDS

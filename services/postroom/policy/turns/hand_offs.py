@@ -9,6 +9,7 @@ from postroom.contract.results import Handed
 from postroom.contract.turns import Cause
 from postroom.policy.access import authorize, overseen
 from postroom.policy.call import Call
+from postroom.policy.notices import Notices
 from postroom.policy.outbox.clearance import Clearance
 from postroom.policy.workers import Workers
 from postroom.runtime.audit import Audit
@@ -18,18 +19,26 @@ from postroom.runtime.turns import TurnRecords
 
 class HandOffs:
     def __init__(
-        self, registry: Registry, workers: Workers, turns: TurnRecords, clearance: Clearance, audit: Audit
+        self,
+        registry: Registry,
+        workers: Workers,
+        turns: TurnRecords,
+        clearance: Clearance,
+        notices: Notices,
+        audit: Audit,
     ) -> None:
         self._registry = registry
         self._workers = workers
         self._turns = turns
         self._clearance = clearance
+        self._notices = notices
         self._audit = audit
 
     async def hand_off(self, call: Call, request: ask.HandThread) -> Handed:
         grant = await authorize(self._registry, call, request)
         asked = internal.GiveToPerson(thread_id=request.thread_id, by=call.caller.agent, note=request.note)
         thread = await self._workers.call(grant, internal.GIVE_TO_PERSON, asked)
+        await self._notices.handed_off(grant.ref, call.caller.agent, thread, request.note)
         await self._clearance.review(grant.ref, thread.thread_id)
         await self._audit.record(call.entry("approval", detail=f"thread {thread.thread_id}"))
         return Handed(thread_id=thread.thread_id, waiting_on=thread.waiting_on)

@@ -19,7 +19,7 @@ from postroom.contract.fleet import Agent
 from postroom.contract.ids import MailboxRef
 from postroom.contract.threads import ThreadState
 from postroom.contract.turns import Claim, Turn, TurnContent, TurnRecord, TurnRef
-from postroom.policy.feed.dead_letters import TRIES, DeadLetters
+from postroom.policy.feed.dead_letters import DeadLetters, tries_for
 from postroom.policy.outbox.clearance import Clearance
 from postroom.policy.turns.choice import MAX_TURN_MAILS, Choice, choose
 from postroom.policy.turns.view import TurnView
@@ -96,8 +96,8 @@ class Offers:
             return None
         if _awaits_mail(record, thread):
             content = content.model_copy(update={"leaves_mail": True})
-        if record.tries_of(content) >= TRIES:
-            await self._dead_letters.put_turn(ref, content, f"Not acknowledged in {TRIES} tries.")
+        if record.tries_of(content) >= (tries := tries_for(agent)):
+            await self._dead_letters.put_turn(ref, content, f"Not acknowledged in {tries} tries.")
             await self._records.change_claimed(ref, claim_id, lambda stored: stored.done(content, datetime.now(UTC)))
             return None
         turn = await self._turn(ref, agent, thread, content, choice)

@@ -45,6 +45,9 @@ class Schedule:
         del self._due[ref]
         return ref
 
+    def due_after(self, now: float) -> list[TurnRef]:
+        return [ref for ref, due in self._due.items() if due > now]
+
     def count_due(self, now: float) -> int:
         """It visits only those that are due."""
         found, places = set(), [0]

@@ -44,7 +44,9 @@ class TurnView:
     def backlogs(self) -> dict[Caller, tuple[int, int]]:
         """For each agent, how many turns wait and how many are claimed."""
         now = datetime.now(UTC)
-        claimed = Counter(ref.caller for ref, claim in self._claims.items() if claim.until > now)
+        claimed = Counter(
+            ref.caller for ref, claim in self._claims.items() if claim.until > now and not claim.is_finished
+        )
         return {caller: (each.count_due(time.time()), claimed[caller]) for caller, each in self.schedules.items()}
 
     def _note(self, ref: TurnRef, record: TurnRecord | None) -> None:

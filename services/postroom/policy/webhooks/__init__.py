@@ -1,0 +1,1 @@
+"""The feeds that go to webhooks. Policy decides what is posted and when; the webhooks service dials."""

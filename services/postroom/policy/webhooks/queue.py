@@ -1,0 +1,135 @@
+"""The stored events of a webhook's feed, in order within each thread.
+
+One replica moves each agent's events from its consumer into its queue. They stay unacknowledged in JetStream until
+they are delivered or set aside, so the backlog, retention and trimming count them like any other feed's.
+"""
+
+import asyncio
+import time
+from datetime import UTC, datetime, timedelta
+
+from nats.aio.msg import Msg
+
+from postroom.contract import subjects
+from postroom.contract.ids import Caller, digest
+from postroom.policy.feed.consumers import UNCLAIMED_SECONDS
+from postroom.policy.feed.dead_letters import DeadLetters
+from postroom.policy.feed.entitlement import AnyEvent, is_entitled
+from postroom.policy.feed.events import EventFeed
+from postroom.policy.feed.receipts import EventReceipt
+from postroom.policy.pages import ROOM
+from postroom.policy.webhooks.record import MAX_QUEUED, Queued, WebhookRecord
+from postroom.policy.webhooks.records import WebhookRecords
+from postroom.runtime import stores
+from postroom.runtime.bus import Bus
+from postroom.runtime.registry import Registry
+from postroom.runtime.shares import OverShare, Shares
+from postroom.runtime.streams import Stored, get_stored
+
+_PULL_SECONDS = 5
+_QUEUED_SECONDS = 3600
+"""JetStream offers a queued event again this often, which mends a record that was restored without it."""
+_QUEUED_BYTES = 250
+
+
+class EventQueue:
+    def __init__(
+        self,
+        bus: Bus,
+        registry: Registry,
+        records: WebhookRecords,
+        feed: EventFeed,
+        dead_letters: DeadLetters,
+        shares: Shares,
+    ) -> None:
+        self._bus = bus
+        self._registry = registry
+        self._records = records
+        self._feed = feed
+        self._dead_letters = dead_letters
+        self._shares = shares
+
+    async def fill(self, caller: Caller) -> bool:
+        """Queue the next events, waiting a while for the first. Says whether there was room."""
+        queued = len(self._records.of(caller).queue)
+        # An empty queue may take one event even when the tenant's share is full, so that every feed moves.
+        most = MAX_QUEUED if not (await self._shares.usage(stores.WEBHOOKS, caller.tenant)).is_full else 1
+        if queued >= most:
+            return False
+        if not (pulled := await self._feed.pull(caller, most - queued, time.monotonic() + _PULL_SECONDS)):
+            return True
+        is_wanted = caller in self._records.webhooks()
+        if is_wanted:
+            now = datetime.now(UTC)
+            events = [_queued(message, now) for message in pulled]
+            numbers = range(pulled[0].metadata.sequence.consumer, pulled[-1].metadata.sequence.consumer + 1)
+            lost_until = now + timedelta(seconds=UNCLAIMED_SECONDS + 1)
+            await self._shares.take(stores.WEBHOOKS, caller.tenant, len(events) * _QUEUED_BYTES, force=True)
+            await self._records.change(caller, lambda record: record.with_events(events, numbers, lost_until))
+        seconds = _QUEUED_SECONDS if is_wanted else 0
+        await asyncio.gather(*(self._feed.come_again(message.reply, seconds) for message in pulled))
+        await self._records.mirror.sync()
+        return True
+
+    async def give_back(self, caller: Caller) -> None:
+        """For an agent that has no webhook any more, and now calls `next`."""
+        for each in self._records.of(caller).queue:
+            await self._feed.come_again(each.ack, 0)
+        await self._records.change(caller, WebhookRecord.without_queue)
+
+    async def claim(self, caller: Caller, most: int, seconds: float) -> list[tuple[bytes, EventReceipt]]:
+        """Each event is judged by today's grant at every try."""
+        now, room = datetime.now(UTC), ROOM
+        found: dict[int, bytes] = {}
+        for each in self._records.of(caller).ready(now)[:most]:
+            stored = await get_stored(self._bus, stores.EVENTS.name, seq=each.seq)
+            if not (stored and await self._is_entitled(caller, stored)):
+                await self._feed.finish(each.ack)
+                await self._drop(caller, each.seq)
+            elif (room := room - len(stored.data)) >= 0:
+                found[each.seq] = stored.data
+        if not found:
+            return []
+        won: set[int] = set()
+
+        def claim(record: WebhookRecord) -> WebhookRecord:
+            nonlocal won
+            won = found.keys() & {each.seq for each in record.ready(now) if record.is_open(now)}
+            return record.claimed(won, now, now + timedelta(seconds=seconds))
+
+        queue = (await self._records.change(caller, claim)).queue
+        return [(found[each.seq], EventReceipt(each.ack, each.seq, each.tries)) for each in queue if each.seq in won]
+
+    async def finish(self, receipt: EventReceipt) -> None:
+        """Before it leaves the queue, so that a crash in between repeats it at once, and not out of order."""
+        await self._feed.finish(receipt.subject)
+
+    async def set_aside(self, caller: Caller, receipt: EventReceipt, reason: str) -> bool:
+        """False if the tenant has no room for another dead letter."""
+        if stored := await get_stored(self._bus, stores.EVENTS.name, seq=receipt.seq):
+            try:
+                await self._dead_letters.put(caller, AnyEvent.model_validate_json(stored.data), receipt.seq, reason)
+            except OverShare:
+                return False
+        await self.finish(receipt)
+        return True
+
+    async def _drop(self, caller: Caller, seq: int) -> None:
+        await self._records.change(caller, lambda record: record.without([seq]))
+
+    async def _is_entitled(self, caller: Caller, stored: Stored) -> bool:
+        event, direct = AnyEvent.model_validate_json(stored.data), stored.subject.startswith(subjects.DIRECT_EVENTS)
+
+        def judge() -> bool:
+            return is_entitled(caller, self._registry.tenants.get(caller.tenant), event, stored.seq, direct=direct)
+
+        if not judge():
+            await self._registry.sync()  # Dropping is for good, so it must not rest on a view that lags.
+        return judge()
+
+
+def _queued(message: Msg, now: datetime) -> Queued:
+    """The events of a mailbox that belong to no thread keep their order among themselves."""
+    event = AnyEvent.model_validate_json(message.data)
+    thread = digest(event.mailbox, event.data.get("thread_id"))[:16]
+    return Queued(seq=message.metadata.sequence.stream, ack=message.reply, thread=thread, due=now)

@@ -1,0 +1,1 @@
+"""The webhooks service: it posts what policy gives it, and can reach nothing else of the fleet."""
