@@ -23,6 +23,7 @@ class Tenant:
         self.mailboxes = copy.deepcopy({"support": {}} if mailboxes is None else mailboxes)
         default_agents = {"helper": {"mailboxes": {name: ["read", "write"] for name in self.mailboxes}}}
         self.agents = copy.deepcopy(default_agents if agents is None else agents)
+        self.people = []
         self._connections = []
 
     def address(self, mailbox="support"):
@@ -40,7 +41,8 @@ class Tenant:
             name: {"address": self.address(name), "send_to": [self.partners], **settings}
             for name, settings in self.mailboxes.items()
         }
-        return {"tenants": {self.id: {"mailboxes": mailboxes, "agents": self.agents}}}
+        people = {"people": self.people} if self.people else {}
+        return {"tenants": {self.id: {"mailboxes": mailboxes, "agents": self.agents, **people}}}
 
     async def apply(self, *, store_secrets=True, wait=True):
         if store_secrets and self.mail is not self.stack.mail:

@@ -16,6 +16,7 @@ from postroom.contract.actions import ACTIONS, MAILBOXES, Action, Q, R
 from postroom.contract.answers import parse_request
 from postroom.contract.errors import Forbidden, Invalid, Unauthenticated, Unavailable
 from postroom.contract.keys import caller_of
+from postroom.contract.people import token_login
 
 DEV_DIR = Path(".postroom")
 """Where `postroom dev` keeps the local stack, unless `--dir` or POSTROOM_DEV_DIR says otherwise."""
@@ -86,6 +87,14 @@ async def admin(*, or_agent: bool = False) -> AsyncIterator[Admin]:
 async def operator(*, or_agent: bool = False) -> AsyncIterator[Connection]:
     async with admin(or_agent=or_agent) as client:
         yield client.connection
+
+
+async def is_operator(key: str) -> bool:
+    """A key says so itself. Of a token, the fleet is asked."""
+    if token_login(key):
+        async with operator(or_agent=True) as connection:
+            return connection.caller.is_operator
+    return (caller := caller_of(key)) is not None and caller.is_operator
 
 
 async def ask_as_operator(action: Action[Q, R], timeout: float = TIMEOUT, /, **fields: object) -> R:

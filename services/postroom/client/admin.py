@@ -55,9 +55,16 @@ class Admin:
         return whole.model_copy(update={"next": None})
 
     async def put_tenant(
-        self, tenant: str, quota: TenantQuota | Mapping[str, Any] | None = None, *, if_revision: int | None = None
+        self,
+        tenant: str,
+        quota: TenantQuota | Mapping[str, Any] | None = None,
+        *,
+        people: list[str] | None = None,
+        if_revision: int | None = None,
     ) -> Revised:
-        return await self.call(operations.PUT_TENANT, tenant=tenant, quota=quota, if_revision=if_revision)
+        return await self.call(
+            operations.PUT_TENANT, tenant=tenant, quota=quota, people=people, if_revision=if_revision
+        )
 
     async def remove_tenant(self, tenant: str, *, if_revision: int | None = None) -> Revised:
         return await self.call(operations.REMOVE_TENANT, tenant=tenant, if_revision=if_revision)

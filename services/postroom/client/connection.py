@@ -13,12 +13,13 @@ from nats.aio.client import Client
 from pydantic_core import PydanticSerializationError
 
 from postroom.contract import subjects
-from postroom.contract.actions import Action, Q, R
+from postroom.contract.actions import MAILBOXES, Action, Q, R
 from postroom.contract.answers import result_of
-from postroom.contract.errors import Invalid, TooLarge, Unauthenticated, Unavailable
+from postroom.contract.errors import Invalid, PostroomError, TooLarge, Unauthenticated, Unavailable
 from postroom.contract.ids import Caller
 from postroom.contract.keys import caller_of
-from postroom.contract.wire import Model
+from postroom.contract.people import MAX_TOKEN_BYTES, token_login
+from postroom.contract.wire import Empty, Model
 from postroom.runtime.nats_tls import nats_tls
 
 TIMEOUT = 45.0
@@ -29,6 +30,14 @@ TIMEOUT = 45.0
 _LOGIN_TIMEOUT = 4
 _INVALID_KEY = "Invalid API key. It may be mistyped, expired or revoked; `postroom key create` makes a new one."
 _TURN_IS_OVER = "This turn key no longer works: its turn is over. Whatever the turn left undone comes in the next one."
+_INVALID_TOKEN = (
+    "This token was refused. It may have expired, be meant for another service, or name nobody in this fleet. "
+    "An operator finds the reason with `postroom audit --kind login`."
+)
+_MISSHAPEN = (
+    "Invalid API key. A key looks like pr_<tenant>.<agent>.<secret>, "
+    f"and an OpenID Connect token is a signed JWT of at most {MAX_TOKEN_BYTES // 1024} KiB."
+)
 _GRACE_SECONDS = 4
 # nats-py would load the system's certificates anew for each connection, which takes a tenth of a second.
 _default_tls = functools.cache(ssl.create_default_context)
@@ -63,7 +72,11 @@ class _PingTolerantClient(Client):
 
 class Connection:
     def __init__(self, caller: Caller) -> None:
+        self._login = caller
+        """The name in its subjects. For a token it is not the caller's."""
         self.caller = caller
+        self.person: str | None = None
+        """For an OpenID Connect token, its holder."""
         self.nats: Client = _PingTolerantClient()
         self.refused = False
         """Whether the key has stopped working since the connection was made."""
@@ -72,8 +85,8 @@ class Connection:
     @classmethod
     async def open(cls, url: str, key: str, *, ca_file: Path | None = None, reconnect: bool = True) -> Self:
         """Log in, or raise `Unauthenticated` or `Unavailable` within seconds. Once in, it reconnects for ever."""
-        if (caller := caller_of(key)) is None:
-            raise Unauthenticated("Invalid API key. A key looks like pr_<tenant>.<agent>.<secret>.")
+        if (caller := caller_of(key) or token_login(key)) is None:
+            raise Unauthenticated(_MISSHAPEN)
         connection = cls(caller)
         servers = [server.strip() for server in url.split(",")]
         failures: list[Exception] = []
@@ -95,6 +108,8 @@ class Connection:
 
         async def on_reconnect() -> None:
             connection.refused = False
+            with contextlib.suppress(PostroomError):  # A token's role may have changed.
+                await connection._learn_caller()
 
         connecting = asyncio.create_task(
             connection.nats.connect(
@@ -119,6 +134,11 @@ class Connection:
         outcome = (await asyncio.gather(connecting, return_exceptions=True))[0]
         if outcome is None:
             connection.nats.options["allow_reconnect"] = reconnect  # Until now it served to try every server.
+            try:
+                await connection._learn_caller()
+            except BaseException:
+                await connection.close()
+                raise
             return connection
         await connection.close()
         if connection.refused:
@@ -128,8 +148,16 @@ class Connection:
         why = "no answer to the login" if isinstance(cause, TimeoutError) else str(cause).removeprefix("nats: ")
         raise Unavailable(f"Cannot reach Postroom at {where} ({why}). Check POSTROOM_URL, and that the fleet runs.")
 
+    async def _learn_caller(self) -> None:
+        """A key names its agent. Only policy knows whom a token stands for."""
+        if self._login.is_token:
+            found = await self.call(MAILBOXES, Empty(), timeout=_LOGIN_TIMEOUT)
+            self.caller, self.person = Caller(found.tenant, found.agent), found.person
+
     @property
     def refusal(self) -> Unauthenticated:
+        if self._login.is_token:
+            return Unauthenticated(_INVALID_TOKEN)
         return Unauthenticated(_TURN_IS_OVER if self.caller.is_turn else _INVALID_KEY)
 
     async def call(self, action: Action[Q, R], request: Q, *, timeout: float = TIMEOUT) -> R:
@@ -172,7 +200,7 @@ class Connection:
         async with asyncio.timeout(None) as wait:
             self._waits.add(wait)
             try:
-                return (await self.nats.request(subjects.api(self.caller, action), body, timeout)).data
+                return (await self.nats.request(subjects.api(self._login, action), body, timeout)).data
             finally:
                 self._waits.discard(wait)
 

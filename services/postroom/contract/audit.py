@@ -17,6 +17,8 @@ class AuditEntry(Model):
     kind: AuditKind
     who: str
     """`<tenant>.<agent>`, `system.<operator>` or `service.<service>`."""
+    person: str | None = None
+    """For an OpenID Connect token: its holder's name, and their verified address or their subject."""
     turn: str | None = None
     """For a turn key: the id of the turn's event."""
     correspondent: str | None = None

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 from postroom.contract.addresses import Address, AddressList, normal_domain, normal_relay, split_list, untagged
 from postroom.contract.ids import SYSTEM, Caller, Id
 from postroom.contract.keys import HASH_PATTERN
+from postroom.contract.people import People
 from postroom.contract.scopes import Scope, expand
 from postroom.contract.wire import Input
 
@@ -219,6 +220,8 @@ class Agent(Input):
     """If given, the fleet posts the feed there, and the agent does not call `next`."""
     keys: Listed[DeclaredKey] = ()
     """Keys declared by hash, each as a string or as `{hash, expires}`."""
+    people: People = ()
+    """Who among the tenant's `people` signs in as this agent, with a token of the identity provider."""
     requests_per_second: int | None = Field(None, ge=1)
     """Its request rate, in place of the fleet's."""
     admin: bool = False
@@ -270,6 +273,8 @@ class TenantQuota(Input):
 class Tenant(Input):
     quota: TenantQuota = TenantQuota()
     """Only an operator sets it."""
+    people: People = ()
+    """Who belongs to it: `group:NAME`, `sub:ID`, `email:ADDRESS` or `email:*@DOMAIN`. Only an operator sets it."""
     mailboxes: Named[Mailbox] = Field(default_factory=dict)
     """By id."""
     agents: Named[Agent] = Field(default_factory=dict)
@@ -286,6 +291,8 @@ class Tenant(Input):
         """Why this tenant cannot have the agent, starting with the field at fault."""
         if unknown := [name for name in agent.mailboxes if name not in self.mailboxes]:
             return f"mailboxes names {min(unknown)!r}, which is not a mailbox of this tenant"
+        if agent.people and not self.people:
+            return "people: nobody belongs to this tenant yet; an operator must set the tenant's `people`"
         if sum(len(mailbox) + 35 for mailbox in agent.readable()) > _MAX_LOGIN_BYTES:
             return "mailboxes: it reads too many mailboxes for one login; divide them among agents"
         return None

@@ -11,6 +11,8 @@ from postroom.contract.errors import Invalid
 ID_PATTERN = r"[a-z0-9][a-z0-9_-]{0,62}"
 SYSTEM = "system"
 """The tenant of the operators."""
+TOKEN = "_token"
+"""In place of a tenant, in the subjects of an OpenID Connect token. No tenant can have this name."""
 
 _ID = re.compile(ID_PATTERN)
 
@@ -58,6 +60,10 @@ class Caller(NamedTuple):
     @property
     def is_operator(self) -> bool:
         return self.tenant == SYSTEM
+
+    @property
+    def is_token(self) -> bool:
+        return self.tenant == TOKEN
 
     @property
     def is_turn(self) -> bool:

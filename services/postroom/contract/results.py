@@ -39,6 +39,8 @@ class Mailboxes(Model):
     confine: Literal["correspondent"] | None = None
     admin: bool = False
     """Whether the key is that of the tenant's admin."""
+    person: str | None = None
+    """For an OpenID Connect token: its holder."""
 
 
 class FolderInfo(Model):

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator
 
 from postroom.contract.fleet import Agent, Mailbox, TenantQuota
 from postroom.contract.ids import Id
+from postroom.contract.people import People
 from postroom.contract.wire import Input, Model
 
 IfRevision = Annotated[int | None, Field(ge=0)]
@@ -27,6 +28,8 @@ class ChangeTenant(InTenant):
 class PutTenant(ChangeTenant):
     quota: TenantQuota | None = None
     """It replaces the whole quota. If it is left out, the tenant keeps the one that it has."""
+    people: People | None = None
+    """Who belongs to it, as in the fleet file. If it is left out, the tenant keeps the list that it has."""
 
 
 class ChangeMember(ChangeTenant):
@@ -70,6 +73,7 @@ class ConnectLink(Model):
 
 class TenantSettings(Model):
     quota: TenantQuota
+    people: People = ()
     mailboxes: dict[str, Mailbox]
     agents: dict[str, Agent]
 

@@ -10,6 +10,8 @@ from postroom.gateway.api import api_routes
 from postroom.gateway.connect import LeasesClient, connect_routes
 from postroom.gateway.console.routes import console_routes
 from postroom.gateway.console.session import Cookies
+from postroom.gateway.console.single_sign_on import SingleSignOn
+from postroom.gateway.mcp_oauth import protected
 from postroom.gateway.mcp_server import mcp_routes
 from postroom.gateway.middleware import RequestMiddleware
 from postroom.gateway.pool import ConnectionPool
@@ -26,11 +28,13 @@ async def serve(service: Service, settings: GatewaySettings) -> None:
         stack.push_async_callback(pool.close)
         leases = LeasesClient(settings.leases_url)
         stack.push_async_callback(leases.close)
+        issuer, client_id = settings.oidc_issuer, settings.oidc_client_id
+        sign_on = SingleSignOn(issuer, client_id, settings) if issuer and client_id else None
         routes = [
             *api_routes(pool, service.stopping),
-            *await mcp_routes(pool, service.stopping, stack),
+            *protected(await mcp_routes(pool, service.stopping, stack), settings),
             *connect_routes(leases),
-            *console_routes(pool, Cookies(settings.console_secret)),
+            *console_routes(pool, Cookies(settings.console_secret), sign_on),
         ]
         middleware = RequestMiddleware(Router(routes, redirect_slashes=False), service.stopping, settings.max_requests)
         service.http.mount("/", middleware)

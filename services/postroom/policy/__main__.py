@@ -12,6 +12,7 @@ from postroom.policy.ingress.keyring import Keyring
 from postroom.policy.ingress.prefilter import Prefilter
 from postroom.policy.ingress.throttle import Throttles
 from postroom.policy.ingress.turn_logins import TurnLogins
+from postroom.policy.people.token_logins import TokenLogins
 from postroom.policy.provision import create_stores
 from postroom.policy.replicas import Replicas
 from postroom.policy.settings import PolicySettings
@@ -50,10 +51,12 @@ async def serve(service: Service, settings: PolicySettings) -> None:
     membership = service.every(RENEW_SECONDS, stay_a_member, "renewing the membership")
     wiring = Wiring(core, registry, keyring, replicas, shares, audit, settings)
     await wiring.start()
-    turns = TurnLogins(registry, keyring, wiring.turn_view, wiring.turn_keys)
-    disconnector = Disconnector(system, registry, keyring, turns, throttles)
+    tokens = TokenLogins(core, registry, shares, settings)
+    await tokens.start()
+    turns = TurnLogins(registry, keyring, tokens, wiring.turn_view, wiring.turn_keys)
+    disconnector = Disconnector(system, registry, keyring, turns, tokens, throttles)
     await disconnector.start()
-    prefilter = Prefilter(throttles, turns, disconnector, audit, rate_of)
+    prefilter = Prefilter(throttles, turns, tokens, disconnector, audit, rate_of)
     agents = await Bus.connect(service, settings, "policy-door", filtering_client(prefilter.admits))
     await require_filtering(agents.client)
     requests = dispatcher.Dispatcher(
@@ -61,6 +64,7 @@ async def serve(service: Service, settings: PolicySettings) -> None:
         registry,
         keyring,
         turns,
+        tokens,
         throttles,
         audit,
         handlers=wiring.handlers(),
@@ -68,7 +72,7 @@ async def serve(service: Service, settings: PolicySettings) -> None:
     )
     await agents.listen(dispatcher.SUBJECT, requests.respond)
     seed = settings.callout_seed.get_secret_value()
-    callout = auth_callout.AuthCallout(logins, registry, keyring, turns, disconnector, throttles, audit, seed)
+    callout = auth_callout.AuthCallout(logins, registry, keyring, turns, tokens, disconnector, throttles, audit, seed)
     await logins.listen(auth_callout.SUBJECT, callout.respond)
 
     await service.serving()

@@ -31,6 +31,13 @@ class Call:
     """What to undo if the caller has gone by the time of the answer."""
     is_admin: bool = False
     """Whether the caller is its tenant's admin. Its request has been narrowed to that tenant."""
+    person: str | None = None
+    """For an OpenID Connect token, its holder. `keys` is then the token's hash."""
+
+    @property
+    def actor(self) -> str:
+        """Who decided, for a person to read."""
+        return f"{self.person} as {self.caller}" if self.person else str(self.caller)
 
     @property
     def is_overseer(self) -> bool:
@@ -43,7 +50,8 @@ class Call:
     def entry(self, kind: AuditKind, **details: Any) -> AuditEntry:
         self.audited = True
         place = self.mailbox._asdict() if self.mailbox else {"tenant": self.caller.tenant}
-        return AuditEntry(kind=kind, who=str(self.caller), what=self.action.name, **place | named(self.turn) | details)
+        details = place | named(self.turn) | details
+        return AuditEntry(kind=kind, who=str(self.caller), person=self.person, what=self.action.name, **details)
 
 
 Handler = Callable[[Call, Any], Awaitable[Model | bytes]]
@@ -54,9 +62,16 @@ def named(turn: LiveTurn | None) -> dict[str, Any]:
     return {"turn": turn.id, "correspondent": turn.correspondent} if turn else {}
 
 
-def refusal_entry(caller: Caller, action: str, rule: str, turn: LiveTurn | None) -> AuditEntry:
+def refusal_entry(caller: Caller, action: str, rule: str, turn: LiveTurn | None, person: str | None) -> AuditEntry:
     """For a request that never became a Call."""
     what = action if action in ACTIONS or action in OPERATIONS else "unknown"
     return AuditEntry(
-        kind="refusal", who=str(caller), what=what, tenant=caller.tenant, verdict="refused", rule=rule, **named(turn)
+        kind="refusal",
+        who=str(caller),
+        person=person,
+        what=what,
+        tenant=caller.tenant,
+        verdict="refused",
+        rule=rule,
+        **named(turn),
     )

@@ -45,7 +45,13 @@ class MailboxActions:
         is_cut = len(shown) < len(found) or any(len(mailbox.send_to) > _ENTRIES_SHOWN for _, mailbox, _ in found)
         feed = [] if call.turn else list(agent.feed)
         return Mailboxes(
-            **caller._asdict(), mailboxes=shown, truncated=is_cut, feed=feed, confine=agent.confine, admin=call.is_admin
+            **caller._asdict(),
+            mailboxes=shown,
+            truncated=is_cut,
+            feed=feed,
+            confine=agent.confine,
+            admin=call.is_admin,
+            person=call.person,
         )
 
     async def status(self, call: Call, request: ask.InFolder) -> FolderStatus:

@@ -16,6 +16,7 @@ DROPPED = Counter("postroom_requests_dropped_total", "Requests whose reply subje
 VERDICTS = Counter("postroom_verdicts_total", "Decisions on outgoing mail.", ["tenant", "verdict", "rule"])
 LOCKS = Counter("postroom_locks_tripped_total", "Mails that a loop lock refused or held.", ["tenant", "lock"])
 LOGINS = Counter("postroom_agent_logins_total", "Logins of agents and operators.", ["outcome"])
+PROVIDER_FAILING = Gauge("postroom_oidc_provider_failing", "1 while the identity provider's keys cannot be fetched.")
 DISCONNECTS = Counter("postroom_agent_disconnects_total", "Connections cut for a changed key or grant, or a flood.")
 
 OUTBOX = Gauge(

@@ -1,10 +1,15 @@
 """The settings of the policy service."""
 
+from typing import Annotated
+
 from pydantic import Field, SecretStr, field_validator
+from pydantic_settings import NoDecode
 
 from postroom.contract.ids import SYSTEM, Caller
 from postroom.contract.keys import caller_of
+from postroom.contract.people import People
 from postroom.runtime import nkeys
+from postroom.runtime.oidc import OidcSettings
 from postroom.runtime.settings import CoreSettings, HostSettings
 from postroom.runtime.stores import Bucket
 
@@ -12,7 +17,7 @@ ADMIN = Caller(SYSTEM, "admin")
 MIB = 2**20
 
 
-class PolicySettings(CoreSettings, HostSettings):
+class PolicySettings(CoreSettings, HostSettings, OidcSettings):
     admin_key: SecretStr
     """The key of the first operator, as `postroom key generate system.admin` makes it."""
     callout_seed: SecretStr
@@ -33,10 +38,12 @@ class PolicySettings(CoreSettings, HostSettings):
     """The most that the attachments of one outgoing mail may weigh."""
     requests_per_second: int = Field(200, ge=1)
     """Each agent's request rate. It may burst to twice as many."""
-    public_url: str | None = Field(None, pattern=r"^https?://[^/@?#\s]+/?$")
-    """Where browsers reach the gateway. `held` and `hand_off` events link to the console there."""
     webhook_wait_factor: float = Field(1, gt=0, le=1)
     """Shortens every wait between a webhook's tries by this factor, to rehearse an outage."""
+    oidc_operators: Annotated[People, NoDecode] = ()
+    """Who signs in as an operator, written as a tenant's `people` and separated by commas."""
+    oidc_groups_claim: str = "groups"
+    """The claim that lists a person's groups. A nested one is written as `realm_access.roles`."""
 
     @field_validator("admin_key")
     @classmethod

@@ -63,7 +63,8 @@ class Audit:
         if entry.kind in _ROUTINE:
             is_busy = len(self._waiting.get(entry.tenant, ())) >= _BUSY
             window = max(self._windows.get(entry.tenant, 0), is_busy)
-            key = (entry.tenant, entry.kind, entry.who, entry.verdict, entry.what if window < _LONGEST_WINDOW else "")
+            what = entry.what if window < _LONGEST_WINDOW else ""
+            key = (entry.tenant, entry.kind, entry.who, entry.person or "", entry.verdict, what)
             if repeats := self._repeats.get(key):
                 repeats.last, repeats.count = entry, repeats.count + entry.count
                 return

@@ -9,6 +9,7 @@ import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from postroom.contract.people import MAX_TOKEN_BYTES
 from postroom.runtime.bus import LOGIN_SUFFIX
 from postroom.runtime.permissions import PERMISSIONS, Permissions
 
@@ -102,6 +103,7 @@ def _server(server: Server) -> dict[str, object]:
         "http": server.monitor,
         "ping_interval": "5s",  # A frozen replica is dropped, and so stops getting its share of the requests.
         "ping_max": 3,
+        "max_control_line": MAX_TOKEN_BYTES + 1024,  # A login is one line, and the default is 4 KiB.
         "tls": server.tls and vars(server.tls),
         "jetstream": {
             "store_dir": server.store_dir,

@@ -114,7 +114,7 @@ BODIES = Bucket("bodies", 0.20, holds="unsent mail")
 """`<tenant>.<mailbox>.<name>.<chunk>`: the bytes of outgoing mail."""
 BOUNCES = Bucket("bounces", 0.002, 30 * DAY, mirrored=True, holds="bounces")
 """`<tenant>.<mailbox>.<outgoing id>`: a Bounce that policy has yet to put on the Outgoing."""
-UPLOADS = Bucket("uploads", 0.078, UPLOAD_SECONDS, holds="uploads")
+UPLOADS = Bucket("uploads", 0.076, UPLOAD_SECONDS, holds="uploads")
 ONCE = Bucket("once", 0.035, 90 * DAY, holds="the Once lock")
 """`<tenant>.<mailbox>.<fingerprint digest>`: the reply that a mail has had.
 `<tenant>.<mailbox>.replaced.<digest>`: our Message-ID, by the one that the provider put in its place."""
@@ -132,6 +132,8 @@ WEBHOOKS = Bucket("webhooks", 0.005, mirrored=True, holds="the webhooks' queues"
 """`<tenant>.<agent>`: a WebhookRecord."""
 LOGINS = Bucket("logins", 0.001, mirrored=True)
 """`<key id>`: when the key was last used."""
+TOKENS = Bucket("tokens", 0.002, DAY, mirrored=True, holds="logins by token")
+"""`<tenant>.<token hash>`: what an OpenID Connect token says of its holder."""
 LEASES = Bucket("leases", 0.008, DAY)
 """Keys start with `<tenant>.`."""
 FEEDS = Bucket("feeds", 0.001)
@@ -156,6 +158,7 @@ BUCKETS = (
     HAND_OFFS,
     WEBHOOKS,
     LOGINS,
+    TOKENS,
     LEASES,
     FEEDS,
     SHARES,

@@ -22,8 +22,14 @@ class TenantEdit(Model):
     mailboxes: dict[str, Mailbox | None] = Field(default_factory=dict)
     agents: dict[str, Agent | None] = Field(default_factory=dict)
     quota: TenantQuota | None = None
+    people: tuple[str, ...] | None = None
     last_event: int = 0
     """The sequence number in EVENTS after which the feed of a new grant starts."""
+
+    def own_settings_on(self, tenant: Tenant) -> Tenant:
+        """The tenant with the edit's quota and people."""
+        people = tenant.people if self.people is None else self.people
+        return tenant.model_copy(update={"quota": self.quota or tenant.quota, "people": people})
 
 
 class TenantRecord(Model):
@@ -41,7 +47,7 @@ class TenantRecord(Model):
             {name: agent and self._starts(name, agent, edit) for name, agent in edit.agents.items()},
         )
         parts = {"mailboxes": _merged(tenant.mailboxes, edit.mailboxes), "agents": _merged(tenant.agents, edit.agents)}
-        tenant = tenant.model_copy(update={**parts, "quota": edit.quota or tenant.quota})
+        tenant = edit.own_settings_on(tenant).model_copy(update=parts)
         return self.model_copy(update={"tenant": tenant, "feed_starts": _merged(self.feed_starts, starts)})
 
     def replaced(self, tenant: Tenant, last_event: int) -> Self:

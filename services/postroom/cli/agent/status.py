@@ -9,7 +9,6 @@ from postroom.cli.arguments import AnyTarget, InFolder
 from postroom.client.settings import ClientSettings
 from postroom.contract import operations
 from postroom.contract.events import MailboxState
-from postroom.contract.keys import caller_of
 
 State = Literal[MailboxState, "starting", "unowned", "unhealthy"]
 
@@ -30,9 +29,8 @@ async def status(
       postroom status acme --state unhealthy
     """
     _, key = session.operator_login(ClientSettings.load())
-    caller = caller_of(key)
     names_own = bool(where.folder_name or (where.name and "." not in where.name))
-    if target or state or search or (caller and caller.is_operator and not names_own):
+    if target or state or search or (not names_own and await session.is_operator(key)):
         await _fleet_status(target or where.name, state, search)
         return
     async with session.agent(where.name) as client:

@@ -91,7 +91,7 @@ def _print(entries: list[AuditEntry]) -> None:
     for entry in entries:
         place = f"{entry.tenant}.{entry.mailbox}" if entry.mailbox else entry.tenant
         named = {"rule": entry.rule, "to": ",".join(entry.recipients), "id": entry.outgoing}
-        named |= {"turn": entry.turn, "correspondent": entry.correspondent}
+        named |= {"person": entry.person, "turn": entry.turn, "correspondent": entry.correspondent}
         named["times"] = str(entry.count) if entry.count > 1 else None
         words = [f"{entry.time.astimezone():%Y-%m-%d %H:%M:%S}", f"{entry.verdict:7}", entry.who, entry.what, place]
         words += [f"{name}={value}" for name, value in named.items() if value]

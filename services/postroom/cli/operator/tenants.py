@@ -30,9 +30,10 @@ async def put_tenant(
     storage_mb: Annotated[_Limit, typer.Option(help="The most that Postroom stores for it.")] = None,
     sends_per_day: Annotated[_Limit, typer.Option(help="The most mails that it may send in 24 hours.")] = None,
     no_quota: Annotated[bool, typer.Option("--no-quota", help="Lift every limit that is not given.")] = False,
+    people: Annotated[str | None, typer.Option(help="Who belongs to it, as in group:acme,email:*@acme.com.")] = None,
     if_revision: IfRevision = None,
 ) -> None:
-    """Make a tenant, or change its quota. A limit that is not given stays as it is.
+    """Make a tenant, or change its quota or its people. A limit that is not given stays as it is.
 
     Examples:
       postroom tenant put globex --mailboxes 50 --sends-per-day 5000
@@ -42,7 +43,9 @@ async def put_tenant(
     async with session.admin() as admin:
         if quota and not no_quota:
             quota = await _quota_of(admin, tenant) | quota
-        _show(await admin.put_tenant(tenant, quota if quota or no_quota else None, if_revision=if_revision))
+        entries = None if people is None else [entry for entry in people.split(",") if entry.strip()]
+        limits = quota if quota or no_quota else None
+        _show(await admin.put_tenant(tenant, limits, people=entries, if_revision=if_revision))
 
 
 async def _quota_of(admin: Admin, tenant: str) -> dict[str, int]:

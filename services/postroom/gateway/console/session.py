@@ -1,6 +1,6 @@
 """A console session is a cookie and nothing else, so any replica can answer and none has anything to lose.
 
-The cookie holds the API key, and the token that every form must repeat. Revoking the key ends its sessions.
+The cookie holds the API key or ID token, and the value that every form must repeat. A session ends with its key.
 """
 
 import base64
@@ -17,6 +17,9 @@ from starlette.responses import Response
 COOKIE = "postroom_console"
 LIFETIME_SECONDS = 12 * 3600
 _PATH = "/console"
+_PARTS = (COOKIE, *(f"{COOKIE}_{number}" for number in range(2, 6)))
+"""A browser keeps 4 KiB in one cookie, and an ID token that lists many groups is longer."""
+_PART_CHARS = 3900
 
 
 @dataclass(frozen=True)
@@ -38,19 +41,25 @@ class Cookies:
 
     def read(self, request: Request) -> Session | None:
         try:
-            opened = self._seal.decrypt(request.cookies.get(COOKIE, "").encode(), LIFETIME_SECONDS)
+            sealed = "".join(request.cookies.get(name, "") for name in _PARTS)
+            opened = self._seal.decrypt(sealed.encode(), LIFETIME_SECONDS)
             csrf, key = opened.decode().split(" ")
         except (InvalidToken, ValueError):
             return None
         return Session(key, csrf)
 
-    def write(self, request: Request, response: Response, session: Session) -> None:
+    def write(self, request: Request, response: Response, session: Session, *, https: bool = False) -> None:
         # Behind a proxy that ends TLS, only the browser knows that it spoke HTTPS.
-        https = request.headers.get("origin", str(request.url)).startswith("https:")
+        https = https or request.headers.get("origin", str(request.url)).startswith("https:")
         sealed = self._seal.encrypt(f"{session.csrf} {session.key}".encode()).decode()
-        # Lax, so that a link in an alert opens signed in. No GET changes anything.
-        response.set_cookie(COOKIE, sealed, path=_PATH, secure=https, httponly=True, samesite="lax")
+        for number, name in enumerate(_PARTS):
+            if part := sealed[number * _PART_CHARS :][:_PART_CHARS]:
+                # Lax, so that a link in an alert opens signed in. No GET changes anything.
+                response.set_cookie(name, part, path=_PATH, secure=https, httponly=True, samesite="lax")
+            elif name in request.cookies:
+                response.delete_cookie(name, path=_PATH, httponly=True)
 
     @staticmethod
     def clear(response: Response) -> None:
-        response.delete_cookie(COOKIE, path=_PATH, httponly=True)
+        for name in _PARTS:
+            response.delete_cookie(name, path=_PATH, httponly=True)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-from postroom.contract.fleet import Tenant, TenantQuota
+from postroom.contract.fleet import Tenant
 from postroom.contract.operations import Change
 from postroom.contract.wire import Model
 from postroom.runtime.tenant_record import TenantEdit
@@ -22,7 +22,7 @@ def changes(before: Mapping[str, Tenant], after: Mapping[str, Tenant | None]) ->
         if (old is None) != (new is None):
             found.append(Change(change="add" if old is None else "remove", kind="tenant", name=name))
         elif old and new:
-            found += _of_quota(name, old.quota, new.quota)
+            found += _of_tenant(name, old, new)
         old, new = old or _NOTHING, new or _NOTHING
         found += _among("mailbox", name, old.mailboxes, new.mailboxes)
         found += _among("agent", name, old.agents, new.agents)
@@ -37,14 +37,15 @@ def changes_by(name: str, tenant: Tenant, edit: TenantEdit) -> list[Change]:
         return _among(kind, name, before, {id: settings for id, settings in new.items() if settings})
 
     return [
-        *_of_quota(name, tenant.quota, edit.quota or tenant.quota),
+        *_of_tenant(name, tenant, edit.own_settings_on(tenant)),
         *among("mailbox", tenant.mailboxes, edit.mailboxes),
         *among("agent", tenant.agents, edit.agents),
     ]
 
 
-def _of_quota(tenant: str, old: TenantQuota, new: TenantQuota) -> Iterator[Change]:
-    if details := list(_differences("quota", old.model_dump(), new.model_dump())):
+def _of_tenant(tenant: str, old: Tenant, new: Tenant) -> Iterator[Change]:
+    before, after = (each.model_dump(mode="json", include={"quota", "people"}) for each in (old, new))
+    if details := list(_differences("", before, after)):
         yield Change(change="update", kind="tenant", name=tenant, details=details)
 
 

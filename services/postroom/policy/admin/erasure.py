@@ -108,7 +108,7 @@ class Erasure:
         await purge(self._bus, stores.OUTBOX.name, f"outbox.{tenant}.{which}")
         if mailbox is None:
             await self._keys.erase(tenant)
-            for bucket in (stores.FEEDS, stores.WEBHOOKS, stores.SHARES):
+            for bucket in (stores.FEEDS, stores.WEBHOOKS, stores.TOKENS, stores.SHARES):
                 await purge(self._bus, bucket.stream.name, f"{bucket.prefix}{tenant}.>")
             for caller in await self._consumers.states():
                 if caller.tenant == tenant:

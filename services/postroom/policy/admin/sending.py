@@ -53,7 +53,7 @@ class SendingAdmin:
         tenant, mailbox = await known_target(self._registry, request.target)
         target = target_name(tenant, mailbox)
         self._check_may_change(call, target)
-        pause = Pause(target=target, by=str(call.caller), time=datetime.now(UTC), reason=request.reason)
+        pause = Pause(target=target, by=call.actor, time=datetime.now(UTC), reason=request.reason)
         await self._pauses.put(f"pause.{target}", pause)
         self._audit.note(call.entry("fleet", tenant=tenant, mailbox=mailbox, detail=request.reason))
         return await self._paused(call)

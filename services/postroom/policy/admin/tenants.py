@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 
 from postroom.contract import tenants as api
 from postroom.contract.errors import Conflict, Invalid, NotFound
-from postroom.contract.fleet import Agent, Mailbox, Tenant, TenantQuota
+from postroom.contract.fleet import Agent, Mailbox, Tenant
 from postroom.contract.ids import SYSTEM, Caller
 from postroom.policy.admin import exposure, tenant_rules
 from postroom.policy.admin.changes import changes, changes_by
@@ -34,7 +34,7 @@ class TenantAdmin:
     async def get_tenant(self, _: Call, request: api.GetTenant) -> api.StoredTenant:
         name, record = await known_tenant(self._registry, request.tenant)
         tenant, room, last = record.tenant, ROOM, None
-        page = api.TenantSettings(quota=tenant.quota, mailboxes={}, agents={})
+        page = api.TenantSettings(quota=tenant.quota, people=tenant.people, mailboxes={}, agents={})
         places = [*(f"agents.{id}" for id in tenant.agents), *(f"mailboxes.{id}" for id in tenant.mailboxes)]
         for place in sorted(place for place in places if place > (request.after or "")):
             kind, _dot, id = place.partition(".")
@@ -46,9 +46,12 @@ class TenantAdmin:
 
     async def put_tenant(self, call: Call, request: api.PutTenant) -> api.Revised:
         async with self._locked(request) as (name, record):
+            edit = TenantEdit(quota=request.quota, people=request.people)
             if record:
-                return await self._edit(call, name, record, TenantEdit(quota=request.quota))
-            made = TenantRecord(tenant=Tenant(quota=request.quota or TenantQuota()), is_from_api=True)
+                if request.people == () and any(agent.people for agent in record.tenant.agents.values()):
+                    raise Invalid("people: some of the tenant's agents still have `people`. Empty those first.")
+                return await self._edit(call, name, record, edit)
+            made = TenantRecord(tenant=edit.own_settings_on(Tenant()), is_from_api=True)
             revision = await self._writer.write(call, name, made, changes({}, {name: made.tenant}))
             return api.Revised(tenant=name, revision=revision, changed=True)
 

@@ -15,6 +15,7 @@ from postroom.policy import metrics
 from postroom.policy.ingress.keyring import Keyring
 from postroom.policy.ingress.throttle import Throttles
 from postroom.policy.ingress.turn_logins import TurnLogins
+from postroom.policy.people.token_logins import TokenLogins
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
 
@@ -25,12 +26,19 @@ _FOLLOWED = 64
 
 class Disconnector:
     def __init__(
-        self, system: Bus, registry: Registry, keyring: Keyring, turns: TurnLogins, throttles: Throttles
+        self,
+        system: Bus,
+        registry: Registry,
+        keyring: Keyring,
+        turns: TurnLogins,
+        tokens: TokenLogins,
+        throttles: Throttles,
     ) -> None:
         self._system = system
         self._registry = registry
         self._keyring = keyring
         self._turns = turns
+        self._tokens = tokens
         self._throttles = throttles
         self._inbox = system.client.new_inbox()
         self._due = asyncio.Event()
@@ -91,6 +99,7 @@ class Disconnector:
         if not all(map(self._stands, logins.values())):
             await self._registry.sync()  # Another replica may have admitted it by a newer registry.
             await self._turns.sync()
+            await self._tokens.sync()
             self.look_now()  # Cutting connections shifts the pages.
         for cid, name in list(logins.items()):
             if not self._stands(name):
@@ -101,7 +110,12 @@ class Disconnector:
             await self._keyring.note_use(key, precision=300)
 
     def _stands(self, login: str) -> bool:
-        caller = Caller.parse(login.partition("/")[0])
-        current = map(self._keyring.login_name, self._keyring.working(caller))
-        works = self._turns.known(caller) is not None if caller.is_turn else login in current
+        caller = Caller(*login.partition("/")[0].split(".", 1))
+        if caller.is_token:
+            token = self._tokens.known(caller.agent)
+            works = token is not None and login == self._keyring.token_login_name(caller, token.caller)
+        elif caller.is_turn:
+            works = self._turns.known(caller) is not None
+        else:
+            works = login in map(self._keyring.login_name, self._keyring.working(caller))
         return works and not self._throttles.of(self._turns.agent_of(caller)).is_shut_out

@@ -25,6 +25,7 @@ from postroom.policy.ingress.keyring import Keyring
 from postroom.policy.ingress.prefilter import asked_in, is_own_inbox
 from postroom.policy.ingress.throttle import Throttle, Throttles
 from postroom.policy.ingress.turn_logins import TurnLogins
+from postroom.policy.people.token_logins import TokenLogins
 from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus, answer_with
 from postroom.runtime.registry import Registry
@@ -43,6 +44,7 @@ class Dispatcher:
         registry: Registry,
         keyring: Keyring,
         turns: TurnLogins,
+        tokens: TokenLogins,
         throttles: Throttles,
         audit: Audit,
         *,
@@ -53,6 +55,7 @@ class Dispatcher:
         self._registry = registry
         self._keyring = keyring
         self._turns = turns
+        self._tokens = tokens
         self._throttles = throttles
         self._audit = audit
         self._handlers = {name: handlers[name] for name in ACTIONS | OPERATIONS}
@@ -80,6 +83,7 @@ class Dispatcher:
                 if name in FEED_ACTIONS and throttle.feed_delay:
                     await asyncio.sleep(throttle.feed_delay)
                 calls.append(call := await self._identify(login, name))
+                caller = call.caller  # This replica may only now have learnt whose token it is.
                 self._confine(call)
                 parse = partial(parse_request, call.action.request, body)
                 is_cheap = len(body) < _SMALL_REQUEST or caller.is_operator
@@ -91,7 +95,8 @@ class Dispatcher:
         except PostroomError as error:
             metrics.REQUESTS.labels(caller.tenant, error.code).inc()
             if not calls:
-                self._audit.note(refusal_entry(caller, name, error.code, self._turns.known(login)))
+                turn, person = self._turns.known(login), self._tokens.person_of(login)
+                self._audit.note(refusal_entry(caller, name, error.code, turn, person))
             elif not calls[0].audited:
                 self._audit.note(calls[0].entry("refusal", verdict="refused", rule=error.code))
             raise
@@ -105,13 +110,19 @@ class Dispatcher:
         if caller.is_turn:
             turn = await self._turn_of(caller)
             return Call(turn.ref.caller, _action(caller, name), list(turn.keys), turn)
+        if caller.is_token:
+            token = await self._tokens.current(caller)
+            return self._call(token.caller, name, [caller.agent], token.person.name)
         if not self._keyring.working(caller):
             await self._registry.sync()  # Another replica may have let a new key in.
         if not (keys := self._keyring.in_use(caller)):
             raise Unauthenticated("Invalid API key. It has expired or been revoked.")
+        return self._call(caller, name, keys)
+
+    def _call(self, caller: Caller, name: str, keys: list[str], person: str | None = None) -> Call:
         if (agent := self._registry.agent(caller)) and agent.admin:
-            return Call(caller, _admins_action(name), keys, is_admin=True)
-        return Call(caller, _action(caller, name), keys)
+            return Call(caller, _admins_action(name), keys, is_admin=True, person=person)
+        return Call(caller, _action(caller, name), keys, person=person)
 
     async def _turn_of(self, login: Caller) -> LiveTurn:
         if turn := await self._turns.current(login):

@@ -67,9 +67,15 @@ class Keyring:
 
     def login_name(self, key: StoredKey) -> str:
         """Names a connection by all that its permissions rest on, so that an outdated one can be told by its name."""
-        if key.caller not in self._stamps:
-            self._stamps[key.caller] = digest(*self.readable(key.caller))[:16]
-        return f"{key.caller}/{key.id}/{self._stamps[key.caller]}"
+        return f"{key.caller}/{key.id}/{self._stamp(key.caller)}"
+
+    def token_login_name(self, name: Caller, caller: Caller) -> str:
+        return f"{name}//{caller}.{self._stamp(caller)}"
+
+    def _stamp(self, caller: Caller) -> str:
+        if caller not in self._stamps:
+            self._stamps[caller] = digest(*self.readable(caller))[:16]
+        return self._stamps[caller]
 
     def last_use(self, key: str) -> datetime | None:
         return max(filter(None, (self._seen.get(key), self._stored_use.get(key))), default=None)

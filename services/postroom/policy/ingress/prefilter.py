@@ -23,6 +23,7 @@ from postroom.policy.call import FEED_ACTIONS, refusal_entry
 from postroom.policy.ingress.disconnector import Disconnector
 from postroom.policy.ingress.throttle import Throttles
 from postroom.policy.ingress.turn_logins import TurnLogins
+from postroom.policy.people.token_logins import TokenLogins
 from postroom.runtime.audit import Audit
 
 # A subject that is overlong or malformed would make NATS close the connection that publishes to it.
@@ -47,12 +48,14 @@ class Prefilter:
         self,
         throttles: Throttles,
         turns: TurnLogins,
+        tokens: TokenLogins,
         disconnector: Disconnector,
         audit: Audit,
         rate_of: Callable[[Caller], float],
     ) -> None:
         self._throttles = throttles
         self._turns = turns
+        self._tokens = tokens
         self._disconnector = disconnector
         self._audit = audit
         self._rate_of = rate_of
@@ -77,7 +80,9 @@ class Prefilter:
                 await client.publish(reply, _PAST_RATE)
         if throttle.floods():
             self._disconnector.look_now()
-            self._audit.note(refusal_entry(caller, action, "flood", self._turns.known(name)))
+            self._audit.note(
+                refusal_entry(caller, action, "flood", self._turns.known(name), self._tokens.person_of(name))
+            )
         elif throttle.is_worth_noting(rule):
-            self._audit.note(refusal_entry(caller, action, rule, self._turns.known(name)))
+            self._audit.note(refusal_entry(caller, action, rule, self._turns.known(name), self._tokens.person_of(name)))
         return False

@@ -4,6 +4,7 @@ from postroom.contract.ids import Caller
 from postroom.contract.keys import caller_of
 from postroom.contract.turns import LiveTurn
 from postroom.policy.ingress.keyring import Keyring
+from postroom.policy.people.token_logins import TokenLogins
 from postroom.policy.turns.keys import TurnKeys
 from postroom.policy.turns.view import TurnView
 from postroom.runtime.registry import Registry
@@ -15,9 +16,12 @@ _ENDED = "_ended-turn"
 
 
 class TurnLogins:
-    def __init__(self, registry: Registry, keyring: Keyring, view: TurnView, keys: TurnKeys) -> None:
+    def __init__(
+        self, registry: Registry, keyring: Keyring, tokens: TokenLogins, view: TurnView, keys: TurnKeys
+    ) -> None:
         self._registry = registry
         self._keyring = keyring
+        self._tokens = tokens
         self._view = view
         self._keys = keys
 
@@ -28,7 +32,9 @@ class TurnLogins:
         if not (turn and turn.correspondent and agent and agent.takes_turns(turn.ref.mailbox)):
             return None
         # NATS does not say which of the agent's keys claimed the turn, so the end of any that may have ends it.
-        return turn if {key.id for key in self._keyring.working(turn.ref.caller)}.issuperset(turn.keys) else None
+        others = set(turn.keys).difference(key.id for key in self._keyring.working(turn.ref.caller))
+        tokens = map(self._tokens.known, others)
+        return turn if all(token and token.caller == turn.ref.caller for token in tokens) else None
 
     async def current(self, name: Caller) -> LiveTurn | None:
         """As `known`, from a recent view. The turn may have been claimed through another replica just now."""
@@ -46,6 +52,6 @@ class TurnLogins:
     def agent_of(self, name: Caller) -> Caller:
         """Whose rate a request counts against, and whom the audit trail names. Nothing is kept for each turn."""
         if not name.is_turn:
-            return name
+            return self._tokens.agent_of(name)
         turn = self._view.live(name)
         return turn.ref.caller if turn else Caller(name.tenant, _ENDED)

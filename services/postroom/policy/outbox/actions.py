@@ -119,7 +119,7 @@ class OutboxActions:
                 raise NotFound(_NO_SUCH)
             now = datetime.now(UTC)
             reason = request.reason or _REASONS.get(step)
-            after = advance(overdue(record, now) or record, step, now, reason=reason, decided_by=str(call.caller))
+            after = advance(overdue(record, now) or record, step, now, reason=reason, decided_by=call.actor)
             if request.digest not in (None, digest_of(record)):
                 raise Conflict("digest: this is not the mail that was previewed.", outgoing=record.outgoing)
             _check_attempt(record, step, request.attempt, now)
@@ -153,7 +153,7 @@ class OutboxActions:
             if record.outgoing.state is State.CANCELLED:
                 return record
             reason = "The agent cancelled it."
-            return advance(record, Step.WITHDRAW, datetime.now(UTC), reason=reason, decided_by=str(call.caller))
+            return advance(record, Step.WITHDRAW, datetime.now(UTC), reason=reason, decided_by=call.actor)
 
         return (await self._records.table.change(seen.key, withdraw) or seen).outgoing
 

@@ -1,0 +1,43 @@
+"""People who sign in with an OpenID Connect token: how the fleet names them, and how a token is told from a key."""
+
+import hashlib
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator
+
+from postroom.contract.addresses import split_list
+from postroom.contract.ids import TOKEN, Caller
+
+MAX_TOKEN_BYTES = 12 * 1024
+_SIGNED_TOKEN = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]*", re.ASCII)
+_EMAIL = re.compile(r"(\*|[^@\s*]+)@[^@\s*]+")
+
+
+def _entry(text: str) -> str:
+    kind, _, value = (part.strip() for part in text.partition(":"))
+    kind = kind.lower()
+    if kind == "email" and _EMAIL.fullmatch(value):
+        return f"email:{value.lower()}"
+    if kind in ("group", "sub") and 0 < len(value) <= 255 and value.isprintable() and value != "*":
+        return f"{kind}:{value}"
+    raise ValueError("name people as group:NAME, sub:ID, email:ada@example.com or email:*@example.com")
+
+
+def _entries(value: object) -> object:
+    items = split_list(value)
+    if not isinstance(items, list | tuple):
+        return items
+    # YAML reads `group: staff`, with a space, as a mapping.
+    pairs = (next(iter(item.items())) if isinstance(item, dict) and len(item) == 1 else item for item in items)
+    return [f"{pair[0]}:{pair[1]}" if isinstance(pair, tuple) and isinstance(pair[1], str) else pair for pair in pairs]
+
+
+People = Annotated[tuple[Annotated[str, AfterValidator(_entry)], ...], BeforeValidator(_entries)]
+
+
+def token_login(text: str) -> Caller | None:
+    """The name in a token's subjects and inbox, or None if the text is not shaped like a signed token."""
+    if len(text) > MAX_TOKEN_BYTES or not _SIGNED_TOKEN.fullmatch(text):
+        return None
+    return Caller(TOKEN, hashlib.sha256(text.encode()).hexdigest()[:32])
