@@ -178,6 +178,26 @@ async def test_a_kept_turn_comes_again_unless_answered_and_a_finished_one_does_n
     assert "key" not in receiver.posts[0].event
 
 
+@pytest.mark.parametrize("lost", ["webhook", "scope"])
+async def test_mail_that_a_turn_key_queued_is_held_once_its_authority_is_lost(open_desk, receiver, lost):
+    desk = await open_desk(CONFINED)
+    await desk.agent.call("pause", target=desk.tenant.id)
+    desk.write("Hello")
+    (post,) = await receiver.takes(1)
+    turn = await desk.tenant.connect(key=post.event.key, allow_reconnect=False)
+    mail = await turn.call("reply", thread_id=post.event.data.thread_id, body="Yes.", wait=0)
+    reads = {"mailboxes": {"support": ["read"]}, "webhook": {"url": receiver.url}}
+    await desk.agent.call("put_agent", id="helper", settings=CONFINED | (reads if lost == "scope" else {}))
+    await desk.agent.call("resume", target=desk.tenant.id)
+
+    async def is_held():
+        outgoing = await desk.agent.call("outbox", id=mail.id)
+        return outgoing.state == "held" and lost in outgoing.reason
+
+    await eventually(is_held)
+    await eventually(lambda: lost == "scope" or turn.nats.is_closed)
+
+
 async def test_an_endpoint_that_never_answers_delays_nobody_else(open_desk, receiver):
     with Receiver() as slow:
         slow.answer = lambda post: None

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from postroom.contract.addresses import Address, AddressList, normal_domain, normal_relay, split_list, untagged
-from postroom.contract.ids import SYSTEM, Caller, Id
+from postroom.contract.ids import SYSTEM, Caller, Id, digest
 from postroom.contract.keys import HASH_PATTERN
 from postroom.contract.people import People
 from postroom.contract.scopes import Scope, expand
@@ -191,6 +191,11 @@ class Webhook(Input):
         if "@" in parts.netloc:
             raise ValueError("a webhook's URL holds no login; the receiver checks each post's signature")
         return url
+
+    @property
+    def key_id(self) -> str:
+        """What it does with a turn key is done under this id, so a change of URL acts as a key's revocation does."""
+        return f"webhook-{digest(self.url)[:16]}"
 
     @property
     def host(self) -> str:

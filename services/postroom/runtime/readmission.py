@@ -29,11 +29,13 @@ def withdrawn(record: OutboxRecord, registry: Registry, now: datetime) -> Outbox
 def _lost_authority(record: OutboxRecord, registry: Registry) -> str | None:
     if not record.keys:  # A person has approved it since.
         return None
+    agent = registry.agent(record.caller)
     for key_id in record.keys:
+        if agent and agent.webhook and key_id == agent.webhook.key_id:
+            continue
         key = registry.key(record.outgoing.tenant, key_id)
         if key is None or key.revoked:
             return f"The key {key_id}, which may have sent it, was revoked."
-    agent = registry.agent(record.caller)
     if agent is None or record.scope not in agent.scopes(record.outgoing.mailbox):
         return f"The agent no longer has the {record.scope} scope."
     return None

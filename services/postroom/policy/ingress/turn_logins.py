@@ -31,6 +31,8 @@ class TurnLogins:
         agent = turn and self._registry.agent(turn.ref.caller)
         if not (turn and turn.correspondent and agent and agent.takes_turns(turn.ref.mailbox)):
             return None
+        if agent.webhook and turn.keys == (agent.webhook.key_id,):
+            return turn
         # NATS does not say which of the agent's keys claimed the turn, so the end of any that may have ends it.
         others = set(turn.keys).difference(key.id for key in self._keyring.working(turn.ref.caller))
         tokens = map(self._tokens.known, others)

@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from http import HTTPStatus
 
 from pydantic_core import to_json
@@ -108,14 +109,17 @@ class WebhookPosts:
         if not (webhook and self._records.of(caller).is_open(datetime.now(UTC))):
             return Posts(events=[])
         # Either source may go first, so that a flood in one does not starve the other.
-        first, second = random.sample([self._claim_turns, self._claim_events], 2)
-        if not (claimed := await first(caller, request) or await second(caller, request)):
+        first, second = random.sample(
+            [partial(self._claim_turns, caller, webhook), partial(self._claim_events, caller)], 2
+        )
+        if not (claimed := await first(request) or await second(request)):
             return Posts(events=[])
         secrets = (await current_secret(self._records, caller)).secrets(datetime.now(UTC))
         return b'{"url":%b,"secrets":%b,"events":[%b]}' % (to_json(webhook.url), to_json(secrets), b",".join(claimed))
 
-    async def _claim_turns(self, caller: Caller, request: ClaimPosts) -> list[bytes]:
-        return await self._turns.claim(Call(caller, actions.NEXT, []), ask.Next(max=request.max, claim=request.claim))
+    async def _claim_turns(self, caller: Caller, webhook: Webhook, request: ClaimPosts) -> list[bytes]:
+        call = Call(caller, actions.NEXT, [webhook.key_id])
+        return await self._turns.claim(call, ask.Next(max=request.max, claim=request.claim))
 
     async def _claim_events(self, caller: Caller, request: ClaimPosts) -> list[bytes]:
         return [
