@@ -65,3 +65,10 @@ def test_slow_tenants_leave_slots_for_the_next():
             caller = Caller(f"t{tenant}", f"a{agent}")
             slots.add(caller, max(slots.free_for(caller), 0))
     assert IN_ALL < 200 * PER_TENANT and 0 < slots.free_for(Caller("new", "agent")) < PER_AGENT
+
+
+def test_a_tenants_slow_agents_leave_a_slot_for_its_others():
+    slots = Slots()
+    for agent in range(20):
+        slots.add(Caller("acme", f"a{agent}"), slots.free_for(Caller("acme", f"a{agent}")))
+    assert [slots.free_for(Caller("acme", agent)) for agent in ("a19", "new")] == [0, 1]

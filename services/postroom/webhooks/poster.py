@@ -36,8 +36,12 @@ class Slots:
         self._agents, self._tenants, self._all = Counter[Caller](), Counter[str](), 0
 
     def free_for(self, agent: Caller) -> int:
-        per_tenant = PER_TENANT if self._all < IN_ALL / 2 else _PER_TENANT_WHEN_CROWDED
-        return min(PER_AGENT - self._agents[agent], per_tenant - self._tenants[agent.tenant], IN_ALL - self._all)
+        of_agent, of_tenant = self._agents[agent], self._tenants[agent.tenant]
+        if self._all >= IN_ALL / 2:
+            return min(_PER_TENANT_WHEN_CROWDED - of_tenant, IN_ALL - self._all)
+        if PER_TENANT <= of_tenant < 4 * PER_TENANT:  # Its slow agents must not shut out its others.
+            return 1 - of_agent
+        return min(PER_AGENT - of_agent, PER_TENANT - of_tenant)
 
     def add(self, agent: Caller, count: int) -> None:
         self._agents[agent] += count
