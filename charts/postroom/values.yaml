@@ -218,6 +218,18 @@ leases:
   autoscaling: {enabled: false, minReplicas: 2, maxReplicas: 4, targetCPUUtilization: 80}
   extraEnv: []
 
+# Posts the feeds of agents that have a webhook.
+webhooks:
+  # Run it. With "auto" it runs unless you bring your own NATS or Secret, which first need nats-password-webhooks.
+  # @ {"type": ["boolean", "string"], "enum": [true, false, "auto"]}
+  enabled: auto
+  # A Secret with ca.crt: a private CA for webhooks, trusted beside the system's.
+  caSecret: ""
+  replicas: 2
+  maxUnavailable: 1
+  autoscaling: {enabled: false, minReplicas: 2, maxReplicas: 6, targetCPUUtilization: 80}
+  extraEnv: []
+
 # Serves HTTP, MCP and the console.
 gateway:
   replicas: 2
@@ -283,6 +295,9 @@ resources:
   # For each sender.
   # @ {"$ref": "#/definitions/resources"}
   sender: {requests: {cpu: 50m, memory: 128Mi}, limits: {memory: 768Mi}}
+  # For each replica of webhooks.
+  # @ {"$ref": "#/definitions/resources"}
+  webhooks: {requests: {cpu: 50m, memory: 96Mi}, limits: {memory: 1Gi}}
   # For each replica of leases.
   # @ {"$ref": "#/definitions/resources"}
   leases: {requests: {cpu: 50m, memory: 96Mi}, limits: {memory: 512Mi}}
@@ -360,6 +375,14 @@ networkPolicy:
     # @ {"items": {"type": "object"}}
     to: []
     # Its ports.
+    # @ {"$ref": "#/definitions/ports"}
+    ports: [443]
+  # Where the tenants' webhooks are, for webhooks. tenantHosts applies as well.
+  webhooks:
+    # Their peers.
+    # @ {"items": {"type": "object"}}
+    to: []
+    # Their ports.
     # @ {"$ref": "#/definitions/ports"}
     ports: [443]
   # Where the mailroom's model is.

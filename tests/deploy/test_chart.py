@@ -91,8 +91,10 @@ def test_every_pod_is_confined_and_has_a_network_policy(full):
 
 
 def test_a_pod_gets_only_its_own_credentials(full):
+    password = "nats-password-webhooks"
     given = {name: secret_keys(pod, "postroom-credentials") for name, pod in pods(full).items()}
-    assert given.pop("nats") == {*GENERATORS, PREVIOUS_ENCRYPTION_KEY} - {"admin-key", "console-secret"}
+    assert given.pop("nats") == {*GENERATORS, PREVIOUS_ENCRYPTION_KEY} - {"admin-key", "console-secret", password}
+    assert {name for name, pod in pods(full).items() if secret_keys(pod, "postroom-webhooks")} == {"nats", "webhooks"}
     assert given == {
         "worker": {"nats-password-worker"},
         "sender": {"nats-password-sender"},
@@ -101,6 +103,7 @@ def test_a_pod_gets_only_its_own_credentials(full):
         "gateway": {"console-secret"},
         "fleet": {"admin-key"},
         "test": {"admin-key"},
+        "webhooks": set(),
         "mailroom": set(),
         "credentials": set(),
     }
@@ -116,6 +119,7 @@ def test_only_the_sender_reaches_smtp_and_only_the_worker_imap(plain):
         "worker": {8200, 993, 143},
         "sender": {8200, 465, 587, 443},
         "leases": {8200, 443},
+        "webhooks": {443},
         "policy": set(),
         "gateway": {8080},
     }
@@ -126,7 +130,7 @@ def test_connect_links_name_the_ingress_and_lead_from_the_gateway_to_leases_alon
     objects = render({"ingress": INGRESS | {"tlsSecret": "web"}, "tenantHosts": hosts})
     given = {name: variables(pod) for name, pod in pods(objects).items() if name in SERVICES}
     assert given["leases"]["POSTROOM_PUBLIC_URL"] == "https://mail.acme.test"
-    for name in ("worker", "sender", "leases"):
+    for name in ("worker", "sender", "leases", "policy", "webhooks"):
         assert given[name]["POSTROOM_TENANT_HOSTS_ALLOW"] == "10.1.0.0/16 [fd00::1]:993"
     assert given["gateway"]["POSTROOM_LEASES_URL"].startswith("http://postroom-leases.")
     selector = objects["Service", "postroom-leases"]["spec"]["selector"]
@@ -216,7 +220,9 @@ def test_the_alerts_and_the_dashboard_arrive_unchanged(full):
 
 def test_with_an_existing_nats_and_secret_the_chart_makes_neither():
     objects = render(EXISTING_NATS)
-    assert pods(objects).keys() == {*SERVICES, "fleet", "test"}
+    assert pods(objects).keys() == {*SERVICES, "fleet", "test"} - {"webhooks"}  # Its password may be missing there.
+    webhooks = pods(render(EXISTING_NATS | {"webhooks": {"enabled": True}}))["webhooks"]
+    assert secret_keys(webhooks, "mine") == {"nats-password-webhooks"}
     assert {variables(pod)["POSTROOM_URL"] for pod in pods(objects).values()} == {EXISTING_NATS["nats"]["url"]}
     assert secret_keys(pods(objects)["worker"], "mine") == {"nats-password-worker"}
 

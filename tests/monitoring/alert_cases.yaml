@@ -376,8 +376,24 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, tenant: acme}
             exp_annotations:
-              summary: "An agent of acme failed five times on the same event."
+              summary: "An agent of acme failed at every try of an event."
               runbook: docs/monitoring.md#postroomeventssetaside
+
+  - name: WebhookFailing
+    interval: 1m
+    input_series:
+      - {series: 'postroom_webhooks{tenant="acme", state="failing"}', values: 1x20}
+      - {series: 'postroom_webhooks{tenant="beta", state="failing"}', values: 1x8 0x12}
+      - {series: 'postroom_webhooks{tenant="beta", state="ok"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: PostroomWebhookFailing, eval_time: 14m}
+      - alertname: PostroomWebhookFailing
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, tenant: acme, state: failing}
+            exp_annotations:
+              summary: "A webhook of acme is failing."
+              runbook: docs/monitoring.md#postroomwebhookfailing
 
   - name: VaultDown
     interval: 1m

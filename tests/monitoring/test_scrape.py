@@ -98,6 +98,7 @@ async def test_healthy_mailboxes_add_no_series(stack, make_tenant):
 
 async def test_every_alert_panel_and_documented_metric_uses_series_and_labels_that_exist(query, make_tenant):
     tenant = await make_tenant({"support": {}, "locked": {}, "away": {}}, store_secrets=False, apply=False)
+    tenant.agents["idle"] = {"webhook": {"url": "http://127.0.0.1:1/"}}  # It has no mailbox, so nothing is posted.
     tenant.write_secret("support")
     tenant.write_secret("away", email_url=f"imaps://localhost:{tenant.stack.ports['nobody-listens']}")
     await tenant.apply(store_secrets=False)

@@ -206,8 +206,16 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "An agent of {{ $labels.tenant }} failed five times on the same event."
+          summary: "An agent of {{ $labels.tenant }} failed at every try of an event."
           runbook: docs/monitoring.md#postroomeventssetaside
+
+      - alert: PostroomWebhookFailing
+        expr: max by (namespace, tenant, state) (postroom_webhooks{state!="ok", state!="untried"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A webhook of {{ $labels.tenant }} is {{ $labels.state }}."
+          runbook: docs/monitoring.md#postroomwebhookfailing
 
   - name: postroom.secrets
     rules:

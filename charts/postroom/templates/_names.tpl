@@ -2,7 +2,11 @@
 Most templates here take a "part": the root context with `name`, the component's, added to it.
 */}}
 
-{{- define "postroom.services" -}}worker policy sender leases gateway{{- end }}
+{{- define "postroom.services" -}}
+worker policy sender leases gateway
+{{- $auto := and .Values.nats.enabled (not .Values.credentials.existingSecret) }}
+{{- if ternary $auto .Values.webhooks.enabled (eq (toString .Values.webhooks.enabled) "auto") }} webhooks{{ end }}
+{{- end }}
 
 {{/* Short enough for the longest suffix, and for the hash that a StatefulSet adds to its pods' labels. */}}
 {{- define "postroom.fullname" -}}
@@ -40,6 +44,11 @@ annotations:
 
 {{- define "postroom.credentials" -}}
 {{ .Values.credentials.existingSecret | default (printf "%s-credentials" (include "postroom.fullname" .)) }}
+{{- end }}
+
+{{/* The job can add nothing to a Secret that an earlier release made, so this password has one of its own. */}}
+{{- define "postroom.webhooksCredentials" -}}
+{{ .Values.credentials.existingSecret | default (printf "%s-webhooks" (include "postroom.fullname" .)) }}
 {{- end }}
 
 {{- define "postroom.natsUrl" -}}

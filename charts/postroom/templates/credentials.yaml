@@ -44,7 +44,7 @@ spec:
       containers:
         - name: credentials
           {{- include "postroom.container" $part | nindent 10 }}
-          args: [setup, secret, {{ include "postroom.credentials" . }}, --account=/run/postroom]
+          args: [setup, secret, {{ include "postroom.credentials" . }}, --webhooks={{ include "postroom.webhooksCredentials" . }}, --account=/run/postroom]
           volumeMounts:
             - {name: account, mountPath: /run/postroom, readOnly: true}
             {{- include "postroom.extraMounts" $part | nindent 12 }}

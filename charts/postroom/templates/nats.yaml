@@ -134,6 +134,10 @@ spec:
                     {{- range list "callout-seed" "nats-encryption-key" "nats-encryption-key-previous" }}
                     - {key: {{ . }}, path: {{ . }}}
                     {{- end }}
+              - secret:
+                  name: {{ include "postroom.webhooksCredentials" . | quote }}
+                  optional: true
+                  items: [{key: nats-password-webhooks, path: nats-password-webhooks}]
         {{- if $nats.tls.enabled }}
         - name: tls
           projected:

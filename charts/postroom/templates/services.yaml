@@ -1,4 +1,4 @@
-{{- /* The five services. What sets each apart is in these tables. */}}
+{{- /* The services. What sets each apart is in these tables. */}}
 {{- $network := .Values.networkPolicy }}
 {{- $vault := include "postroom.vaultRule" . | fromYaml }}
 {{- $reaches := dict
@@ -10,6 +10,7 @@
   "worker" (dict "POSTROOM_NATS_PASSWORD_FILE" "nats-password-worker")
   "sender" (dict "POSTROOM_NATS_PASSWORD_FILE" "nats-password-sender")
   "leases" (dict "POSTROOM_NATS_PASSWORD_FILE" "nats-password-leases")
+  "webhooks" (dict "POSTROOM_NATS_PASSWORD_FILE" "nats-password-webhooks")
   "policy" (dict "POSTROOM_NATS_PASSWORD_FILE" "nats-password-policy" "POSTROOM_ADMIN_KEY_FILE" "admin-key" "POSTROOM_CALLOUT_SEED_FILE" "callout-seed")
   "gateway" (dict "POSTROOM_CONSOLE_SECRET_FILE" "console-secret")
 }}
@@ -31,6 +32,10 @@
 {{- $_ := set $part "accepts" (append $part.accepts (dict "from" $from "ports" (list 8000))) }}
 {{- $leases := include "postroom.peer" (merge (dict "name" "leases") $) | fromYaml }}
 {{- $_ := set $part "reaches" (append ($part.reaches | default list) (dict "to" (list $leases) "ports" (list 8080))) }}
+{{- else if eq $name "webhooks" }}
+{{- $_ := set $part "reaches" (list $network.webhooks) }}
+{{- $_ := set $part "secret" (include "postroom.webhooksCredentials" $) }}
+{{- $_ := set $part "authorities" (dict "POSTROOM_CA_FILE" $own.caSecret) }}
 {{- else if eq $name "leases" }}
 {{- $gateway := include "postroom.peer" (merge (dict "name" "gateway") $) | fromYaml }}
 {{- $_ := set $part "accepts" (append $part.accepts (dict "from" (list $gateway) "ports" (list 8080))) }}
@@ -68,7 +73,7 @@ spec:
             - {name: POSTROOM_LISTEN, value: "0.0.0.0:8080"}
             - {name: POSTROOM_LOG_LEVEL, value: {{ $.Values.logLevel }}}
             - {name: POSTROOM_DRAIN_SECONDS, value: "{{ int $.Values.drainSeconds }}"}
-            {{- if not (has $name (list "gateway" "policy")) }}
+            {{- if ne $name "gateway" }}
             - {name: POSTROOM_TENANT_HOSTS_ALLOW, value: {{ join " " $.Values.tenantHosts.allow | quote }}}
             - {name: POSTROOM_TENANT_HOSTS_DENY, value: {{ join " " $.Values.tenantHosts.deny | quote }}}
             - {name: POSTROOM_TENANT_HOSTS_INSECURE, value: "{{ $.Values.tenantHosts.insecure }}"}
@@ -86,6 +91,7 @@ spec:
             - {name: POSTROOM_VAULT_KUBERNETES_MOUNT, value: {{ quote $.Values.vault.authMount }}}
             - {name: POSTROOM_VAULT_KUBERNETES_JWT_FILE, value: /run/postroom/vault-jwt}
             {{- else if eq $name "policy" }}
+            - {name: POSTROOM_PUBLIC_URL, value: {{ include "postroom.publicUrl" $ | quote }}}
             - {name: POSTROOM_STORAGE_MB, value: "{{ int64 $.Values.streams.storageMB }}"}
             - {name: POSTROOM_REPLICAS, value: "{{ min $.Values.streams.replicas (ternary $.Values.nats.replicas 5 $.Values.nats.enabled) }}"}
             {{- else if eq $name "gateway" }}

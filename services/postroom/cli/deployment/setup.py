@@ -11,7 +11,7 @@ import typer
 from postroom.cli.output import show
 from postroom.cli.session import operator
 from postroom.client.settings import read_text
-from postroom.deploy.credentials import ensure_credentials, new_credentials
+from postroom.deploy.credentials import ensure_credentials, nats_password, new_credentials
 
 Rotate = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Replace this credential. May be repeated.")]
 VaultAddress = Annotated[str, typer.Option("--vault", envvar="VAULT_ADDR", help="Vault's address.")]
@@ -35,6 +35,9 @@ def secret(
     account: Annotated[Path, typer.Option(help="The folder with the pod's token, namespace and ca.crt.")] = Path(
         "/var/run/secrets/kubernetes.io/serviceaccount"
     ),
+    webhooks: Annotated[
+        str | None, typer.Option(help="Put the webhooks service's password in this Secret instead.")
+    ] = None,
 ) -> None:
     """From inside a pod, generate the fleet's credentials into a Kubernetes Secret, unless it exists.
 
@@ -44,7 +47,10 @@ def secret(
     from postroom.deploy.kubernetes import create_secret
 
     made = new_credentials()
-    _report(list(made) if create_secret(name, made, account) else [])
+    secrets, password = {name: made}, nats_password("webhooks")
+    if webhooks:
+        secrets.setdefault(webhooks, {})[password] = made.pop(password)
+    _report([key for each, data in secrets.items() if create_secret(each, data, account) for key in data])
 
 
 def volumes(
