@@ -11,6 +11,7 @@ from pathlib import Path
 import yaml
 
 CHART = Path(__file__).parents[2] / "charts" / "postroom"
+RELEASED = set((Path(__file__).parents[1] / "release" / "contract-0.1.0.txt").read_text().splitlines())
 TYPES = {"str": "string", "int": "integer", "bool": "boolean", "seq": "array", "map": "object"}
 QUANTITIES = {"type": "object", "additionalProperties": {"type": ["string", "number"]}}
 DEFINITIONS = {
@@ -33,7 +34,9 @@ def render():
 
     def closed(node, path):
         properties = {key.value: describe(key, value, (*path, key.value)) for key, value in node.value}
-        return {"additionalProperties": False, "required": list(properties), "properties": properties}
+        # `helm upgrade --reuse-values` leaves out every value that is newer than the installed release.
+        required = [key for key in properties if f"chart values.{'.'.join((*path, key))} required" in RELEASED]
+        return {"additionalProperties": False, "required": required, "properties": properties}
 
     def describe(key, node, path):
         comment, row = [], key.start_mark.line - 1

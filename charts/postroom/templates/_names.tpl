@@ -5,7 +5,8 @@ Most templates here take a "part": the root context with `name`, the component's
 {{- define "postroom.services" -}}
 worker policy sender leases gateway
 {{- $auto := and .Values.nats.enabled (not .Values.credentials.existingSecret) }}
-{{- if ternary $auto .Values.webhooks.enabled (eq (toString .Values.webhooks.enabled) "auto") }} webhooks{{ end }}
+{{- $enabled := (.Values.webhooks).enabled }}
+{{- if ternary $auto $enabled (eq (toString $enabled) "auto") }} webhooks{{ end }}
 {{- end }}
 
 {{/* Short enough for the longest suffix, and for the hash that a StatefulSet adds to its pods' labels. */}}
@@ -35,7 +36,7 @@ namespace: {{ .Release.Namespace | quote }}
 labels:
   {{- $chart := printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
   {{- $origin := dict "app.kubernetes.io/version" .Chart.AppVersion "app.kubernetes.io/managed-by" .Release.Service "helm.sh/chart" $chart }}
-  {{- toYaml (merge (include "postroom.selector" . | fromYaml) $origin (.labels | default dict) .Values.commonLabels) | nindent 2 }}
+  {{- toYaml (merge (include "postroom.selector" . | fromYaml) $origin (.labels | default dict) (.Values.commonLabels | default dict)) | nindent 2 }}
 {{- with .annotations }}
 annotations:
   {{- toYaml . | nindent 2 }}

@@ -8,7 +8,7 @@
 {{- define "postroom.podMetadata" -}}
 {{- $own := include "postroom.own" . | fromYaml -}}
 labels:
-  {{- toYaml (merge (include "postroom.selector" . | fromYaml) ($own.podLabels | default dict) .Values.podLabels .Values.commonLabels) | nindent 2 }}
+  {{- toYaml (merge (include "postroom.selector" . | fromYaml) ($own.podLabels | default dict) .Values.podLabels (.Values.commonLabels | default dict)) | nindent 2 }}
 annotations:
   {{- $revision := dict "postroom/credentials-revision" (toString .Values.credentials.revision) }}
   {{- toYaml (merge $revision (.checksums | default dict) ($own.podAnnotations | default dict) .Values.podAnnotations) | nindent 2 }}

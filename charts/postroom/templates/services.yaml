@@ -1,6 +1,8 @@
 {{- /* The services. What sets each apart is in these tables. */}}
 {{- $network := .Values.networkPolicy }}
 {{- $vault := include "postroom.vaultRule" . | fromYaml }}
+{{- /* `helm upgrade --reuse-values` leaves out the values that the installed release did not have. */}}
+{{- $_ := merge .Values (dict "tenantHosts" (dict "allow" list "deny" list "insecure" false)) }}
 {{- $reaches := dict
   "worker" (list $vault $network.imap)
   "sender" (list $vault $network.smtp)
