@@ -40,7 +40,7 @@ FILES = mail(
         (part("text/plain; charset=us-ascii", "It costs £3".encode("cp1252")), "It costs £3"),
         (part("text/plain; charset=iso-8859-1", b"Gr\xfc\xdfe\x81"), "Grüße\ufffd"),
         (part("text/plain", "Ihre Bestellung ist überfällig".encode("cp1252")), "Ihre Bestellung ist überfällig"),
-        (part("text/plain", RUSSIAN.encode("cp1251")), RUSSIAN),
+        (part("text/plain; charset=win-1251", RUSSIAN.encode("cp1251")), RUSSIAN),
         (part("text/plain; charset=utf-7", "Gr+APwA3w-e"), "Grüße"),
         (part("text/plain; charset=cp850", "Grüße".encode("cp850")), "Grüße"),
         (part("text/plain; charset=x-cp1250", "Żółć".encode("cp1250")), "Żółć"),

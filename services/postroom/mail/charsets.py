@@ -21,7 +21,7 @@ _SAMPLE_BYTES = 16_384
 
 
 def decode(data: bytes, charset: str = "", *, is_html: bool = False, otherwise: str = "") -> str:
-    """`otherwise` is for text with no charset that is not UTF-8. Without it, the charset of such text is guessed."""
+    """Text that states no charset is read as UTF-8 if it mostly is that, and else in the charset `otherwise`."""
     encoding = encoding_named(charset)
     if not encoding and is_html and (meta := _IN_HTML.search(data, 0, _SAMPLE_BYTES)):
         encoding = encoding_named(meta[1].decode().lower().replace("utf-16", "utf-8"))
@@ -51,12 +51,4 @@ def _unlabelled(data: bytes, otherwise: str) -> "webencodings.Encoding | str":
     valid = sample.decode(errors="ignore")
     if len(valid) - len(valid.encode("ascii", "ignore")) >= len(sample) - len(valid.encode()):  # Mostly UTF-8.
         return "utf-8"
-    # The detector often mistakes Latin text, whose accented letters seldom come four in a row.
-    if not otherwise and re.search(rb"[\x80-\xff]{4}", sample):
-        import charset_normalizer
-
-        if best := charset_normalizer.from_bytes(
-            sample.rpartition(b"\n")[0] if len(sample) == _SAMPLE_BYTES else sample
-        ).best():
-            return webencodings.Encoding(best.encoding, codecs.lookup(best.encoding))
     return encoding_named(otherwise) or "windows-1252"

@@ -62,7 +62,7 @@ class Header:
         if value.isascii() and "\x1b$" not in value:
             return value
         charset = self.type_parameters.get("charset", "")
-        return decode(value.encode("latin-1"), otherwise="latin1" if "utf" in charset.lower() else charset or "latin1")
+        return decode(value.encode("latin-1"), otherwise="" if "utf" in charset.lower() else charset)
 
     @cached_property
     def type_parameters(self) -> dict[str, str]:
@@ -127,11 +127,7 @@ def _bounded_fields(
             header.cut.add("from")  # Another From may lie beyond.
 
 
-def _decode_short(data: bytes, charset: str) -> str:
-    return decode(data, charset, otherwise="latin1")  # A header is too short for a guess.
-
-
-def decode_words(text: str, decode: Callable[[bytes, str], str] = _decode_short) -> str:
+def decode_words(text: str, decode: Callable[[bytes, str], str] = decode) -> str:
     """Decode RFC 2047 words. Neighbours are joined as bytes first, since senders split characters between them."""
     if "=?" not in text:
         return text
@@ -169,7 +165,7 @@ def parameters(value: str) -> dict[str, str]:
             if is_encoded and not joined and text.count("'") >= 2:
                 charset, _, text = text.split("'", 2)
             joined.append(unquote(text, "latin-1") if is_encoded else text)
-        text = _decode_short("".join(joined).encode("latin-1"), charset)
+        text = decode("".join(joined).encode("latin-1"), charset)
         plain[name] = text.encode(errors="replace").decode("latin-1")
     return plain
 

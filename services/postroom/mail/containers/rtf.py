@@ -66,7 +66,7 @@ def _text(rtf: bytes) -> str:
         if text and group.is_text and not (group.is_hidden or group.only_for_rtf):
             pieces.append((charset, text))
     runs = groupby(pieces, key=lambda piece: piece[0])
-    return "".join(decode(b"".join(text for _, text in run), charset, otherwise="latin1") for charset, run in runs)
+    return "".join(decode(b"".join(text for _, text in run), charset) for charset, run in runs)
 
 
 def _changed(group: _Group, word: bytes, number: int) -> _Group:
@@ -76,10 +76,6 @@ def _changed(group: _Group, word: bytes, number: int) -> _Group:
         return group._replace(is_hidden=word == b"v" and number != 0)
     if word == b"htmlrtf":
         return group._replace(only_for_rtf=number != 0)
-    return (
-        group._replace(font=number)
-        if word == b"f"
-        else group._replace(stand_ins=max(number, 0))
-        if word == b"uc"
-        else group
-    )
+    if word == b"uc":
+        return group._replace(stand_ins=max(number, 0))
+    return group._replace(font=number) if word == b"f" else group

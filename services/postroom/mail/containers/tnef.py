@@ -120,7 +120,7 @@ def _properties(source: BytesIO) -> Iterator[tuple[int, bytes | str]]:
 
 
 def _text(value: bytes | str, charset: str) -> str:
-    return (value if isinstance(value, str) else decode(value, charset, otherwise="latin1")).rstrip("\0")
+    return (value if isinstance(value, str) else decode(value, charset)).rstrip("\0")
 
 
 def _charset(code_page: int) -> str:
