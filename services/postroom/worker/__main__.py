@@ -68,7 +68,7 @@ async def serve(service: Service, settings: WorkerSettings) -> None:
             settings=settings,
         )
         new_watcher = partial(
-            Watcher, service=service, settings=settings, cursors=cursors, reader=reader, memory=memory, events=events
+            Watcher, service=service, settings=settings, cursors=cursors, reader=reader, events=events
         )
         leases = LeaseKeeper(bus, settings)
         new_mailbox = partial(

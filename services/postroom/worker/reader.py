@@ -98,7 +98,7 @@ class _NotGiven(Unavailable):
 class Reader:
     def __init__(self, bus: Bus, converter: Converter, memory: MailMemory, mail_bytes: int) -> None:
         self._records, self._replaced_ids = Table(bus, stores.RECORDS, OutboxRecord), ReplacedIds(bus)
-        self._converter, self._memory = converter, memory
+        self.converter, self.memory = converter, memory
         self._mail_bytes = mail_bytes
         self._indexes: WeakValueDictionary[tuple[MailboxRef, str, int], VisibilityIndex] = WeakValueDictionary()
 
@@ -149,7 +149,7 @@ class Reader:
         """The mail with its body, from `raw` if that is given, and else from what was fetched."""
         room = options.budget - len(ascii([opened.name, shown_flags(fetched.flags), shown_flags(fetched.labels or [])]))
         options = opened.read_options(replace(options, budget=room))
-        message = await self._converter.read(raw or fetched.data or b"", options, tenant=opened.account.ref.tenant)
+        message = await self.converter.read(raw or fetched.data or b"", options, tenant=opened.account.ref.tenant)
         return self._judged(opened, fetched, await self._link_bounce(opened, message))
 
     async def read_large(
@@ -174,7 +174,7 @@ class Reader:
         # Exchange tells the size before encoding, and any server may tell a wrong one.
         likely = min((fetched.size or limit) * 3 // 2, limit)
         for room in sorted({likely, limit}) if (fetched.size or 0) <= limit else ():
-            async with self._memory.for_whole_mail(connection.share_key, room):
+            async with self.memory.for_whole_mail(connection.share_key, room):
                 raw = bytearray()
                 while len(raw) <= room:
                     length = min(PIECE_BYTES, room + 1 - len(raw))
@@ -207,7 +207,7 @@ class Reader:
 
     async def _headers(self, opened: OpenFolder, mails: list[FetchedMail]) -> list[Message]:
         blocks = [fetched.data or b"" for fetched in mails]
-        return await self._converter.headers(blocks, opened.read_options(), tenant=opened.account.ref.tenant)
+        return await self.converter.headers(blocks, opened.read_options(), tenant=opened.account.ref.tenant)
 
     async def _link_bounce(self, opened: OpenFolder, message: Message) -> Message:
         """With the Outgoing that it bounces."""

@@ -35,7 +35,7 @@ from postroom.worker.actions import (
 from postroom.worker.actions.compacting import compact_answer
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.confinement import Confinement
-from postroom.worker.imap.faults import LoginRefused, Refused, ServerFault, Throttled
+from postroom.worker.imap.faults import LoginRefused, Refused, RefusedForGood, ServerFault, Throttled
 from postroom.worker.ownership import Ownership
 from postroom.worker.threads.naming import with_thread_ids
 
@@ -122,7 +122,7 @@ def _explained(fault: Exception, has_changed: bool, *, is_confined: bool) -> Pos
         cause = "The mail server did not carry this out."
     if isinstance(fault, NoSecret | LoginRefused):
         return Unavailable(f"The mailbox cannot log in, and an operator must mend its secret. {cause}")
-    if isinstance(fault, Refused) and not fault.may_pass and fault.code in _REFUSALS:
+    if isinstance(fault, RefusedForGood) and fault.code in _REFUSALS:
         error, words = _REFUSALS[fault.code]
         return error(words + cause)
     if has_changed and not isinstance(fault, Refused):

@@ -12,7 +12,7 @@ from postroom.contract.scopes import Scope
 from postroom.worker.actions.context import ActionContext, no_folder
 from postroom.worker.actions.listing import normal_flag
 from postroom.worker.confinement import is_opaque
-from postroom.worker.imap.faults import Refused
+from postroom.worker.imap.faults import Refused, RefusedForGood
 from postroom.worker.imap.fetched import FLAGGED, SEEN
 from postroom.worker.imap.folders import USUAL_NAMES, Folder
 from postroom.worker.reader import OpenFolder
@@ -73,9 +73,7 @@ async def create_folder(context: ActionContext, request: ask.CreateFolder) -> ge
         return get.FolderCreated(folder=found.name, created=False)
     try:
         return get.FolderCreated(folder=(await context.create(request.folder)).name, created=True)
-    except Refused as refused:
-        if refused.may_pass:
-            raise
+    except RefusedForGood as refused:
         raise Invalid(f"folder: {refused}") from None
 
 

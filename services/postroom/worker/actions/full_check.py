@@ -19,7 +19,7 @@ from postroom.runtime.secret import NoSecret
 from postroom.worker.account import Account
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.imap.connection import Connection
-from postroom.worker.imap.faults import Refused, ServerFault
+from postroom.worker.imap.faults import Refused, RefusedForGood, ServerFault
 from postroom.worker.imap.fetched import DELETED, FLAGGED, SEEN
 from postroom.worker.imap.folders import USUAL_NAMES, Folder
 from postroom.worker.imap.query import Query
@@ -44,17 +44,17 @@ class _NoObserver:
 
 
 async def check_imap_fully(context: ActionContext, _: Empty) -> Findings:
-    trial = _Trial(context.account, context.settings.folders)
+    tests = _ScratchTests(context.account, context.settings.folders)
     findings, deadline = [], time.monotonic() + _CHECK_SECONDS
     try:
-        for name, check in trial.checks().items():
+        for name, check in tests.checks().items():
             findings.append(await _run(name, check, deadline - time.monotonic(), context.account))
-            if not (findings[-1].ok or trial.can_go_on) or time.monotonic() > deadline:
+            if not (findings[-1].ok or tests.can_go_on) or time.monotonic() > deadline:
                 break
-        cleaned = await _run("clean-up", trial.clean_up, _CLEAN_UP_SECONDS, context.account)
+        cleaned = await _run("clean-up", tests.clean_up, _CLEAN_UP_SECONDS, context.account)
     finally:
-        trial.close()
-    fix = None if cleaned.ok else f"Delete the folders whose names start with {trial.name!r}."
+        tests.close()
+    fix = None if cleaned.ok else f"Delete the folders whose names start with {tests.name!r}."
     return Findings(findings=[*findings, cleaned.model_copy(update={"fix": fix})])
 
 
@@ -75,7 +75,7 @@ def _expect(holds: object, otherwise: str) -> None:
         raise _Wrong(otherwise)
 
 
-class _Trial:
+class _ScratchTests:
     """It has connections of its own, so that agents' actions need not wait for it."""
 
     def __init__(self, account: Account, named: SpecialFolders) -> None:
@@ -194,9 +194,7 @@ class _Trial:
     async def _keyword(self) -> str:
         try:
             await self._imap.set_flags(self._uids[:1], [_KEYWORD], [])
-        except Refused as refused:
-            if refused.may_pass:
-                raise
+        except RefusedForGood:
             return "The server keeps none, so rules must use flags or folders."
         await self._imap.open(self._folders[0])
         _expect(await self._found(Query(flags=[_KEYWORD])) == self._uids[:1], "A keyword is accepted, and not kept.")

@@ -11,7 +11,7 @@ from postroom.worker.actions.context import ActionContext
 from postroom.worker.actions.listing import Page, normal_flag
 from postroom.worker.actions.scan import Scan
 from postroom.worker.confinement import is_opaque
-from postroom.worker.imap.faults import Refused, TooLong
+from postroom.worker.imap.faults import RefusedForGood, TooLong
 from postroom.worker.imap.fetched import ANSWERED, FLAGGED, SEEN
 from postroom.worker.imap.folders import Folder
 from postroom.worker.imap.query import Query
@@ -47,9 +47,7 @@ async def search(context: ActionContext, request: ask.Search) -> get.Listing:
         except TooLong:  # The server's description of a crafted mail's parts can be.
             context.release()
             return await _Search(context, request, asks_server=False).run()
-    except Refused as refused:
-        if refused.may_pass:
-            raise
+    except RefusedForGood as refused:
         raise Invalid(f"{refused} Search with fewer or plainer terms.") from None
 
 
@@ -82,9 +80,7 @@ class _Search:
                 return place << _UID_BITS
             try:
                 opened = await self._context.open(folder)
-            except (NotFound, Refused) as error:  # It has just been deleted, or this login may not read it.
-                if isinstance(error, Refused) and error.may_pass:
-                    raise
+            except (NotFound, RefusedForGood):  # It has just been deleted, or this login may not read it.
                 continue
             skipped = _LISTED_APART if "all" in folder.marks else frozenset()
             if stopped_at := await self._in(opened, before_uid if place == first and before_uid else None, skipped):

@@ -14,7 +14,7 @@ from postroom.worker.actions.context import ActionContext
 from postroom.worker.actions.listing import list_unread, normal_flag
 from postroom.worker.actions.reading import read
 from postroom.worker.actions.scan import Scan
-from postroom.worker.imap.faults import Refused
+from postroom.worker.imap.faults import RefusedForGood
 from postroom.worker.imap.fetched import ANSWERED, DELETED, DRAFT, SEEN
 from postroom.worker.imap.folders import Folder
 from postroom.worker.imap.query import Query
@@ -156,8 +156,8 @@ async def _find(
     for folder in folders:
         try:
             opened = await context.open(folder)
-        except (NotFound, Refused) as error:
-            if len(folders) == 1 or (isinstance(error, Refused) and error.may_pass):
+        except (NotFound, RefusedForGood):
+            if len(folders) == 1:
                 raise
             continue
         scan = Scan(

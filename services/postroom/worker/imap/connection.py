@@ -16,7 +16,7 @@ from postroom.mail.limits import KIB
 from postroom.mail.reading import LISTING_HEADERS
 from postroom.worker.imap import filing, folders
 from postroom.worker.imap.changes import WINDOW, FolderChanges, Observer
-from postroom.worker.imap.faults import Refused
+from postroom.worker.imap.faults import Refused, RefusedForGood
 from postroom.worker.imap.fetched import FetchedMail
 from postroom.worker.imap.filing import GMAIL, Filed
 from postroom.worker.imap.folders import Folder, FolderList
@@ -87,11 +87,16 @@ class Connection:
         return await folders.list_folders(self._session)
 
     async def create_folder(self, folder: Folder) -> None:
-        await folders.create(self._session, folder)
+        await self._session.call("to create the folder", lambda client: client.create_folder(folder.on_wire))
+        with contextlib.suppress(Refused):  # Many mail programs show only subscribed folders.
+            await self._session.call("to subscribe", lambda client: client.subscribe_folder(folder.on_wire))
 
     async def delete_folder(self, folder: Folder) -> None:
         """With all its mail. No action of an agent's leads here."""
-        await folders.delete(self._session, folder)
+        await self.open(folders.INBOX)  # A server may refuse to delete the open folder, or hang up afterwards.
+        with contextlib.suppress(Refused):
+            await self._session.call("to unsubscribe", lambda client: client.unsubscribe_folder(folder.on_wire))
+        await self._session.call("to delete the folder", lambda client: client.delete_folder(folder.on_wire))
 
     async def folder_counts(self, among: Sequence[Folder]) -> dict[str, FolderCounts]:
         """By name, without opening them. A folder of which the server tells nothing is left out."""
@@ -100,7 +105,7 @@ class Connection:
         for start in range(0, len(commands), _FOLDERS_AT_ONCE):
             answer = await self._session.run(*commands[start : start + _FOLDERS_AT_ONCE])
             for refused in answer.refusals.values():
-                if refused.may_pass:
+                if not isinstance(refused, RefusedForGood):
                     raise refused
             for text, literals in answer.statuses:
                 if (found := _STATUS.fullmatch(text)) and (name := names.get(read_string(found[1], iter(literals)))):
@@ -142,7 +147,10 @@ class Connection:
 
         Unless `fresh`, a folder that is open under `uidvalidity` is opened again only if the answer leaves doubt.
         """
-        session, items = self._session, self._items(limit)
+        session, items = (
+            self._session,
+            fetch_items(limit or HEADER_BYTES, () if limit else LISTING_HEADERS, gmail=self.has_labels),
+        )
         known = session.selected
         if not fresh and known and known.name == folder.on_wire and max(uids) < (known.uidnext or 0):
             answer = await session.fetch(uids, items)
@@ -243,9 +251,6 @@ class Connection:
         """Erase for good. Returns a warning if the server could only do less."""
         return await filing.erase(self._session, uids)
 
-    def _items(self, limit: int | None) -> bytes:
-        return fetch_items(limit or HEADER_BYTES, () if limit else LISTING_HEADERS, gmail=self.has_labels)
-
     def _possible(self, query: Query) -> Query | None:
         """Without the keywords that no mail here can have, which Exchange refuses. None if nothing can match."""
         assert self.selected
@@ -281,9 +286,11 @@ class Connection:
             yield Matches((await self.uids(start, last, query))[::-1], rest)
             return
         except Refused as refused:
+            is_lasting = isinstance(refused, RefusedForGood) or refused.code == "SERVERBUG"
             if refused.code == "BADCHARSET" and not (query.text or "").isascii():
-                raise Refused("the search", "it finds only ASCII text in bodies; search by subject instead.") from None
-            if not (query.header_terms or query.any_of) or (refused.may_pass and refused.code != "SERVERBUG"):
+                cause = "it finds only ASCII text in bodies; search by subject instead."
+                raise RefusedForGood("the search", cause) from None
+            if not (query.header_terms or query.any_of) or not is_lasting:
                 raise
         uids = (await self.uids(start, last, query.without_header_terms()))[::-1]
         if not (fields := [name for name, _ in query.header_terms]):

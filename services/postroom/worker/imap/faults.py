@@ -36,13 +36,16 @@ class Throttled(ServerFault):
 
 
 class Refused(ServerFault):
-    """The server answered NO or BAD. The connection is still good."""
+    """The server answered NO or BAD. The connection is still good. Unless it is for good, a repeat may succeed."""
 
     def __init__(self, doing: str, answer: str) -> None:
         super().__init__(f"The mail server refused {doing}: {answer}")
         implied = (code for code, words in _CODES_BY_WORDS.items() if re.search(words, answer, re.IGNORECASE))
         self.code = found[1] if (found := _CODE.search(answer)) else next(implied, "")
-        self.may_pass = classify(answer).kind == "passing"
+
+
+class RefusedForGood(Refused):
+    """A repeat would be refused too."""
 
 
 class PartlyDone(ServerFault):
@@ -57,4 +60,6 @@ def refusal(doing: str, answer: str, *, login: bool = False) -> Throttled | Refu
     kind, wait = classify(answer, login=login)
     if kind == "throttled":
         return Throttled(wait)
-    return LoginRefused(str(Refused(doing, answer))) if kind == "bad_login" else Refused(doing, answer)
+    if kind == "bad_login":
+        return LoginRefused(str(Refused(doing, answer)))
+    return Refused(doing, answer) if kind == "passing" else RefusedForGood(doing, answer)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from imapclient import imap_utf7
 
 from postroom.worker.imap.client import Client
-from postroom.worker.imap.faults import PartlyDone, Refused
+from postroom.worker.imap.faults import PartlyDone, Refused, RefusedForGood
 from postroom.worker.imap.fetched import DELETED
 from postroom.worker.imap.folders import Folder, list_folders
 from postroom.worker.imap.session import Session
@@ -38,10 +38,12 @@ async def set_flags(session: Session, uids: Sequence[int], add: Sequence[str], r
     if (storable := session.selected.permanent_flags) is not None:
         for name in [*add, *remove]:
             if name.startswith("\\") and name.lower() not in storable:
-                raise Refused(f"to change {name}", "[NOPERM] This login has no right to change it in this folder.")
+                raise RefusedForGood(
+                    f"to change {name}", "[NOPERM] This login has no right to change it in this folder."
+                )
         if "\\*" not in storable:
             if keyword := next((name for name in add if name.lower() not in storable), None):
-                raise Refused(f"to set {keyword}", "[CANNOT] It keeps no keywords. Use \\Flagged, or a folder.")
+                raise RefusedForGood(f"to set {keyword}", "[CANNOT] It keeps no keywords. Use \\Flagged, or a folder.")
             remove = [name for name in remove if name.lower() in storable]
 
     def work(some: bytes, client: Client) -> None:
@@ -101,7 +103,7 @@ async def erase(session: Session, uids: Sequence[int]) -> list[str]:
     if any(folder.on_wire == name and folder.marks & {"trash", "junk", "drafts"} for folder in folders):
         return await _expunge(session, uids)
     if not (trash := next((folder for folder in folders if "trash" in folder.marks), None)):
-        raise Refused("to erase the mail", "[CANNOT] Gmail erases only in Trash. Turn on 'Show in IMAP' for it.")
+        raise RefusedForGood("to erase the mail", "[CANNOT] Gmail erases only in Trash. Turn on 'Show in IMAP' for it.")
     if not (moved := await _transfer(session, uids, trash, keep=False)).new_uids:
         return [f"Gmail did not say where the mail went, so it may still be in {trash.name}."]
     with _after_a_change():
@@ -162,8 +164,8 @@ def _changing() -> Iterator[None]:
     """A change that is refused with no reason that may pass will be refused again, so it counts as CANNOT."""
     try:
         yield
-    except Refused as refused:
-        if not refused.may_pass and refused.code in ("", "CLIENTBUG", "PARSE"):
+    except RefusedForGood as refused:
+        if refused.code in ("", "CLIENTBUG", "PARSE"):
             refused.code = "CANNOT"
         raise
 

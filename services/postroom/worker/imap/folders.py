@@ -3,7 +3,6 @@
 A name that is not in the list never reaches the server, so no spelling can lead into another user's folders.
 """
 
-import contextlib
 import copy
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,7 +14,6 @@ from postroom.contract.errors import Invalid
 from postroom.contract.fleet import SpecialFolders
 from postroom.contract.results import Role
 from postroom.worker.imap.client import Client
-from postroom.worker.imap.faults import Refused
 from postroom.worker.imap.session import Session
 from postroom.worker.imap.syntax import decode_name
 
@@ -143,19 +141,6 @@ class FolderList:
 
 async def list_folders(session: Session) -> FolderList:
     return await session.call("to list its folders", _read)
-
-
-async def create(session: Session, folder: Folder) -> None:
-    await session.call("to create the folder", lambda client: client.create_folder(folder.on_wire))
-    with contextlib.suppress(Refused):  # Many mail programs show only subscribed folders.
-        await session.call("to subscribe", lambda client: client.subscribe_folder(folder.on_wire))
-
-
-async def delete(session: Session, folder: Folder) -> None:
-    await session.select(INBOX.on_wire)  # A server may refuse to delete the open folder, or hang up afterwards.
-    with contextlib.suppress(Refused):
-        await session.call("to unsubscribe", lambda client: client.unsubscribe_folder(folder.on_wire))
-    await session.call("to delete the folder", lambda client: client.delete_folder(folder.on_wire))
 
 
 def _read(client: Client) -> FolderList:

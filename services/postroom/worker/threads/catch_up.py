@@ -19,7 +19,7 @@ from postroom.runtime.service import wait_for_event
 from postroom.runtime.shares import OverShare
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.imap.connection import HEADERS_AT_ONCE, Connection, FolderCounts
-from postroom.worker.imap.faults import Broken, Refused, ServerFault
+from postroom.worker.imap.faults import Broken, RefusedForGood, ServerFault
 from postroom.worker.imap.fetched import DRAFT
 from postroom.worker.imap.folders import Folder
 from postroom.worker.reader import Mail
@@ -82,9 +82,8 @@ async def forget_folder(context: ActionContext, index: ThreadIndex, place: Folde
 def links_of_mail(mail: Mail) -> Links:
     """On Gmail, its own thread takes the place of Outlook's."""
     links = links_in(mail.message)
-    return (
-        links._replace(conversation=f"gmail {mail.provider_thread}", continues=True) if mail.provider_thread else links
-    )
+    thread = mail.provider_thread
+    return links._replace(conversation=f"gmail {thread}", continues=True) if thread else links
 
 
 async def _gaps(context: ActionContext, index: ThreadIndex) -> tuple[list[_Gap], set[FolderId]]:
@@ -158,9 +157,8 @@ class _Reading:
                 await self._read(gap)
             except (NotFound, StaleUid):  # The folder has just gone. Another may have its mail by the next call.
                 continue
-            except Refused as refused:
-                if refused.may_pass:
-                    raise
+            except RefusedForGood:  # This login may not read the folder.
+                pass
             self._through[gap.place] = max(self._through.get(gap.place, 0), (gap.uidnext or 1) - 1)
         await self._place()
         for place in self._index.folders.keys() - present:  # Only now, so that a renamed folder keeps its threads.

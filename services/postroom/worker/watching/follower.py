@@ -15,7 +15,6 @@ from itertools import islice
 from postroom.contract.backoff import Backoff
 from postroom.worker.imap.connection import HEADERS_AT_ONCE, WINDOW, Connection
 from postroom.worker.imap.query import unread_query
-from postroom.worker.memory import MailMemory
 from postroom.worker.reader import START_BYTES, OpenFolder, Reader
 from postroom.worker.visibility import JUDGED, UNREAD, admits_all, is_unread
 from postroom.worker.watching.announcer import Announcer
@@ -42,16 +41,14 @@ class Follower:
         connection: Connection,
         opened: OpenFolder,
         cursor: Cursor,
-        *,
         fetcher: Fetcher,
         announcer: Announcer,
         reader: Reader,
-        memory: MailMemory,
         backlog_per_second: float,
     ) -> None:
         assert connection.selected
         self._connection, self.opened, self._cursor = connection, opened, cursor
-        self._fetcher, self._announcer, self._reader, self._memory = fetcher, announcer, reader, memory
+        self._fetcher, self._announcer, self._reader, self._memory = fetcher, announcer, reader, reader.memory
         opened.index.keep(~UNREAD)
         self._hints = Hints(opened)
         self.changes = connection.follow(self._hints)

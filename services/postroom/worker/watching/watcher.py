@@ -1,4 +1,4 @@
-"""Keep one folder watched: connect, follow it, rest in IDLE or between polls, and come back after every failure.
+"""Keep one folder watched: connect, follow it, wait in IDLE or between polls, and come back after every failure.
 
 It is healthy only once the folder is open. A lost connection is routine, and changes its state only if the next one
 fails too, or if the server keeps dropping it.
@@ -24,14 +24,13 @@ from postroom.worker.account import Account
 from postroom.worker.imap.connection import Connection, Selected
 from postroom.worker.imap.faults import Broken, LoginRefused, ServerFault, Silent, Throttled
 from postroom.worker.imap.folders import INBOX
-from postroom.worker.memory import MailMemory
 from postroom.worker.reader import OpenFolder, Reader
 from postroom.worker.settings import WorkerSettings
 from postroom.worker.watching.announcer import Announcer, Prepare
 from postroom.worker.watching.cursor import Cursor, Position, Superseded
 from postroom.worker.watching.fetcher import Fetcher
 from postroom.worker.watching.follower import Follower
-from postroom.worker.watching.landmarks import Comparison, compare
+from postroom.worker.watching.restores import Comparison, compare
 
 State = MailboxState | Literal["starting"]
 
@@ -62,11 +61,10 @@ class Watcher:
         settings: WorkerSettings,
         cursors: Table[Position],
         reader: Reader,
-        memory: MailMemory,
         events: Events,
     ) -> None:
         self._account, self._on_state = account, on_state
-        self._service, self._settings, self._reader, self._memory = service, settings, reader, memory
+        self._service, self._settings, self._reader = service, settings, reader
         self.folder = folder
         self.state: State = "starting"
         self.reason: str | None = None
@@ -82,7 +80,7 @@ class Watcher:
         self._pause: asyncio.Event | None = None
         self._is_retry_asked = self._is_reconnecting = False
         self._saving: asyncio.Task[None] | None = None
-        self._failures = self._silences = 0
+        self._failures = self._missed_notices = 0
         self._polls_until = 0.0
         self._task = service.spawn(self._run(), "watching a folder")
 
@@ -172,7 +170,7 @@ class Watcher:
                     follower.changes.distrust()
                 await self._step(follower)
                 if time.monotonic() < min(follower.due, check_due) and not follower.changes.has_drifted:
-                    await self._rest(follower, check_due)
+                    await self._wait_for_changes(follower, check_due)
                 if time.monotonic() >= check_due:
                     await self._check(follower)
                     check_due, may_reread = self._next_check(connection), True
@@ -205,16 +203,8 @@ class Watcher:
             opened.index.keep(0)
             self._fetcher.reset()
             self.announcer.count = self.announcer.count or 0
-        self.follower = Follower(
-            connection,
-            opened,
-            self.cursor,
-            fetcher=self._fetcher,
-            announcer=self.announcer,
-            reader=self._reader,
-            memory=self._memory,
-            backlog_per_second=self._settings.backlog_per_second,
-        )
+        pace = self._settings.backlog_per_second
+        self.follower = Follower(connection, opened, self.cursor, self._fetcher, self.announcer, self._reader, pace)
         self._enter(*self._healthy_state(connection))
         return self.follower
 
@@ -224,7 +214,7 @@ class Watcher:
         if position and position.uidvalidity == selected.uidvalidity:
             is_rewound = bool(selected.uidnext and selected.uidnext <= position.last_uid)
             is_known = is_rewound or not position.is_of(connection.login, selected.uidvalidity)
-            async with self._memory.for_batch(connection.share_key, 1):
+            async with self._reader.memory.for_batch(connection.share_key, 1):
                 comparison = await compare(connection, self._reader, opened, position.landmarks, is_renumbered=is_known)
         if comparison.is_renumbered:
             uidnext = selected.uidnext or (max(await connection.end_uids(), default=0) if selected.exists else 0) + 1
@@ -243,7 +233,7 @@ class Watcher:
         seconds = self._settings.idle_seconds if self.state == "watching" else self._settings.poll_seconds
         return time.monotonic() + seconds * random.uniform(0.75, 1)
 
-    async def _rest(self, follower: Follower, check_due: float) -> None:
+    async def _wait_for_changes(self, follower: Follower, check_due: float) -> None:
         wake = min(follower.due, check_due)
         if follower.count != self.announcer.count:  # JetStream did not take the `unread` event.
             wake = min(wake, time.monotonic() + _RETRY_SECONDS)
@@ -258,22 +248,22 @@ class Watcher:
             self._polls_until = time.monotonic() + DISTRUST_SECONDS
             raise Broken("The mail server offers IDLE, but does not keep to it.")
         elif follower.changes.is_behind:
-            self._silences = 0
+            self._missed_notices = 0
 
     async def _check(self, follower: Follower) -> None:
         was_idling = self.state == "watching" and not follower.changes.is_behind and follower.changes.is_idling
         try:
             if await follower.check() and was_idling:
-                self._count_silence()
+                self._count_missed_notice()
         except Silent:
             if was_idling:
-                self._count_silence()
+                self._count_missed_notice()
             raise
 
-    def _count_silence(self) -> None:
-        self._silences += 1
-        if self._silences >= 2:
-            self._silences, self._polls_until = 0, time.monotonic() + DISTRUST_SECONDS
+    def _count_missed_notice(self) -> None:
+        self._missed_notices += 1
+        if self._missed_notices >= 2:
+            self._missed_notices, self._polls_until = 0, time.monotonic() + DISTRUST_SECONDS
 
     async def _save(self) -> None:
         try:
