@@ -5,9 +5,13 @@ import random
 from dataclasses import dataclass
 
 
+def doubled(failures: int, first: float, longest: float) -> float:
+    """`first`, doubled for each of the earlier `failures`, and at most `longest`."""
+    return min(first * 2.0 ** min(failures, 64), longest)
+
+
 def backoff_seconds(failures: int, first: float, longest: float) -> float:
-    """Between half and all of `first`, doubled for each of the earlier `failures`, and at most `longest`."""
-    return min(first * 2.0 ** min(failures, 64), longest) * random.uniform(0.5, 1)
+    return doubled(failures, first, longest) * random.uniform(0.5, 1)
 
 
 @dataclass(slots=True)

@@ -12,7 +12,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.js import JetStreamContext
-from nats.js import errors as jetstream_errors
+from nats.js.errors import APIError, NoStreamResponseError
 
 from postroom.contract.actions import Q, R
 from postroom.contract.answers import failure, parse_request, result_of, success
@@ -101,7 +101,7 @@ class Bus:
     async def request(
         self, subject: str, data: bytes = b"", *, timeout: float = TIMEOUT, headers: dict[str, str] | None = None
     ) -> Msg:
-        with self._asking(_part(subject)):
+        with self._asking(_answerer_of(subject)):
             return await self.client.request(subject, data, timeout, headers=headers)
 
     @contextlib.contextmanager
@@ -116,12 +116,8 @@ class Bus:
             raise NobodyThere("NATS cannot be reached. Try again shortly.")
         try:
             yield
-        except (
-            nats_errors.NoRespondersError,
-            jetstream_errors.NoStreamResponseError,
-            jetstream_errors.APIError,
-        ) as error:
-            if isinstance(error, jetstream_errors.APIError) and error.err_code:
+        except (nats_errors.NoRespondersError, NoStreamResponseError, APIError) as error:
+            if isinstance(error, APIError) and error.err_code:
                 raise JetStreamError(error.description, error.err_code) from None
             raise NobodyThere(f"{whom} is not running. Try again shortly.") from None
         except nats_errors.MaxPayloadError:
@@ -217,6 +213,6 @@ async def answer_with(work: Awaitable[Model | bytes], doing: str) -> bytes:
     return answer if len(answer) <= MAX_PAYLOAD else failure(TooLarge("The answer is too large. Ask for less."))
 
 
-def _part(subject: str) -> str:
+def _answerer_of(subject: str) -> str:
     first = subject.partition(".")[0]
     return f"The {first} service" if first in ("worker", "leases", "sender", "policy") else "JetStream"

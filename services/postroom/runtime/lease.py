@@ -120,18 +120,15 @@ class LeaseKeeper:
                 lease._lapse()
 
 
+@dataclass(eq=False)
 class Lease:
-    def __init__(
-        self,
-        keeper: LeaseKeeper,
-        mailbox: MailboxRef,
-        on_lapse: Callback | None,
-        on_restored: Callback | None,
-        on_new_version: Callback | None,
-    ) -> None:
-        self.mailbox = mailbox
-        self._keeper = keeper
-        self._on_lapse, self._on_restored, self._on_new_version = on_lapse, on_restored, on_new_version
+    _keeper: LeaseKeeper
+    mailbox: MailboxRef
+    _on_lapse: Callback | None
+    _on_restored: Callback | None
+    _on_new_version: Callback | None
+
+    def __post_init__(self) -> None:
         self._token: _Token | None = None
         self._pending: asyncio.Task[_Token] | None = None
         self._timers: list[asyncio.TimerHandle] = []
@@ -216,10 +213,9 @@ class Lease:
         try:
             token = await self._get_token()
         except NoSecret:
-            self._timers.append(
-                asyncio.get_running_loop().call_later(_UNKNOWN_MAILBOX_PAUSE, self._schedule_replacement)
-            )
-            del self._timers[2:-1]
+            timer = asyncio.get_running_loop().call_later(_UNKNOWN_MAILBOX_PAUSE, self._schedule_replacement)
+            self._timers[2:] = [timer]  # The first two may be those of a token that still lives.
+
             return
         except Unavailable:
             self._schedule_replacement()

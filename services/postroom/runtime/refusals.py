@@ -1,7 +1,11 @@
-"""Classify a mail server's refusal (IMAP, SMTP or Graph) for the watcher, the actions and the sender. No I/O."""
+"""Classify a mail server's refusal (IMAP, SMTP or Graph), and remember a refused login. No I/O."""
 
+import copy
 import re
+import time
 from typing import Literal, NamedTuple
+
+from postroom.runtime.secret import Login
 
 Kind = Literal["passing", "final", "bad_login", "throttled"]
 
@@ -59,3 +63,26 @@ def classify_graph(status: int, code: str, retry_after: str = "") -> Refusal:
     if status == 401 or (status == 403 and code in ("ErrorAccessDenied", "Authorization_RequestDenied")):
         return Refusal("bad_login")
     return Refusal("final" if status in (400, 403, 413) else "passing")
+
+
+class LoginParking:
+    """One mailbox's last failed login, so that its server sees a wrong password only once. Only a digest is kept."""
+
+    def __init__(self) -> None:
+        self._digest, self._error, self._until = b"", Exception(), 0.0
+
+    @property
+    def is_active(self) -> bool:
+        return time.monotonic() < self._until
+
+    def park(self, digest: bytes, error: Exception, seconds: float) -> None:
+        # A copy has no traceback, whose frames would hold the password.
+        self._digest, self._error, self._until = digest, copy.copy(error), time.monotonic() + seconds
+
+    def check(self, login: Login) -> None:
+        """Raise the same error again if this login is the parked one."""
+        if self.is_active and login.digest() == self._digest:
+            raise copy.copy(self._error)
+
+    def clear(self) -> None:
+        self._until = 0

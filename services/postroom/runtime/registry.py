@@ -150,9 +150,8 @@ class Registry:
 
     def _note_mailbox_changes(self, tenant: str, mailboxes: set[str], revision: int) -> None:
         changes = self._mailbox_changes
-        if len(mailboxes) > _FEW_MAILBOXES or revision <= max(
-            self._changes_known_after, changes[-1][0] if changes else 0
-        ):
+        newest = max(self._changes_known_after, changes[-1][0] if changes else 0)
+        if len(mailboxes) > _FEW_MAILBOXES or revision <= newest:
             changes.clear()
             self._changes_known_after = revision
             return

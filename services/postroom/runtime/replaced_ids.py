@@ -9,7 +9,7 @@ from postroom.runtime.bus import Bus
 from postroom.runtime.table import Table
 
 
-class Original(Model):
+class OurMessageId(Model):
     message_id: str
 
 
@@ -20,11 +20,11 @@ def is_outlook_id(message_id: str) -> bool:
 
 class ReplacedIds:
     def __init__(self, bus: Bus) -> None:
-        self._table = Table(bus, stores.ONCE, Original)
+        self._table = Table(bus, stores.ONCE, OurMessageId)
 
     async def note(self, mailbox: MailboxRef, ours: str, theirs: str) -> None:
         if theirs != ours and is_outlook_id(theirs):
-            await self._table.put(_key(mailbox, theirs), Original(message_id=ours))
+            await self._table.put(_key(mailbox, theirs), OurMessageId(message_id=ours))
 
     async def original(self, mailbox: MailboxRef, message_id: str) -> str:
         """Our Message-ID if this one has replaced it, and else this one."""

@@ -180,14 +180,11 @@ class Shares:
                 break
             await asyncio.wait([share.counting], timeout=_RECOUNT_PATIENCE)
             fill = await self.fill(stream, tenant)
+        is_quota = share.usage.limit == int(min(fill.quota, 2**62))
+        setting = "the tenant's quota.storage_mb" if is_quota else "POSTROOM_STORAGE_MB"
         raise OverShare(
             f"{describe(stream, share.usage)} There is no room for {_megabytes(size)} MB more. "
-            "Try again later, or ask an operator to raise "
-            + (
-                "the tenant's quota.storage_mb."
-                if share.usage.limit == int(min(fill.quota, 2**62))
-                else "POSTROOM_STORAGE_MB."
-            )
+            f"Try again later, or ask an operator to raise {setting}."
         )
 
     async def _look(self, stream: Stream, tenant: str) -> None:

@@ -42,10 +42,8 @@ class TenantRecord(Model):
     """That of its head."""
 
     def edited(self, edit: TenantEdit) -> Self:
-        tenant, starts = (
-            self.tenant,
-            {name: agent and self._starts(name, agent, edit) for name, agent in edit.agents.items()},
-        )
+        tenant = self.tenant
+        starts = {name: agent and self._starts(name, agent, edit) for name, agent in edit.agents.items()}
         parts = {"mailboxes": _merged(tenant.mailboxes, edit.mailboxes), "agents": _merged(tenant.agents, edit.agents)}
         tenant = edit.own_settings_on(tenant).model_copy(update=parts)
         return self.model_copy(update={"tenant": tenant, "feed_starts": _merged(self.feed_starts, starts)})

@@ -15,11 +15,10 @@ from postroom.runtime.tls import trusting
 from postroom.sender.account import Account
 from postroom.sender.connector import Connector
 from postroom.sender.dispatch import Dispatcher
-from postroom.sender.doctor import examine
+from postroom.sender.doctor import examine, try_sending
 from postroom.sender.mailbox_queue import MailboxQueue
 from postroom.sender.settings import SenderSettings
 from postroom.sender.submitter import Submitter
-from postroom.sender.trial import try_sending
 
 _THREADS = 64
 

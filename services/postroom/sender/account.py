@@ -14,7 +14,7 @@ from postroom.contract.fleet import Mailbox
 from postroom.contract.ids import MailboxRef
 from postroom.runtime.lease import Lease, LeaseKeeper
 from postroom.runtime.logs import log
-from postroom.runtime.parking import LoginParking
+from postroom.runtime.refusals import LoginParking
 from postroom.runtime.secret import NoSecret
 from postroom.sender import metrics
 from postroom.sender.connector import Connector

@@ -18,8 +18,7 @@ from postroom.runtime.logs import log
 from postroom.runtime.registry import Registry
 from postroom.runtime.streams import pull
 from postroom.sender import metrics
-from postroom.sender.mailbox_queue import MailboxQueue
-from postroom.sender.wake_up import WakeUp
+from postroom.sender.mailbox_queue import MailboxQueue, WakeUp
 
 _BATCH = 64
 _MOST_WAKE_UPS = 10_000

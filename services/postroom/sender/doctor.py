@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 
+from postroom.contract.connect import LoginTrial, TryLogin
 from postroom.contract.errors import NotFound, Unavailable
 from postroom.contract.internal import ForMailbox
 from postroom.contract.operations import Finding, Findings
@@ -24,6 +25,7 @@ _PROBED = {
     "smtp": "MAIL and RCPT for the mailbox's own address are accepted. Nothing was sent.",
     "graph": "A draft can be made. Only the first mail will show whether the grant has Mail.Send.",
 }
+_TRY_SECONDS = 15
 
 
 async def examine(registry: Registry, leases: LeaseKeeper, connector: Connector, request: ForMailbox) -> Findings:
@@ -61,3 +63,18 @@ async def examine(registry: Registry, leases: LeaseKeeper, connector: Connector,
     finally:
         lease.release()
     return Findings(findings=[*findings, Finding(check=check, ok=False, detail=detail, fix=fix)])
+
+
+async def try_sending(leases: LeaseKeeper, connector: Connector, request: TryLogin) -> LoginTrial:
+    """Try the login of a secret that came through a connect link."""
+    secret = await leases.unwrap_secret(request.wrapping_token)
+    if secret.transport_error or (login := secret.transport_login) is None:
+        return LoginTrial(outcome="refused", detail=secret.transport_error or "The secret names no way to send.")
+    try:
+        async with asyncio.timeout(_TRY_SECONDS):
+            await (await connector.open(login)).close()
+    except LoginRefused as refusal:
+        return LoginTrial(outcome="refused", detail=str(refusal))
+    except (Unreachable, TimeoutError) as fault:
+        return LoginTrial(outcome="unusable", detail=str(fault) or f"{login.server} did not answer in time.")
+    return LoginTrial(outcome="ok")

@@ -4,21 +4,48 @@ A queue waits for nothing that another holds, so a slow, paused or parked mailbo
 """
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from postroom.contract.errors import Unavailable
+from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
 from postroom.runtime.service import Service, report_fault, wait_for_event
+from postroom.runtime.streams import ACK, IN_PROGRESS, nak
 from postroom.sender.account import Account
 from postroom.sender.submitter import Blocked, Done, Later, Next, Paced, Submitter
-from postroom.sender.wake_up import WakeUp
 
 _KEEP_CONNECTION_SECONDS = 15
 _KEEP_LEASE_SECONDS = 300
 _PROBE_SECONDS = 3
 _AFTER_OUTAGE_SECONDS = 1
 _AFTER_FAULT_SECONDS = 30
+
+
+@dataclass(frozen=True, slots=True)
+class WakeUp:
+    """The id of an Outgoing that may be ready. It proves nothing, and may come any number of times."""
+
+    bus: Bus
+    key: str
+    """Of the record."""
+    sequence: int
+    reply: str
+
+    async def ack(self) -> None:
+        await self._answer(ACK)
+
+    async def release(self, seconds: float = 0) -> None:
+        await self._answer(nak(seconds))
+
+    async def extend(self) -> None:
+        await self._answer(IN_PROGRESS)
+
+    async def _answer(self, answer: bytes) -> None:
+        with contextlib.suppress(Unavailable):  # It then comes again, which is harmless.
+            await self.bus.publish(self.reply, answer)
 
 
 class MailboxQueue:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple, Unpack
 
+from postroom.contract.backoff import doubled
 from postroom.contract.lifecycle import Findings, Step, advance
 from postroom.contract.outbox import OutboxRecord
 from postroom.contract.outgoing import Delivery, State
@@ -36,7 +37,7 @@ class Retries:
     total: float
 
     def wait_after(self, attempts: int) -> float:
-        return min(self.first * (1 << min(attempts - 1, 30)), max(LONGEST_BACK_OFF, self.first))
+        return doubled(attempts - 1, self.first, max(LONGEST_BACK_OFF, self.first))
 
 
 def pending(record: OutboxRecord) -> list[str]:

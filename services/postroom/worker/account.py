@@ -10,7 +10,7 @@ from postroom.contract.ids import MailboxRef
 from postroom.contract.message import Message
 from postroom.mail.relays import relay_advice, suggested_relay
 from postroom.runtime.lease import Lease
-from postroom.runtime.parking import LoginParking
+from postroom.runtime.refusals import LoginParking
 from postroom.runtime.registry import Registry
 from postroom.runtime.secret import NoSecret, Secret
 from postroom.worker import metrics

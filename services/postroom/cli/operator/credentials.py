@@ -28,9 +28,6 @@ SendLogin = Annotated[
     str, typer.Option(help="The login that sends, if it is another: a relay's, or a shared mailbox's delegate.")
 ]
 ServiceAccount = Annotated[Path | None, typer.Option(help="The JSON key of a Google service account.")]
-GraphClient = Annotated[
-    str, typer.Option("--graph", metavar="CLIENT_ID", help="Send through Microsoft Graph, as this application.")
-]
 Directory = Annotated[str, typer.Option(help="Microsoft's tenant id.")]
 ClientCredentials = Annotated[
     bool, typer.Option("--client-credentials", help="Use the application's own rights, with no sign-in.")
@@ -72,12 +69,14 @@ def checked(email_url: str, login: str, password: str, smtp_token: str = "", **m
 class LoginOptions:
     """The options by which `secret set` and `mailbox add` choose how a mailbox logs in."""
 
-    send_login: str
-    service_account: Path | None
-    graph: str
-    directory: str
-    client_credentials: bool
-    token_url: str
+    send_login: SendLogin = ""
+    service_account: ServiceAccount = None
+    graph: Annotated[
+        str, typer.Option("--graph", metavar="CLIENT_ID", help="Send through Microsoft Graph, as this application.")
+    ] = ""
+    directory: Directory = ""
+    client_credentials: ClientCredentials = False
+    token_url: TokenUrl = ""
 
     def __post_init__(self) -> None:
         if self.service_account and self.graph:
@@ -136,9 +135,8 @@ async def by_grant(
     if graph := _urls(url).graph:
         grant = grant.for_graph(delegated=sign_in is not None, shared_mailbox=bool(delegate))
     if sign_in:
-        form = await consent(
-            grant, checked_url("--authorize-url", sign_in.authorize_url), delegate or login, sign_in.port
-        )
+        authorize_url = checked_url("--authorize-url", sign_in.authorize_url)
+        form = await consent(grant, authorize_url, delegate or login, sign_in.port)
     else:
         form = grant.token_request(login)
     grant, access, more = await first_tokens(grant, form, tls, HostRules(), for_graph=bool(graph))
@@ -148,11 +146,8 @@ async def by_grant(
 def service_account_grant(file: Path) -> OAuthGrant:
     try:
         key = json.loads(read_text(file))
-        fields = {
-            "client_id": key["client_email"],
-            "private_key": key["private_key"],
-            "token_url": key.get("token_uri"),
-        }
+        fields = {"client_id": key["client_email"], "private_key": key["private_key"]}
+        fields["token_url"] = key.get("token_uri")
     except json.JSONDecodeError as error:
         raise Invalid(f"{file}:{error.lineno}: not JSON: {error.msg}. Give the key file as Google made it.") from None
     except (ValueError, KeyError, TypeError, RecursionError):

@@ -14,13 +14,7 @@ from postroom.cli import output, session
 from postroom.cli.arguments import comma_list, starting_point
 from postroom.cli.deployment.vault import VaultAccess
 from postroom.cli.operator.credentials import (
-    ClientCredentials,
-    Directory,
-    GraphClient,
     LoginOptions,
-    SendLogin,
-    ServiceAccount,
-    TokenUrl,
 )
 from postroom.cli.operator.logins import provider_tls, try_logins
 from postroom.client.connection import Connection
@@ -54,17 +48,12 @@ def as_id(name: str) -> str:
 
 async def add(
     address: Annotated[str, typer.Argument(show_default=False, help="The account's mail address.")],
+    options: LoginOptions,
     url: Annotated[
         str | None, typer.Option("--url", "--host", help="Its server: a host, or IMAP and SMTP URLs.")
     ] = None,
     provider: Annotated[str | None, typer.Option(help=f"For a domain of your own: {', '.join(PROVIDERS)}.")] = None,
     login: Annotated[str | None, typer.Option(help="By default, the address.")] = None,
-    send_login: SendLogin = "",
-    service_account: ServiceAccount = None,
-    graph: GraphClient = "",
-    directory: Directory = "",
-    client_credentials: ClientCredentials = False,
-    token_url: TokenUrl = "",
     tenant: Annotated[str, typer.Option(help="The tenant, which is made if it is new.")] = "default",
     id: Annotated[str | None, typer.Option(help="The mailbox's id. By default, from the address.")] = None,
     agent: Annotated[str | None, typer.Option(help="The new agent's id. By default, the mailbox's.")] = None,
@@ -97,8 +86,7 @@ async def add(
     caller = Caller.parse(f"{tenant}.{agent or ref.mailbox}")
     mailbox = Mailbox(address=address, since=starting_point(since))
     grant = parse_request(Agent, {"mailboxes": {ref.mailbox: comma_list([scopes])}})
-    options = LoginOptions(send_login, service_account, graph, directory, client_credentials, token_url)
-    if stored and (url or provider or login or send_login or options.uses_grant):
+    if stored and (url or provider or login or options.send_login or options.uses_grant):
         raise Invalid("The stored secret names the server and the login. Leave out --url, --provider and --login.")
     is_named = url or stored or options.uses_grant
     email_url, hint = (url or "", None) if is_named else _known_server(ref, address, provider, settings)

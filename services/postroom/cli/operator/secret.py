@@ -15,14 +15,8 @@ import typer
 from postroom.cli import exits, output, session
 from postroom.cli.deployment.vault import VaultAccess
 from postroom.cli.operator.credentials import (
-    ClientCredentials,
-    Directory,
-    GraphClient,
     LoginOptions,
     NewSecret,
-    SendLogin,
-    ServiceAccount,
-    TokenUrl,
     checked,
     read_stdin,
 )
@@ -158,15 +152,10 @@ async def _completed(vault: VaultAccess, mailbox: MailboxRef, url: str, login: s
 
 
 async def store(
+    options: LoginOptions,
     mailbox: Annotated[str | None, typer.Argument(help="<tenant>.<mailbox>. Without it, CSV is read.")] = None,
     url: Annotated[str, typer.Option(help="A host, or IMAP and SMTP URLs. Default: the stored ones.")] = "",
     login: Annotated[str, typer.Option(help="Default: the stored one.")] = "",
-    send_login: SendLogin = "",
-    service_account: ServiceAccount = None,
-    graph: GraphClient = "",
-    directory: Directory = "",
-    client_credentials: ClientCredentials = False,
-    token_url: TokenUrl = "",
     no_test: NoTest = False,
 ) -> None:
     """Try a password or a grant, store it in Vault, and tell the fleet to use it.
@@ -182,10 +171,9 @@ async def store(
       postroom secret set < secrets.csv
     """
     settings = ClientSettings.load()
-    options = LoginOptions(send_login, service_account, graph, directory, client_credentials, token_url)
     vault = VaultAccess.find(settings)
     if mailbox is None:
-        if sys.stdin.isatty() or login or send_login or options.uses_grant:
+        if sys.stdin.isatty() or login or options.send_login or options.uses_grant:
             raise Invalid("Name a mailbox, as <tenant>.<mailbox>, or give CSV on standard input and no --login.")
         await _store_many(vault, parse_entries(read_stdin()), url, test=not no_test)
         return
@@ -195,7 +183,7 @@ async def store(
     elif not (login := login or (await _stored(vault, ref)).get("email_token", "").partition(":")[0]):
         raise Invalid(f"No stored secret of {ref} can be read, so give its --login.")
     new = await options.obtain(url, login, provider_tls(settings))
-    if not (options.uses_grant or send_login):
+    if not (options.uses_grant or options.send_login):
         new = await _with_stored_smtp_login(vault, ref, new)
     version = await store_tested(vault, ref, new, test=not no_test)
     result = {"mailbox": str(ref), "version": version, "tested": not no_test, "announced": await announce(ref)}
@@ -221,11 +209,8 @@ async def _store_many(vault: VaultAccess, entries: list[Entry], usual_url: str, 
     with output.progress("Storing secrets") as advance:
         await asyncio.gather(*map(store_one, entries))
     announced = bool(stored) and await announce(*stored)
-    result = {
-        "stored": {str(ref): version for ref, version in stored.items()},
-        "failed": failed,
-        "announced": announced,
-    }
+    versions = {str(ref): version for ref, version in stored.items()}
+    result = {"stored": versions, "failed": failed, "announced": announced}
     lines = [f"{name}: {cause}" for name, cause in sorted(failed.items())]
     output.show(result, "\n".join([*lines, f"Stored {len(stored)} of {output.counted(len(entries), 'secret')}."]))
     if failed:

@@ -3,6 +3,7 @@
 Only `purge` erases the secret. The audit trail is append-only, and keeps its entries until they age out.
 """
 
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from postroom.contract import internal, subjects
@@ -41,27 +42,19 @@ _BY_MAILBOX = (
 _PASSING = {stores.FLEET: f"{STAGED}.>", stores.BODIES: f"{EVERY_DRAFT}.>"}
 
 
+@dataclass(eq=False)
 class Erasure:
-    def __init__(
-        self,
-        bus: Bus,
-        registry: Registry,
-        records: Records,
-        turns: TurnRecords,
-        locks: FleetLocks,
-        keys: KeyAdmin,
-        consumers: Consumers,
-        audit: Audit,
-    ) -> None:
-        self._bus = bus
-        self._registry = registry
-        self._records = records
-        self._turns = turns
-        self._locks = locks
-        self._keys = keys
-        self._consumers = consumers
-        self._audit = audit
-        self._entries = Table(bus, stores.REGISTRY, Empty)
+    _bus: Bus
+    _registry: Registry
+    _records: Records
+    _turns: TurnRecords
+    _locks: FleetLocks
+    _keys: KeyAdmin
+    _consumers: Consumers
+    _audit: Audit
+
+    def __post_init__(self) -> None:
+        self._entries = Table(self._bus, stores.REGISTRY, Empty)
         self._marks: dict[stores.Bucket, int] = {}
 
     async def purge(self, call: Call, request: Target) -> Empty:

@@ -1,6 +1,7 @@
 """An operator's view of the feeds: their backlog, replaying what was set aside, and announcing mail again."""
 
 import operator
+from dataclasses import dataclass
 
 from postroom.contract.errors import NotFound
 from postroom.contract.ids import Caller
@@ -9,9 +10,9 @@ from postroom.contract.results import Counted
 from postroom.policy.access import agent_of
 from postroom.policy.admin.targets import known_agent
 from postroom.policy.call import Call
-from postroom.policy.feed.backfill import backfill
 from postroom.policy.feed.consumers import Consumers, FeedState
 from postroom.policy.feed.dead_letters import DeadLetters
+from postroom.policy.feed.retention import backfill
 from postroom.policy.pages import is_under, page
 from postroom.policy.turns.view import TurnView
 from postroom.policy.webhooks.posts import WebhookPosts
@@ -20,24 +21,15 @@ from postroom.runtime.audit import Audit
 from postroom.runtime.registry import Registry
 
 
+@dataclass(eq=False)
 class FeedAdmin:
-    def __init__(
-        self,
-        registry: Registry,
-        consumers: Consumers,
-        turns: TurnView,
-        dead_letters: DeadLetters,
-        webhooks: WebhookPosts,
-        workers: Workers,
-        audit: Audit,
-    ) -> None:
-        self._registry = registry
-        self._consumers = consumers
-        self._turns = turns
-        self._dead_letters = dead_letters
-        self._webhooks = webhooks
-        self._workers = workers
-        self._audit = audit
+    _registry: Registry
+    _consumers: Consumers
+    _turns: TurnView
+    _dead_letters: DeadLetters
+    _webhooks: WebhookPosts
+    _workers: Workers
+    _audit: Audit
 
     async def feed_list(self, _: Call, selection: Selection) -> Feeds:
         await self._registry.sync()

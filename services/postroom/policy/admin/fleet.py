@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import zlib
+from dataclasses import dataclass
 
 from postroom.contract.answers import parse_request
 from postroom.contract.errors import Conflict, Invalid, NotFound, TooLarge
@@ -30,24 +31,18 @@ STAGED = "STAGED"
 _MAX_UNPACKED = 256 * 2**20
 
 
+@dataclass(eq=False)
 class FleetAdmin:
-    def __init__(
-        self,
-        bus: Bus,
-        registry: Registry,
-        locks: FleetLocks,
-        writer: TenantWriter,
-        consumers: Consumers,
-        keys: KeyAdmin,
-        hosts: HostRules,
-    ) -> None:
-        self._registry = registry
-        self._locks = locks
-        self._writer = writer
-        self._consumers = consumers
-        self._keys = keys
-        self._hosts = hosts
-        self._blobs = Blobs(bus, stores.FLEET)
+    _bus: Bus
+    _registry: Registry
+    _locks: FleetLocks
+    _writer: TenantWriter
+    _consumers: Consumers
+    _keys: KeyAdmin
+    _hosts: HostRules
+
+    def __post_init__(self) -> None:
+        self._blobs = Blobs(self._bus, stores.FLEET)
 
     async def stage_fleet(self, _: Call, request: StageFleet) -> Empty:
         await self._blobs.put_chunk(f"{STAGED}.{request.sha256}", request.index, request.data)

@@ -1,6 +1,6 @@
 """An operator's hand on sending: pause it, resume it, and ask what would become of a mail."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from postroom.contract import actions
@@ -30,24 +30,18 @@ from postroom.runtime.registry import Registry
 from postroom.runtime.table import Table
 
 
+@dataclass(eq=False)
 class SendingAdmin:
-    def __init__(
-        self,
-        bus: Bus,
-        registry: Registry,
-        records: Records,
-        claims: Claims,
-        work: FollowUpWork,
-        workers: Workers,
-        audit: Audit,
-    ) -> None:
-        self._registry = registry
-        self._records = records
-        self._claims = claims
-        self._work = work
-        self._workers = workers
-        self._audit = audit
-        self._pauses = Table(bus, stores.REGISTRY, Pause)
+    _bus: Bus
+    _registry: Registry
+    _records: Records
+    _claims: Claims
+    _work: FollowUpWork
+    _workers: Workers
+    _audit: Audit
+
+    def __post_init__(self) -> None:
+        self._pauses = Table(self._bus, stores.REGISTRY, Pause)
 
     async def pause(self, call: Call, request: Target) -> Pauses:
         tenant, mailbox = await known_target(self._registry, request.target)

@@ -8,6 +8,7 @@ import asyncio
 import hashlib
 import zlib
 from collections.abc import Awaitable, Iterable
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from postroom.contract.fleet import Agent
@@ -31,27 +32,20 @@ from postroom.runtime.tenant_record import TenantEdit, TenantHead, TenantRecord
 _AT_ONCE = 8
 
 
+@dataclass(eq=False)
 class TenantWriter:
-    def __init__(
-        self,
-        bus: Bus,
-        registry: Registry,
-        consumers: Consumers,
-        dead_letters: DeadLetters,
-        webhooks: WebhookRecords,
-        keys: KeyAdmin,
-        audit: Audit,
-    ) -> None:
-        self._bus = bus
-        self._registry = registry
-        self._consumers = consumers
-        self._dead_letters = dead_letters
-        self._webhooks = webhooks
-        self._keys = keys
-        self._audit = audit
-        self._blobs = Blobs(bus, stores.FLEET)
-        self._heads = Table(bus, stores.REGISTRY, TenantHead)
-        self._removals = Table(bus, stores.REGISTRY, Removal)
+    _bus: Bus
+    _registry: Registry
+    _consumers: Consumers
+    _dead_letters: DeadLetters
+    _webhooks: WebhookRecords
+    _keys: KeyAdmin
+    _audit: Audit
+
+    def __post_init__(self) -> None:
+        self._blobs = Blobs(self._bus, stores.FLEET)
+        self._heads = Table(self._bus, stores.REGISTRY, TenantHead)
+        self._removals = Table(self._bus, stores.REGISTRY, Removal)
 
     async def last_event(self) -> int:
         """Where the feed of a grant that is made now starts."""

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
 
 from postroom.contract import tenants as api
 from postroom.contract.errors import Conflict, Invalid, NotFound
@@ -21,15 +22,13 @@ from postroom.runtime.registry import Registry
 from postroom.runtime.tenant_record import TenantEdit, TenantRecord
 
 
+@dataclass(eq=False)
 class TenantAdmin:
-    def __init__(
-        self, registry: Registry, locks: FleetLocks, writer: TenantWriter, keys: KeyAdmin, hosts: HostRules
-    ) -> None:
-        self._registry = registry
-        self._locks = locks
-        self._writer = writer
-        self._keys = keys
-        self._hosts = hosts
+    _registry: Registry
+    _locks: FleetLocks
+    _writer: TenantWriter
+    _keys: KeyAdmin
+    _hosts: HostRules
 
     async def get_tenant(self, _: Call, request: api.GetTenant) -> api.StoredTenant:
         name, record = await known_tenant(self._registry, request.tenant)

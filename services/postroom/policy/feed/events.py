@@ -6,6 +6,7 @@ A claim is JetStream's delayed redelivery, so it outlives the replica that made 
 import asyncio
 import contextlib
 import time
+from dataclasses import dataclass
 
 from nats.aio.msg import Msg
 
@@ -33,22 +34,14 @@ _SKIPPING_SECONDS = 5
 _NO_ROOM_SECONDS = 600
 
 
+@dataclass(eq=False)
 class EventFeed:
-    def __init__(
-        self,
-        bus: Bus,
-        registry: Registry,
-        consumers: Consumers,
-        retention: Retention,
-        dead_letters: DeadLetters,
-        receipts: Receipts,
-    ) -> None:
-        self._bus = bus
-        self._registry = registry
-        self._consumers = consumers
-        self._retention = retention
-        self._dead_letters = dead_letters
-        self._receipts = receipts
+    _bus: Bus
+    _registry: Registry
+    _consumers: Consumers
+    _retention: Retention
+    _dead_letters: DeadLetters
+    _receipts: Receipts
 
     async def claim(self, call: Call, request: ask.Next, until: float) -> list[bytes]:
         """The next events, each as the JSON of a Claimed. It waits for the first until `until`."""
@@ -56,7 +49,7 @@ class EventFeed:
         due: list[Msg] = []
         while not due and not self._bus.service.stopping.is_set():
             pulled = await self.pull(caller, request.max, deadline)
-            due = await self._sift(caller, pulled)
+            due = await self._deliverable(caller, pulled)
             if time.monotonic() >= deadline + (_SKIPPING_SECONDS if pulled else 0):
                 break
         await asyncio.gather(*(self.come_again(message.reply, request.claim) for message in due))
@@ -105,7 +98,7 @@ class EventFeed:
             pulling.cancel()
             stopping.cancel()
 
-    async def _sift(self, caller: Caller, pulled: list[Msg]) -> list[Msg]:
+    async def _deliverable(self, caller: Caller, pulled: list[Msg]) -> list[Msg]:
         """Those to deliver. The others are finished: they are not for this agent, or have had their tries."""
         events = [(message, AnyEvent.model_validate_json(message.data)) for message in pulled]
 

@@ -3,6 +3,7 @@
 import asyncio
 import random
 import time
+from dataclasses import dataclass
 
 from postroom.contract import requests as ask
 from postroom.contract.errors import Forbidden
@@ -21,15 +22,13 @@ _LONGEST_WAIT = 10
 _SHORTEST_PULL = 0.2
 
 
+@dataclass(eq=False)
 class Feed:
-    def __init__(
-        self, service: Service, registry: Registry, events: EventFeed, turns: TurnFeed, receipts: Receipts
-    ) -> None:
-        self._service = service
-        self._registry = registry
-        self._events = events
-        self._turns = turns
-        self._receipts = receipts
+    _service: Service
+    _registry: Registry
+    _events: EventFeed
+    _turns: TurnFeed
+    _receipts: Receipts
 
     async def next(self, call: Call, request: ask.Next) -> bytes:
         deadline = time.monotonic() + request.wait

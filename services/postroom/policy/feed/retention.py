@@ -10,10 +10,11 @@ import contextlib
 import time
 from collections import defaultdict
 
+from postroom.contract import internal
 from postroom.contract.errors import PostroomError
-from postroom.contract.ids import Caller
+from postroom.contract.ids import Caller, MailboxRef
 from postroom.contract.wire import Model
-from postroom.policy.feed.backfill import backfill
+from postroom.policy.access import agent_of
 from postroom.policy.feed.consumers import Consumers, FeedState
 from postroom.policy.workers import Workers
 from postroom.runtime import stores
@@ -110,3 +111,18 @@ class Retention:
                 await self._table.put(key, Progress(finished_until=began), revision)
                 del self._recovered[caller, progress.finished_until]
                 log.info("announced the unread mail of a lapsed feed again", agent=key)
+
+
+async def backfill(registry: Registry, workers: Workers, caller: Caller, mailbox: str) -> int:
+    """Announce a mailbox's working set again, to one agent. Says how many mails that was."""
+    settings = registry.mailbox(ref := MailboxRef(caller.tenant, mailbox))
+    count, watched = 0, settings.watch if settings else ()
+    for folder in [each for each in watched if each in (agent_of(registry, caller).feed_folders or watched)]:
+        before = None
+        while True:
+            request = internal.Announce(agent=caller.agent, folder=folder, before_uid=before)
+            announced = await workers.call(ref, internal.ANNOUNCE, request, timeout=120)
+            count, before = count + announced.count, announced.next
+            if before is None:
+                break
+    return count

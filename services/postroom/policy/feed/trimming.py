@@ -4,6 +4,7 @@ An event that is waiting, claimed or set aside is never erased here.
 """
 
 from contextlib import aclosing
+from dataclasses import dataclass
 
 from postroom.contract.ids import Caller, MailboxRef
 from postroom.policy.feed.consumers import Consumers
@@ -21,18 +22,14 @@ _LEFT = 0.5
 _AT_ONCE = 2000
 
 
+@dataclass(eq=False)
 class Trimming:
-    def __init__(
-        self,
-        bus: Bus,
-        registry: Registry,
-        shares: Shares,
-        consumers: Consumers,
-        dead_letters: DeadLetters,
-        replicas: Replicas,
-    ) -> None:
-        self._bus, self._registry, self._shares = bus, registry, shares
-        self._consumers, self._dead_letters, self._replicas = consumers, dead_letters, replicas
+    _bus: Bus
+    _registry: Registry
+    _shares: Shares
+    _consumers: Consumers
+    _dead_letters: DeadLetters
+    _replicas: Replicas
 
     async def trim_all(self) -> None:
         fill = await self._shares.fill(EVENTS)

@@ -5,6 +5,7 @@ client can tell an outage from a wrong key.
 """
 
 import time
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from nats.aio.msg import Msg
@@ -44,28 +45,17 @@ class _Login(NamedTuple):
     token: SignedIn | None = None
 
 
+@dataclass(eq=False)
 class AuthCallout:
-    def __init__(
-        self,
-        bus: Bus,
-        registry: Registry,
-        keyring: Keyring,
-        turns: TurnLogins,
-        tokens: TokenLogins,
-        disconnector: Disconnector,
-        throttles: Throttles,
-        audit: Audit,
-        seed: str,
-    ) -> None:
-        self._bus = bus
-        self._registry = registry
-        self._keyring = keyring
-        self._turns = turns
-        self._tokens = tokens
-        self._disconnector = disconnector
-        self._throttles = throttles
-        self._audit = audit
-        self._seed = seed
+    _bus: Bus
+    _registry: Registry
+    _keyring: Keyring
+    _turns: TurnLogins
+    _tokens: TokenLogins
+    _disconnector: Disconnector
+    _throttles: Throttles
+    _audit: Audit
+    _seed: str
 
     async def respond(self, message: Msg) -> None:
         request = jwt_claims(message.data)["nats"]

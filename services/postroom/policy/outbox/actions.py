@@ -5,6 +5,7 @@ import contextlib
 import heapq
 import re
 import time
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import NamedTuple
@@ -54,28 +55,21 @@ class WaitingMail(NamedTuple):
     """As the agent wrote it."""
 
 
+@dataclass(eq=False)
 class OutboxActions:
-    def __init__(
-        self,
-        service: Service,
-        registry: Registry,
-        records: Records,
-        clearance: Clearance,
-        limiter: ComposeLimiter,
-        audit: Audit,
-    ) -> None:
-        self._service = service
-        self._registry = registry
-        self._records = records
-        self._clearance = clearance
-        self._limiter = limiter
-        self._audit = audit
+    _service: Service
+    _registry: Registry
+    _records: Records
+    _clearance: Clearance
+    _limiter: ComposeLimiter
+    _audit: Audit
 
     async def get(self, call: Call, request: ask.GetOutgoing) -> Outgoing:
         record = await self._find(call, request)
         if not (record.is_scheduled and record.outgoing.thread_id):
             return record.outgoing
-        await self._clearance.review(record.mailbox, record.outgoing.thread_id)  # Nobody watches the Sent folder.
+        # No event tells of a colleague's mail in Sent, so the thread is read now.
+        await self._clearance.review(record.mailbox, record.outgoing.thread_id)
         return (await self._find(call, request)).outgoing
 
     async def listing(self, call: Call, request: ask.ListOutbox) -> Outbox:

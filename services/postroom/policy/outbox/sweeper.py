@@ -9,8 +9,10 @@ import itertools
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+from postroom.contract.backoff import Backoff
 from postroom.contract.errors import Unavailable
 from postroom.contract.ids import MailboxRef
 from postroom.contract.lifecycle import FINAL, overdue
@@ -30,7 +32,7 @@ from postroom.runtime.table import Outdated
 
 FAILED_BODY_LIFE = timedelta(days=7)
 """How long an operator can retry a failed mail."""
-_INTENT_LIFE = timedelta(seconds=60)
+_PREPARING_LIFE = timedelta(seconds=60)
 _AT_ONCE = 64
 _DUE_AT_ONCE = 1000
 
@@ -43,27 +45,20 @@ def has_spare_body(record: OutboxRecord, now: datetime) -> bool:
     return is_over and record.body is not None and Work.SENT_COPY not in record.owed
 
 
+@dataclass(eq=False)
 class Sweeper:
-    def __init__(
-        self,
-        bus: Bus,
-        registry: Registry,
-        records: Records,
-        claims: Claims,
-        work: FollowUpWork,
-        history: MailboxHistory,
-        peers: Replicas,
-    ) -> None:
-        self._bus = bus
-        self._registry = registry
-        self._records = records
-        self._claims = claims
-        self._work = work
-        self._history = history
-        self._peers = peers
+    _bus: Bus
+    _registry: Registry
+    _records: Records
+    _claims: Claims
+    _work: FollowUpWork
+    _history: MailboxHistory
+    _peers: Replicas
+
+    def __post_init__(self) -> None:
         self._compared: dict[str, tuple[int, datetime]] = {}
         self._busy: set[tuple[Job, str]] = set()
-        self._retry: dict[tuple[Job, str], tuple[float, float]] = {}
+        self._retry: dict[tuple[Job, str], tuple[float, Backoff]] = {}
         self._slots = asyncio.Semaphore(_AT_ONCE)
         self._mailbox_locks: dict[MailboxRef, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -76,7 +71,7 @@ class Sweeper:
 
     async def _sweep(self) -> None:
         due = self._records.scheduled.due(datetime.now(UTC))
-        mine = (key for key, mailbox in due.items() if self._peers.owner(mailbox) == self._bus.service.id)
+        mine = (key for key, mailbox in due.items() if self._is_mine(mailbox))
         for key in list(itertools.islice(mine, _DUE_AT_ONCE)):
             self._begin(self._step, key)
         for count, record in enumerate(self._records.unfinished(), 1):
@@ -88,11 +83,11 @@ class Sweeper:
         await asyncio.sleep(0.05)
 
     def _consider(self, record: OutboxRecord) -> None:
-        if self._peers.owner(record.mailbox) != self._bus.service.id:
+        if not self._is_mine(record.mailbox):
             return
         now = datetime.now(UTC)
         if record.phase != "committed":
-            if now - record.outgoing.created > _INTENT_LIFE:
+            if now - record.outgoing.created > _PREPARING_LIFE:
                 self._begin(self._abandon, record.key)
             return
         is_new = record.outgoing.revision == 1 and is_reserved(record, now)  # Its acceptance is still at work on it.
@@ -111,19 +106,19 @@ class Sweeper:
 
     def _begin(self, work: Job, key: str) -> None:
         job = (work, key)
-        not_before, pause = self._retry.get(job, (0, 0.25))
+        not_before, backoff = self._retry.get(job) or (0, Backoff(0.25, 120))
         if job in self._busy or time.monotonic() < not_before:
             return
 
         async def run() -> None:
             before = self._records.latest(key)
-            self._retry[job] = time.monotonic() + 60, 60  # This stands if there is a bug, which would repeat.
+            self._retry[job] = time.monotonic() + 60, backoff  # This long wait stays if the work raises a bug.
             try:
                 with contextlib.suppress(Outdated):
                     await work(key)
                 self._retry.pop(job, None)  # A sweep has dropped it already if the work finished the record.
             except Unavailable:
-                self._retry[job] = time.monotonic() + pause, min(pause * 1.5, 120)
+                self._retry[job] = time.monotonic() + backoff.next(), backoff
             finally:
                 self._busy.discard(job)
             if (latest := self._records.latest(key)) and latest is not before:
@@ -134,7 +129,7 @@ class Sweeper:
 
     async def _abandon(self, key: str) -> None:
         record = await self._records.read(key)
-        if record and record.phase != "committed" and datetime.now(UTC) - record.outgoing.created > _INTENT_LIFE:
+        if record and record.phase != "committed" and datetime.now(UTC) - record.outgoing.created > _PREPARING_LIFE:
             await self._claims.abandon(record)
 
     async def _work_in_stores(self, key: str) -> None:
@@ -178,35 +173,29 @@ class Sweeper:
 
     async def _wake_forgotten(self) -> None:
         """Queued mail keeps its wake-up, unless the stream was lost or restored from another moment."""
-        queued = [record for record in self._records.unfinished() if self._is_mine_and_queued(record)]
+        mine = (each for each in self._records.unfinished() if self._is_mine(each.mailbox))
+        queued = [each for each in mine if each.phase == "committed" and each.outgoing.state is State.QUEUED]
         if queued and not (await stream_info(self._bus, stores.OUTBOX.name)).state.messages:
             for record in queued:
                 await self._work.wake(record)
 
-    def _is_mine_and_queued(self, record: OutboxRecord) -> bool:
-        is_queued = record.phase == "committed" and record.outgoing.state is State.QUEUED
-        return is_queued and self._peers.owner(record.mailbox) == self._bus.service.id
+    def _is_mine(self, mailbox: MailboxRef) -> bool:
+        return self._peers.owner(mailbox) == self._bus.service.id
 
     async def forget_old(self) -> None:
         """Drop the records that have been over for a month, and the markers that the last round left."""
 
         def drop(record: OutboxRecord | None) -> OutboxRecord | None:
-            is_old = (
-                record
-                and record.outgoing.updated < horizon
-                and not (record.is_scheduled or self._records.latest(record.key))
-            )
-            return None if is_old else record
+            if record is None or record.is_scheduled or self._records.latest(record.key):
+                return record
+            return None if record.outgoing.updated < horizon else record
 
         horizon = datetime.now(UTC) - RECORD_LIFE
         for key, revision in list(self._records.tombstones.items()):
             await self._records.table.erase(key, up_to=revision)
             self._records.tombstones.pop(key, None)
         for mailbox, listed in list(self._records.listed.items()):
-            if self._peers.owner(mailbox) == self._bus.service.id:
-                for key in [
-                    each.key
-                    for each in listed.values()
-                    if each.created < horizon and each.key not in self._records.scheduled
-                ]:
+            if self._is_mine(mailbox):
+                old = [each.key for each in listed.values() if each.created < horizon]
+                for key in [key for key in old if key not in self._records.scheduled]:
                     await self._records.table.change(key, drop)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from postroom.contract import requests as ask
@@ -24,24 +25,15 @@ _FINDING_SECONDS = 5
 """How long past its wait a call goes on through records that turn out to need nothing."""
 
 
+@dataclass(eq=False)
 class TurnFeed:
-    def __init__(
-        self,
-        service: Service,
-        records: TurnRecords,
-        view: TurnView,
-        offers: Offers,
-        dead_letters: DeadLetters,
-        receipts: Receipts,
-        keys: TurnKeys,
-    ) -> None:
-        self._service = service
-        self._records = records
-        self._view = view
-        self._offers = offers
-        self._dead_letters = dead_letters
-        self._receipts = receipts
-        self._keys = keys
+    _service: Service
+    _records: TurnRecords
+    _view: TurnView
+    _offers: Offers
+    _dead_letters: DeadLetters
+    _receipts: Receipts
+    _keys: TurnKeys
 
     async def sync(self) -> None:
         await self._view.mirror.sync()

@@ -4,6 +4,7 @@ import contextlib
 import random
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from http import HTTPStatus
@@ -34,26 +35,18 @@ _SILENT_SECONDS = 20
 _LONGEST_DELAY = 86400
 
 
+@dataclass(eq=False)
 class WebhookPosts:
-    def __init__(
-        self,
-        bus: Bus,
-        registry: Registry,
-        replicas: Replicas,
-        records: WebhookRecords,
-        queue: EventQueue,
-        turns: TurnFeed,
-        receipts: Receipts,
-        schedule: RetrySchedule,
-    ) -> None:
-        self._bus = bus
-        self._registry = registry
-        self._replicas = replicas
-        self._records = records
-        self._queue = queue
-        self._turns = turns
-        self._receipts = receipts
-        self._schedule = schedule
+    _bus: Bus
+    _registry: Registry
+    _replicas: Replicas
+    _records: WebhookRecords
+    _queue: EventQueue
+    _turns: TurnFeed
+    _receipts: Receipts
+    _schedule: RetrySchedule
+
+    def __post_init__(self) -> None:
         self._filling: set[Caller] = set()
         self._last_asked = time.monotonic()
 

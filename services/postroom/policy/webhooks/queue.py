@@ -6,6 +6,7 @@ they are delivered or set aside, so the backlog, retention and trimming count th
 
 import asyncio
 import time
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from nats.aio.msg import Msg
@@ -32,22 +33,14 @@ _QUEUED_SECONDS = 3600
 _QUEUED_BYTES = 250
 
 
+@dataclass(eq=False)
 class EventQueue:
-    def __init__(
-        self,
-        bus: Bus,
-        registry: Registry,
-        records: WebhookRecords,
-        feed: EventFeed,
-        dead_letters: DeadLetters,
-        shares: Shares,
-    ) -> None:
-        self._bus = bus
-        self._registry = registry
-        self._records = records
-        self._feed = feed
-        self._dead_letters = dead_letters
-        self._shares = shares
+    _bus: Bus
+    _registry: Registry
+    _records: WebhookRecords
+    _feed: EventFeed
+    _dead_letters: DeadLetters
+    _shares: Shares
 
     async def fill(self, caller: Caller) -> bool:
         """Queue the next events, waiting a while for the first. Says whether there was room."""

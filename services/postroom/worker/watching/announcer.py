@@ -20,7 +20,7 @@ from postroom.worker.reader import START_BYTES, Mail, OpenFolder, Reader
 from postroom.worker.visibility import is_work
 from postroom.worker.watching.cursor import Cursor
 from postroom.worker.watching.fetcher import Batch, Fetcher
-from postroom.worker.watching.landmarks import landmark
+from postroom.worker.watching.restores import landmark
 
 Prepare = Callable[[list[Message], bool], Awaitable[list[Message]]]
 """Gives new mails, and whether they are Gmail's, their thread ids, and notes their turns."""
