@@ -28,6 +28,7 @@ from postroom.cli import exits, output
 from postroom.cli.commands import Command, children
 from postroom.client.settings import ClientSettings, as_text
 from postroom.contract.errors import Invalid, PostroomError
+from postroom.contract.trace import traced
 
 _HELP = """Mailboxes for AI agents.
 
@@ -176,7 +177,8 @@ def run(arguments: Sequence[str]) -> int:
     try:
         for argument in arguments:
             as_text(os.fsencode(argument), f"The argument {argument[:40]!a}")
-        return root_command().main(arguments, "postroom", standalone_mode=False) or 0
+        with traced(os.environ.get("TRACEPARENT")):
+            return root_command().main(arguments, "postroom", standalone_mode=False) or 0
     except PostroomError as error:
         return _refuse(error)
     except ValidationError as error:

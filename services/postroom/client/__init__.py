@@ -26,6 +26,7 @@ from postroom.contract.errors import (
 from postroom.contract.message import Message
 from postroom.contract.outgoing import Outgoing
 from postroom.contract.requests import Attach
+from postroom.contract.trace import traced
 
 __all__ = [
     "Admin",
@@ -54,4 +55,5 @@ __all__ = [
     "Turn",
     "Unauthenticated",
     "Unavailable",
+    "traced",
 ]

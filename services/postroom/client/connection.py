@@ -12,6 +12,7 @@ from nats import errors as nats_errors
 from nats.aio.client import Client
 from pydantic_core import PydanticSerializationError
 
+from postroom.client.trace import trace_headers
 from postroom.contract import subjects
 from postroom.contract.actions import MAILBOXES, Action, Q, R
 from postroom.contract.answers import result_of
@@ -200,7 +201,8 @@ class Connection:
         async with asyncio.timeout(None) as wait:
             self._waits.add(wait)
             try:
-                return (await self.nats.request(subjects.api(self._login, action), body, timeout)).data
+                subject = subjects.api(self._login, action)
+                return (await self.nats.request(subject, body, timeout, headers=trace_headers())).data
             finally:
                 self._waits.discard(wait)
 

@@ -33,5 +33,7 @@ class AuditEntry(Model):
     rule: str | None = None
     outgoing: str | None = None
     detail: str | None = None
+    trace_id: str | None = None
+    """From the request's W3C `traceparent`. The caller chose it."""
     count: int = 1
     """Above 1, it is the last of this many reads, refusals or logins by one actor, and the others were only counted."""

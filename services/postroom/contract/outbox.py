@@ -85,6 +85,8 @@ class OutboxRecord(Model):
     """The fingerprint of the newest mail that a person had written to the thread when it was accepted."""
     yields_to_newer_mail: bool = False
     """Whether it is cancelled if a person writes after `latest`."""
+    traceparent: str | None = None
+    """The trace context of the request, for the sender's log."""
 
     owed: frozenset[Work] = frozenset()
     unannounced: list[Outgoing] = Field(default_factory=list)

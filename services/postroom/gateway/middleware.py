@@ -2,13 +2,14 @@
 
 import asyncio
 
-from starlette.datastructures import MutableHeaders
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from postroom.contract.errors import Invalid, NotFound, PostroomError, Unavailable
+from postroom.contract.trace import HEADER, traced
 from postroom.gateway.http import refusal
 from postroom.gateway.metrics import IN_FLIGHT, REQUESTS
 from postroom.runtime.logs import log
@@ -70,7 +71,8 @@ class RequestMiddleware:
             why = "stopping" if self._stopping.is_set() else "busy"
             return refusal(Unavailable(f"This gateway is {why}, and did nothing. Try again."))
         try:
-            await self._app(scope, receive, send)
+            with traced(Headers(scope=scope).get(HEADER)):
+                await self._app(scope, receive, send)
         except ClientDisconnect:
             pass
         except PostroomError as error:

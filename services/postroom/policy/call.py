@@ -8,6 +8,7 @@ from postroom.contract.actions import ACTIONS, Action
 from postroom.contract.audit import AuditEntry, AuditKind
 from postroom.contract.ids import Caller, MailboxRef
 from postroom.contract.operations import OPERATIONS
+from postroom.contract.trace import trace_fields
 from postroom.contract.turns import LiveTurn
 from postroom.contract.wire import Model
 
@@ -49,6 +50,7 @@ class Call:
 
     def entry(self, kind: AuditKind, **details: Any) -> AuditEntry:
         self.audited = True
+        details["trace_id"] = trace_fields().get("trace_id")
         place = self.mailbox._asdict() if self.mailbox else {"tenant": self.caller.tenant}
         details = place | named(self.turn) | details
         return AuditEntry(kind=kind, who=str(self.caller), person=self.person, what=self.action.name, **details)

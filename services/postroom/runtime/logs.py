@@ -7,6 +7,8 @@ import sys
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger, Processor, WrappedLogger
 
+from postroom.contract.trace import trace_fields
+
 _SECRET = re.compile(r"(p[rl]_[a-z0-9_-]+\.[a-z0-9_-]+\.|\bhv[sbr]\.)[A-Za-z0-9_-]{16,}")
 
 log: FilteringBoundLogger = structlog.get_logger()
@@ -18,11 +20,11 @@ def _render(logger: WrappedLogger, method: str, entry: EventDict) -> str:
 
 
 def configure_logs(service: str, level: str) -> None:
-    def name_service(_logger: WrappedLogger, _method: str, entry: EventDict) -> EventDict:
-        return {"service": service, **entry}
+    def add_context(_logger: WrappedLogger, _method: str, entry: EventDict) -> EventDict:
+        return {"service": service, **entry, **trace_fields()}
 
     shared: list[Processor] = [
-        name_service,
+        add_context,
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso", key="time"),
         structlog.processors.format_exc_info,  # A traceback without local variables, which may hold a password.

@@ -25,6 +25,7 @@ from starlette.types import ASGIApp
 
 from postroom.contract.backoff import Backoff
 from postroom.contract.errors import PostroomError, Unavailable
+from postroom.contract.trace import TRACEPARENT
 from postroom.runtime.logs import configure_logs, log
 from postroom.runtime.settings import Settings
 
@@ -72,6 +73,7 @@ class Service:
         """Run `work` until it ends or the service does. An exception in it is reported, never lost."""
 
         async def guarded() -> None:
+            TRACEPARENT.set(None)  # The task may outlive the request that started it, and work for other tenants.
             try:
                 await work
             except Unavailable as error:

@@ -17,6 +17,7 @@ from postroom.contract.internal import CLEAR_MAIL, AskClearance
 from postroom.contract.lifecycle import Step, advance
 from postroom.contract.outbox import OutboxRecord
 from postroom.contract.outgoing import State
+from postroom.contract.trace import traced
 from postroom.runtime import stores
 from postroom.runtime.blobs import Blobs
 from postroom.runtime.bus import Bus
@@ -118,10 +119,14 @@ class Submitter:
 
     async def submit(self, key: str) -> Next:
         self.committed, self._cleared = False, None
-        registry = self._registry
         record = await self._records.get(key)
         if record is None or record.mailbox != self._account.ref:  # It would go out on another mailbox's login.
             return Done()
+        with traced(record.traceparent):
+            return await self._submit(record)
+
+    async def _submit(self, record: OutboxRecord) -> Next:
+        registry = self._registry
         if _may_settle(record):
             return await self._settle(record)
         if (due := next_for(record, datetime.now(UTC))) != Later(0):

@@ -16,6 +16,7 @@ from postroom.contract.errors import Forbidden, Invalid, PostroomError, Unauthen
 from postroom.contract.ids import Caller
 from postroom.contract.operations import OPERATIONS, OVERSIGHT
 from postroom.contract.outgoing import Outgoing
+from postroom.contract.trace import HEADER, TRACEPARENT, traced
 from postroom.contract.turns import LiveTurn
 from postroom.contract.wire import Model
 from postroom.policy import metrics
@@ -28,6 +29,7 @@ from postroom.policy.ingress.turn_logins import TurnLogins
 from postroom.policy.people.token_logins import TokenLogins
 from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus, answer_with
+from postroom.runtime.logs import log
 from postroom.runtime.registry import Registry
 
 SUBJECT = f"{subjects.API}.*.*.*"
@@ -66,7 +68,8 @@ class Dispatcher:
         if not is_own_inbox(login, message.reply):  # The prefilter's check rests on nats-py's private parts.
             return
         calls: list[Call] = []
-        answer = await answer_with(self._serve(login, name, message.data, calls), "answering a request")
+        with traced((message.headers or {}).get(HEADER)):
+            answer = await answer_with(self._serve(login, name, message.data, calls), "answering a request")
         if calls and calls[0].if_unheard:
             # NATS answers at once, with an empty message, if nobody listens on the subject. Nobody else can answer.
             with contextlib.suppress(Unavailable):
@@ -99,8 +102,11 @@ class Dispatcher:
                 self._audit.note(refusal_entry(caller, name, error.code, turn, person))
             elif not calls[0].audited:
                 self._audit.note(calls[0].entry("refusal", verdict="refused", rule=error.code))
+            if calls:
+                _log_if_traced(calls[0], error.code)
             raise
         metrics.REQUESTS.labels(caller.tenant, "ok").inc()
+        _log_if_traced(call, "ok", **({"outgoing": result.id} if isinstance(result, Outgoing) else {}))
         if call.mailbox and not call.audited:
             self._audit.note(call.entry("access"))
         return result
@@ -152,6 +158,11 @@ class Dispatcher:
             if wait and isinstance(result, Outgoing):
                 return (await self._outcome_of(result, wait)).model_copy(update={"repeated": result.repeated})
             return result
+
+
+def _log_if_traced(call: Call, outcome: str, **fields: str) -> None:
+    if TRACEPARENT.get() and call.action.name not in FEED_ACTIONS:
+        log.info("request", caller=str(call.caller), action=call.action.name, outcome=outcome, **fields)
 
 
 def _admins_action(name: str) -> Action[Any, Any]:

@@ -7,6 +7,7 @@ nats-py, so policy checks at its start that it has taken effect.
 
 import asyncio
 import contextlib
+import re
 from collections.abc import Awaitable, Callable
 
 from nats.aio.client import Client
@@ -16,6 +17,8 @@ from nats.protocol.parser import Parser
 from postroom.contract.errors import Invalid
 
 _CRLF = b"\r\n"
+_TRACEPARENT = re.compile(rb"\r\ntraceparent:[ \t]*([!-~]{55,200})[ \t]*\r\n", re.IGNORECASE)
+_HEADER_BYTES = 8192
 Admits = Callable[[Client, str, str], Awaitable[bool]]
 """Is given the client, a subject and a reply subject."""
 
@@ -44,15 +47,17 @@ class _Framer(Parser):
             header_size = int(rest.pop()) if verb == b"HMSG" else 0
             if len(self._unread) < start + size + len(_CRLF):
                 return
+            trace = _TRACEPARENT.search(bytes(self._unread[start : start + min(header_size, _HEADER_BYTES)]))
+            headers = b"NATS/1.0\r\ntraceparent: %s\r\n\r\n" % trace[1] if trace else None
             payload = bytes(self._unread[start + header_size : start + size])
             del self._unread[: start + size + len(_CRLF)]
             reply = b"".join(rest) if line.isascii() else b""
             if await self._admits(self.nc, subject.decode("latin-1"), reply.decode()):
-                await self.nc._process_msg(int(sid), subject, reply, payload, None)
+                await self.nc._process_msg(int(sid), subject, reply, payload, headers)
 
 
 def filtering_client(admits: Admits) -> Client:
-    """A client that drops every header. A message with bytes that are not ASCII loses its reply subject."""
+    """A client that drops every header but `traceparent`, and the reply subject of a message that is not ASCII."""
     client = Client()
     client._ps = _Framer(client, admits)
     return client

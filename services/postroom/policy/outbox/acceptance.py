@@ -20,6 +20,7 @@ from postroom.contract.message import Message
 from postroom.contract.outbox import OutboxRecord, message_id_for
 from postroom.contract.outgoing import Delivery, Outgoing, State
 from postroom.contract.scopes import Scope
+from postroom.contract.trace import TRACEPARENT
 from postroom.contract.wire import CHUNK_SIZE
 from postroom.mail.links import thread_id_for
 from postroom.policy import metrics
@@ -174,6 +175,7 @@ class Acceptance:
                 yields_to_newer_mail=request.cancel_if_reply or (mail.is_conditional and not mail.is_scheduled),
                 draft=mail.draft,
                 unchecked=unchecked,
+                traceparent=TRACEPARENT.get(),
             )
             if copy:
                 return await self._remember(grant, prepared, copy, mail)
