@@ -1,6 +1,8 @@
 """`postroom audit`: read the audit trail, filtered, and follow it."""
 
+import asyncio
 import math
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -11,12 +13,15 @@ from postroom.client.calls import retrying
 from postroom.client.connection import Connection
 from postroom.contract import operations
 from postroom.contract.audit import AuditEntry, AuditKind
+from postroom.contract.errors import Invalid
 from postroom.contract.ids import MailboxRef
 from postroom.contract.operations import AuditPage, ReadAudit
+from postroom.deploy.audit_export import AuditExport, open_export
 
 _PAGE = 1000
 _POLL_SECONDS = 10
 _PATIENCE = 3
+_EXPORT_SECONDS = 2
 
 
 async def audit(
@@ -32,6 +37,9 @@ async def audit(
         int | None, typer.Option("--limit", "-n", min=1, help="The newest N (100), or with --since the first N.")
     ] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Then print new entries, until Ctrl-C.")] = False,
+    export: Annotated[
+        Path | None, typer.Option(help="Add the entries that this folder lacks to its files, one for each day.")
+    ] = None,
 ) -> None:
     """Print who did what, and by which rule, oldest first. With --json, each entry is one line.
 
@@ -39,6 +47,7 @@ async def audit(
       postroom audit --tenant acme --since 1h
       postroom audit --verdict refused --follow
       postroom audit --recipient ada@partner.test --json
+      postroom audit --export audit --follow
     """
     if mailbox and "." in mailbox:
         tenant, mailbox = MailboxRef.parse(mailbox)
@@ -52,7 +61,13 @@ async def audit(
         recipient=recipient,
         since=moment(since, "--since") if since else None,
     )
+    if export and limit:
+        raise Invalid("--export takes every entry, so it has no --limit.")
     async with session.operator() as operator:
+        if export:
+            with open_export(export) as files:
+                await session.until_signalled(_export(operator, wanted, files, follow))
+            return
         after = await (
             _print_since(operator, wanted, limit) if since else _print_newest(operator, wanted, limit or 100)
         )
@@ -64,6 +79,39 @@ async def audit(
 
 async def _read(operator: Connection, wanted: ReadAudit, patience: float, **where: int | None) -> AuditPage:
     return await retrying(operator, operations.AUDIT, wanted.model_copy(update=where), patience)
+
+
+async def _export(operator: Connection, wanted: ReadAudit, files: AuditExport, follow: bool) -> None:
+    while True:
+        if (count := await _add_missing(operator, wanted, files, math.inf if follow else _PATIENCE)) or not follow:
+            output.show({"exported": count}, f"Entries exported: {count}.")
+        if not follow:
+            return
+        await asyncio.sleep(_EXPORT_SECONDS)
+
+
+async def _add_missing(operator: Connection, wanted: ReadAudit, files: AuditExport, patience: float) -> int:
+    after, count, since = 0, 0, None
+    if last := files.last:
+        found = (await _read(operator, wanted, patience, after=last.seq - 1, limit=1)).entries
+        if [(each.seq, each.time) for each in found] == [(last.seq, last.time)]:
+            after = last.seq
+        else:  # Sequence numbers start again from those of a backup.
+            since = last.time
+    page = None
+    while page is None or page.more:
+        asked = wanted.model_copy(update={"since": since}) if since else wanted
+        page = await _read(
+            operator, asked, patience, after=page.next if page else None if since else after, limit=_PAGE
+        )
+        entries = [entry for entry in page.entries if not since or entry.time > since]
+        files.append(entries)
+        count += len(entries)
+    if since and count:
+        output.note(
+            f"The trail no longer holds the entry of {since}. It was restored, or some may have expired unread."
+        )
+    return count
 
 
 async def _print_since(operator: Connection, wanted: ReadAudit, limit: int | None) -> int:
