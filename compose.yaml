@@ -232,6 +232,19 @@ services:
     environment: *operator
     volumes: ["operator:/var/lib/postroom/operator:ro"]
 
+  # `docker compose run --rm backup` while the fleet runs. docs/backup.md has the restore.
+  backup:
+    <<: *postroom
+    profiles: [tools]
+    command: [backup, /var/lib/postroom/backups, --keep=7]
+    environment:
+      POSTROOM_URL: nats://nats:4222
+      POSTROOM_NATS_PASSWORD_FILE: /var/lib/postroom/policy/nats-password-policy
+      POSTROOM_ADMIN_KEY_FILE: /var/lib/postroom/policy/admin-key
+    volumes:
+      - policy:/var/lib/postroom/policy:ro
+      - backups:/var/lib/postroom/backups
+
   mailroom:
     <<: *postroom
     profiles: [mailroom]
@@ -330,5 +343,6 @@ volumes:
   operator:
   prometheus:
   archive:
+  backups:
   mail:
   demo:

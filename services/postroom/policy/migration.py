@@ -16,14 +16,18 @@ from postroom.runtime.registry import FORMAT_KEY, StoredFormat
 from postroom.runtime.table import Table
 
 
-async def require_old_services_stopped(bus: Bus) -> None:
-    """Services of this release wait for format 2 before they answer or join, so any that does is an old one."""
+async def running_services(bus: Bus) -> list[str]:
     running = [service for service in ("policy", "worker") if await Members(bus, service).live()]
     for service, endpoint in (("sender", internal.CHECK_SMTP), ("leases", internal.REVOKE_LEASES)):
         with contextlib.suppress(NobodyThere):
             await bus.request(endpoint.subject, b"not a request")
             running.append(service)
-    if running:
+    return running
+
+
+async def require_old_services_stopped(bus: Bus) -> None:
+    """Services of this release wait for format 2 before they answer or join, so any that does is an old one."""
+    if running := await running_services(bus):
         raise Unavailable(
             f"Services of the previous release are still running ({', '.join(running)}). Stop them: "
             f"the upgrade to format {stores.FORMAT} cannot be a rolling one."

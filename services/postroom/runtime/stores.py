@@ -23,6 +23,8 @@ DAY = 86400
 MEMBERSHIP_SECONDS = 8
 UPLOAD_SECONDS = 3600
 SENDER_CONSUMER = "senders"
+RESTORING = "postroom_restoring"
+"""In the metadata of OUTBOX until a restore has finished."""
 _NO_STREAM = 10059
 
 
@@ -221,6 +223,8 @@ async def _find(bus: Bus, name: str) -> StreamInfo | None:
         raise
     if not (stored := _format_of(found)):
         raise Invalid(f"The stream {name} is not Postroom's. Give Postroom a NATS account of its own.")
+    if RESTORING in (found.config.metadata or {}):
+        raise Unavailable("A restore is under way. If it was cut short, run `postroom restore --replace` again.")
     if stored > FORMAT:
         raise Invalid(f"The stream {name} has format {stored}, and this release reads {FORMAT}. Upgrade it.")
     return found

@@ -12,7 +12,7 @@ from tests.deploy.demo import answers_to, assert_the_agent_answers, call, read, 
 from tests.deploy.host import HTTP, until
 
 pytestmark = pytest.mark.timeout(600)
-BACKED_UP = ("credentials", "nats", "vault", "vault-keys")
+BACKED_UP = ("credentials", "backups", "vault", "vault-keys")
 
 
 @pytest.fixture(scope="module")
@@ -107,7 +107,7 @@ def test_the_mailroom_archives_to_its_volume(project):
     assert project.stop("mailroom") == {"mailroom-1": 0}
 
 
-def test_a_backup_of_four_volumes_restores_the_fleet_and_the_steps_of_a_restore_send_nothing_twice(project, tmp_path):
+def test_the_steps_of_a_backup_and_a_restore_bring_the_fleet_back_and_send_nothing_twice(project, tmp_path):
     def waiting():
         return {mail["subject"] for mail in operator(project, "list_outbox", state="queued")["outgoing"]}
 
@@ -117,7 +117,8 @@ def test_a_backup_of_four_volumes_restores_the_fleet_and_the_steps_of_a_restore_
 
     project.stop("sender")
     queued = write_as_ada(project)
-    project.down()
+    project.run("backup")
+    project.stop("vault")
     for volume in BACKED_UP:
         shutil.copytree(project.volumes / volume, tmp_path / volume)
     project.up("demo")
@@ -132,6 +133,10 @@ def test_a_backup_of_four_volumes_restores_the_fleet_and_the_steps_of_a_restore_
             shutil.rmtree(volume)
     for volume in BACKED_UP:
         shutil.copytree(tmp_path / volume, project.volumes / volume)
+    project.run("setup")
+    project.run("nats-config")
+    project.restart("nats")
+    project.run("backup", "restore", "/var/lib/postroom/backups")
     project.up("demo", sender=0)
     until(lambda: {queued, f"Re: {later}"} <= waiting(), "the agent to catch up")  # The first has gone out already.
     project.up("demo", sender=1)

@@ -1,0 +1,1 @@
+"""Back up JetStream while the fleet runs, and restore it."""

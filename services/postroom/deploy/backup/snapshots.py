@@ -1,0 +1,51 @@
+"""JetStream's protocol for moving one stream to a file and back. nats-py has no call for either."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from nats import errors as nats_errors
+
+from postroom.contract.errors import Unavailable
+from postroom.runtime.bus import Bus
+
+_CHUNK_BYTES = 128 * 1024
+_CHUNK_SECONDS = 60
+_UNPACK_SECONDS = 1800
+
+
+async def save_snapshot(bus: Bus, stream: str, file: Path) -> dict[str, Any]:
+    """Write the stream's messages, without its consumers. Returns its `config`, and its `state` at the start."""
+    try:
+        inbox = await bus.client.subscribe(bus.client.new_inbox())
+        try:
+            request = {"deliver_subject": inbox.subject, "no_consumers": True, "chunk_size": _CHUNK_BYTES}
+            described = await bus.api(f"STREAM.SNAPSHOT.{stream}", request)
+            with file.open("wb") as output:
+                while (chunk := await inbox.next_msg(_CHUNK_SECONDS)).data:
+                    output.write(chunk.data)
+                    if chunk.reply:
+                        await bus.publish(chunk.reply)
+        finally:
+            await inbox.unsubscribe()
+    except (nats_errors.Error, TimeoutError):
+        raise Unavailable(f"NATS stopped sending the snapshot of {stream}.") from None
+    status = chunk.headers or {}
+    if status.get("Status", "204") != "204":
+        raise Unavailable(f"NATS gave up the snapshot of {stream}: {status.get('Description', status['Status'])}.")
+    return {"config": described["config"], "state": described["state"]}
+
+
+async def load_snapshot(bus: Bus, config: dict[str, Any], state: dict[str, Any], file: Path) -> None:
+    """Create the stream from the file."""
+    name = config["name"]
+    subject = (await bus.api(f"STREAM.RESTORE.{name}", {"config": config, "state": state}))["deliver_subject"]
+    with file.open("rb") as source:
+        while chunk := source.read(_CHUNK_BYTES):
+            if refusal := (await bus.request(subject, chunk, timeout=_CHUNK_SECONDS)).data:
+                raise Unavailable(f"NATS refused the snapshot of {name}: {refusal.decode(errors='replace')}")
+    answer = json.loads((await bus.request(subject, timeout=_UNPACK_SECONDS)).data)
+    if error := answer.get("error"):
+        raise Unavailable(f"NATS refused the snapshot of {name}: {error.get('description')}.")
+    if answer["state"]["last_seq"] < state["last_seq"]:
+        raise Unavailable(f"The snapshot of {name} lacks its newest messages. Restore another backup.", retryable=False)
