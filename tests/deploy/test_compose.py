@@ -51,6 +51,14 @@ def test_the_image_owns_the_folder_under_each_volume_so_that_docker_makes_it_wri
     assert targets == {f"/var/lib/postroom/{name}" for name in owned}
 
 
+@pytest.mark.parametrize("lock", ["requirements.lock", "deploy/build.lock", "deploy/demo.lock"])
+def test_what_goes_into_an_image_is_pinned_by_hash_with_no_address(lock):
+    lines = (REPOSITORY / lock).read_text().replace("\\\n", "").splitlines()
+    pins = [line for line in lines if line and not line.startswith("#")]
+    assert pins
+    assert [pin for pin in pins if not re.fullmatch(r"[\w.-]+==[^:/@]+( +--hash=sha256:[0-9a-f]{64})+", pin)] == []
+
+
 def test_a_mail_is_answered_by_the_example_agent_with_no_editing(project):
     assert_the_agent_answers(project)
 
