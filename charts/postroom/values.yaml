@@ -105,11 +105,13 @@ nats:
   # How many nodes. Three survive the loss of one. Choose between one and several before installing.
   # @ {"enum": [1, 3, 5]}
   replicas: 3
-  # Each node's volume. Kubernetes does not let an upgrade change it.
+  # Each node's volume.
   persistence:
-    # It must be larger than streams.storageMB.
+    # It must be larger than streams.storageMB. An upgrade can raise it, if the storage class allows expansion.
     # @ {"pattern": "^[1-9][0-9]*(Gi|Ti)$"}
     size: 10Gi
+    # Run the job that grows the volumes before each upgrade. Its Role names them and the StatefulSet, and nothing else.
+    resize: true
     # By default, the cluster's. Every write is synced, so choose a fast disk.
     storageClass: ""
   # The Service by which agents reach NATS.
@@ -131,6 +133,32 @@ streams:
   # How many nodes hold each stream. With the release's own NATS, at most nats.replicas do.
   # @ {"minimum": 1, "maximum": 5}
   replicas: 3
+
+# Backups of JetStream and an export of the audit trail, on a volume of their own. See docs/backup.md.
+backup:
+  # Create the CronJobs <fullname>-backup and <fullname>-restore. The second runs only when you start it.
+  enabled: false
+  # When, in cron's syntax and the cluster's time zone.
+  # @ {"minLength": 1}
+  schedule: "17 2 * * *"
+  # How many backups stay. The export is never trimmed.
+  # @ {"minimum": 1}
+  keep: 7
+  # The backup that a restore takes. By default, the newest.
+  # @ {"pattern": "^(postroom-[0-9]{8}T[0-9]{6}Z)?$"}
+  restoreFrom: ""
+  # The volume. It holds mail unencrypted, and stays when the release is removed.
+  persistence:
+    # A PersistentVolumeClaim of your own, in place of a new one. Best is one on storage outside the cluster.
+    existingClaim: ""
+    # The size of a new one. While a backup is written, it holds one more than `keep`.
+    # @ {"pattern": "^[1-9][0-9]*(Mi|Gi|Ti)$"}
+    size: 50Gi
+    # By default, the cluster's.
+    storageClass: ""
+  # Further variables, as in a container's `env`.
+  # @ {"items": {"type": "object", "required": ["name"]}}
+  extraEnv: []
 
 # The least severe log line to write.
 # @ {"enum": ["debug", "info", "warning", "error"]}
@@ -393,7 +421,7 @@ networkPolicy:
     # Its ports. With none, the mailroom reaches only NATS.
     # @ {"$ref": "#/definitions/ports"}
     ports: []
-  # Where the Kubernetes API is, for the job that creates the credentials.
+  # Where the Kubernetes API is, for the jobs that create the credentials and grow the volumes.
   kubernetes:
     # Its peers.
     # @ {"items": {"type": "object"}}

@@ -35,6 +35,7 @@ EVERYTHING = {
     "networkPolicy": {"gatewayFrom": [{"ipBlock": {"cidr": "10.0.0.0/8"}}], "model": {"ports": [11434]}},
     "monitoring": {name: {"enabled": True} for name in ("podMonitor", "prometheusRule", "dashboard")},
     "test": {"mailFrom": "acme.helper", "mailTo": "partner.ada"},
+    "backup": {"enabled": True},
     "jobs": {"nodeSelector": {"pool": "jobs"}, "serviceAccount": {"annotations": {"role": "jobs"}}},
     "commonLabels": {"cost-centre": "42", "app.kubernetes.io/name": "other"},
     "podLabels": {"team": "mail"},
@@ -66,5 +67,8 @@ def render(values=None, release="postroom"):
 
 def pods(objects):
     """Every pod or pod template, by its component."""
+    objects = {
+        name: each.get("spec", {}).get("jobTemplate", each) | {"kind": each["kind"]} for name, each in objects.items()
+    }
     templates = [each if each["kind"] == "Pod" else each.get("spec", {}).get("template") for each in objects.values()]
     return {each["metadata"]["labels"]["app.kubernetes.io/component"]: each for each in templates if each}

@@ -31,6 +31,8 @@ _PATH = re.compile(r"(?<![\w./:-])/(?=(?:archive|data|etc|examples|prometheus|ru
 _OWN_ADDRESS = re.compile(r"\b(?:0\.0\.0\.0|127\.0\.0\.1)\b")
 # The host of a URL or of HOST:PORT, and any name under .test that stands alone as an option's value.
 _HOST = re.compile(r"(?:(?<=//)|(?<=[@=\"]))([a-z][a-z0-9.-]*)(?=:\d)|(?<=--host=)([a-z.]+\.test)")
+# The users of release 0.1.0 have no suffix, and an upgrade takes their rights away on purpose.
+_FAULT = re.compile(r'Traceback|^(?!.*[uU]ser[: ]"?[a-z]+(-door|-auth|-system)?").*(Publish|Subscription) Violation')
 
 
 def until(check, what, timeout=TIMEOUT):
@@ -149,4 +151,4 @@ def watched(host):
         WATCHED.remove(host)
     # The example agent is stock nats-py, which logs each failed reconnection with its traceback.
     ours = [each for each in host.supervisor.processes.values() if each.kind != "agent"]
-    assert [each.log_file for each in ours if re.search("Traceback|(Publish|Subscription) Violation", each.log())] == []
+    assert [(each.log_file, line) for each in ours for line in each.log().splitlines() if _FAULT.search(line)] == []

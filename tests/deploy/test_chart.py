@@ -78,7 +78,7 @@ def test_every_variable_is_a_setting_of_its_service(full, name):
 
 
 def test_every_pod_is_confined_and_has_a_network_policy(full):
-    assert pods(full).keys() == {*SERVICES, "nats", "mailroom", "credentials", "fleet", "test"}
+    assert pods(full).keys() == {*SERVICES, "nats", "mailroom", "credentials", "volumes", "backup", "fleet", "test"}
     for name, pod in pods(full).items():
         spec = pod["spec"]
         assert (spec["enableServiceLinks"], spec["automountServiceAccountToken"]) == (False, False)
@@ -106,10 +106,13 @@ def test_a_pod_gets_only_its_own_credentials(full):
         "webhooks": set(),
         "mailroom": set(),
         "credentials": set(),
+        "volumes": set(),
+        "backup": {"nats-password-policy", "admin-key"},
     }
     assert {name for name, pod in pods(full).items() if "serviceAccountToken" in str(pod["spec"]["volumes"])} == {
         "leases",
         "credentials",
+        "volumes",
     }
 
 
@@ -199,6 +202,21 @@ def test_the_fleet_file_is_valid_and_applied_after_install_upgrade_and_rollback(
     assert job["metadata"]["annotations"]["helm.sh/hook"] == "post-install,post-upgrade,post-rollback"
     assert job["spec"]["template"]["spec"]["containers"][0]["args"][2:] == ["--prune", "--allow-remove"]
     assert ("Job", "postroom-fleet") not in plain
+
+
+def test_backups_run_by_their_schedule_and_a_restore_only_when_it_is_started(plain):
+    objects = render({"backup": {"enabled": True, "schedule": "@hourly", "persistence": {"existingClaim": "mine"}}})
+    backup, restore = (objects["CronJob", f"postroom-{name}"]["spec"] for name in ("backup", "restore"))
+    assert (backup["schedule"], backup["suspend"], restore["suspend"]) == ("@hourly", False, True)
+    assert pods(objects)["backup"]["spec"]["volumes"][-1]["persistentVolumeClaim"] == {"claimName": "mine"}
+    assert "PersistentVolumeClaim" not in {kind for kind, _ in objects}
+    assert "CronJob" not in {kind for kind, _ in plain}
+
+
+def test_the_job_that_grows_the_volumes_may_touch_only_those_of_its_own_nats(plain):
+    named = [name for rule in plain["Role", "postroom-volumes"]["rules"] for name in rule["resourceNames"]]
+    assert named == [*(f"data-postroom-nats-{number}" for number in range(3)), "postroom-nats"]
+    assert ("Role", "postroom-volumes") not in render({"nats": {"persistence": {"resize": False}}})
 
 
 def test_an_autoscaled_service_leaves_its_replicas_to_the_autoscaler(full):

@@ -22,7 +22,7 @@ class NotInHistory(Exception):
 class Released:
     def __init__(self, folder):
         archive = subprocess.run(
-            ["git", "archive", COMMIT, "services", "pyproject.toml"], cwd=ROOT, capture_output=True
+            ["git", "archive", COMMIT, "services", "charts", "pyproject.toml"], cwd=ROOT, capture_output=True
         )
         if archive.returncode:
             raise NotInHistory(f"this checkout lacks the released commit {COMMIT}. Run `git fetch --unshallow`")

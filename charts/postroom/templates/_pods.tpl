@@ -166,3 +166,21 @@ spec:
     matchLabels:
       {{- include "postroom.selector" . | nindent 6 }}
 {{- end }}
+
+{{/* The claim for the part's `persistence`, unless that names an existing one. It outlives the release. */}}
+{{- define "postroom.keptClaim" -}}
+{{- if not .persistence.existingClaim }}
+{{- $keep := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Prune=false,Delete=false" -}}
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  {{- include "postroom.metadata" (merge (dict "annotations" $keep) .) | nindent 2 }}
+spec:
+  accessModes: [ReadWriteOnce]
+  {{- with .persistence.storageClass }}
+  storageClassName: {{ quote . }}
+  {{- end }}
+  resources:
+    requests: {storage: {{ .persistence.size }}}
+{{- end }}
+{{- end }}

@@ -13,7 +13,7 @@
   {{- $size := .nats.persistence.size }}
   {{- $volumeMB := mul (regexFind "^[0-9]+" $size) (ternary 1048576 1024 (hasSuffix "Ti" $size)) }}
   {{- if le $volumeMB (int64 .streams.storageMB) }}
-    {{- fail "nats.persistence.size must be larger than streams.storageMB." }}
+    {{- fail "nats.persistence.size must be larger than streams.storageMB. Raise both, and the upgrade grows the volumes." }}
   {{- end }}
 {{- else }}
   {{- if not .nats.url }}

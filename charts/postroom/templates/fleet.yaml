@@ -1,4 +1,4 @@
-{{- if .Values.fleet.tenants }}
+{{- if and .Values.fleet.tenants (not (.Values.backup).restoring) }}
 {{- $part := merge (dict "name" "fleet" "credentials" (dict "POSTROOM_ADMIN_KEY_FILE" "admin-key")) . }}
 {{- $hook := dict "helm.sh/hook" "post-install,post-upgrade,post-rollback" "helm.sh/hook-delete-policy" "before-hook-creation" -}}
 apiVersion: v1

@@ -17,21 +17,8 @@ metadata:
 data:
   rules.yaml: {{ toJson $own.rules }}
 {{- end }}
-{{- if not $own.persistence.existingClaim }}
-{{- $keep := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Prune=false,Delete=false" }}
 ---
-apiVersion: v1
-kind: PersistentVolumeClaim
-metadata:
-  {{- include "postroom.metadata" (merge (dict "annotations" $keep) $part) | nindent 2 }}
-spec:
-  accessModes: [ReadWriteOnce]
-  {{- with $own.persistence.storageClass }}
-  storageClassName: {{ quote . }}
-  {{- end }}
-  resources:
-    requests: {storage: {{ $own.persistence.size }}}
-{{- end }}
+{{ include "postroom.keptClaim" (merge (dict "persistence" $own.persistence) $part) }}
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -27,6 +27,8 @@ class Node:
         self.logs = {}
         """What the last pod of each component printed before it ended."""
         self.restarts = []
+        self.images = {}
+        """The variables that make a container run another image's code."""
         self._hosts = hosts
         self._pods, self._containers, self._ready, self._listeners = {}, {}, {}, {}
         self._closing = threading.Event()
@@ -130,6 +132,7 @@ class Node:
     def _container(self, pod, spec, volumes):
         name = pod["metadata"]["name"]
         environment = {"KUBERNETES_SERVICE_HOST": self.cluster.address, "KUBERNETES_SERVICE_PORT": "6443"}
+        environment |= self.images.get(spec["image"], {})
         for each in spec.get("env", ()):
             if field := each.get("valueFrom", {}).get("fieldRef"):
                 environment[each["name"]] = pod["metadata"][field["fieldPath"].removeprefix("metadata.")]

@@ -1,6 +1,7 @@
 """One release of the chart in a namespace of its own, and what its operator does with it."""
 
 import json
+import re
 import secrets
 import sys
 import threading
@@ -18,12 +19,15 @@ from tests.deploy.tools import CHART, run
 
 
 class Release:
-    def __init__(self, cluster, outside, namespace, audience=""):
+    def __init__(self, cluster, outside, namespace, audience="", code=None):
+        """`code` has the variables that make `postroom` an earlier release."""
         self.cluster, self.namespace = cluster, namespace
         cluster.restricted_namespace(namespace)
         role = [f"--kubernetes-namespace={namespace}", *([f"--kubernetes-audience={audience}"] if audience else [])]
         login = {"VAULT_ADDR": outside.vault.address, "VAULT_TOKEN": outside.vault.root_token}
-        run(sys.executable, "-m", "postroom", "vault", "init", *role, "--no-approle", env=login, cwd=outside.folder)
+        command = [sys.executable, "-m", "postroom", "vault", "init", *role, "--no-approle"]
+        self.prepare_vault = lambda **code: run(*command, env=login | code, cwd=outside.folder)
+        self.prepare_vault(**code or {})
         hosts = {"vault.acme.test": "127.0.0.1", "nats.acme.test": cluster.host.address("their-nats")}
         self.node = Node(cluster, namespace, hosts)
         self.store_secret("mail-ca", {"ca.crt": outside.mail.ca_file.read_text()})
@@ -47,9 +51,9 @@ class Release:
     def helm(self, verb, *arguments, **options):
         return self.cluster.helm(verb, f"--namespace={self.namespace}", "postroom", *arguments, **options)
 
-    def deploy(self, verb, check=True, **changed):
+    def deploy(self, verb, check=True, chart=CHART, **changed):
         values = json.dumps(self.values | changed)
-        return self.helm(verb, CHART, "--values=-", "--wait", "--timeout=8m", input=values, check=check)
+        return self.helm(verb, chart, "--values=-", "--wait", "--timeout=8m", input=values, check=check)
 
     def assert_its_test_passes(self):
         self.helm("test")
@@ -67,6 +71,23 @@ class Release:
         self.kubectl("delete", "pod", pods)
         until(lambda: any(each not in old for each in self.node.running("nats")), "a new pod")
         self.kubectl("wait", "--for=condition=Ready", "pod", pods, "--timeout=5m")
+
+    def run_job(self, cron_job):
+        """What it printed last."""
+        name = f"{cron_job}-{secrets.token_hex(2)}"
+        self.kubectl("create", "job", name, f"--from=cronjob/postroom-{cron_job}")
+
+        def ended():
+            status = json.loads(self.kubectl("get", "job", name, "--output=json").stdout)["status"]
+            return {each["type"] for each in status.get("conditions", ())} & {"Complete", "Failed"}
+
+        assert until(ended, name, timeout=300) == {"Complete"}, self.node.logs["backup"]
+        return self.node.logs["backup"]
+
+    def gauge(self, name):
+        with suppress(httpx.TransportError, IndexError):
+            text = HTTP.get(f"http://{self.node.running('policy')[-1].address}:8080/metrics").text
+            return float(re.search(rf"^{name} (.*)", text, re.MULTILINE)[1])
 
     def create_key(self, agent):
         """As the docs do it, with `kubectl exec deploy/postroom-policy`."""

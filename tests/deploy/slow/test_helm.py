@@ -4,20 +4,23 @@ The tests of one release follow its life, so they run in order.
 """
 
 import copy
-import shutil
+import json
 from contextlib import closing
 
 import hvac
 import pytest
+from cryptography import x509
 
 from postroom.cli.main import run as postroom
 from postroom.contract.ids import Caller
 from postroom.contract.keys import hash_key, new_key
 from postroom.deploy.credentials import GENERATORS
+from postroom.runtime import stores
 from tests.deploy.chart import EVERYTHING, EXISTING_NATS, FLEET, template
 from tests.deploy.host import HTTP, Container, answers, until
 from tests.deploy.slow.cluster import Cluster
 from tests.deploy.slow.release import Release
+from tests.release.released import Released
 
 pytestmark = pytest.mark.timeout(1200)
 THEIR_NATS = """
@@ -39,6 +42,8 @@ def cluster(host):
         name = {"name": f"{kind.lower()}s.monitoring.coreos.com"}
         made.create(apiVersion="apiextensions.k8s.io/v1", kind="CustomResourceDefinition", metadata=name, spec=spec)
     made.create(apiVersion="scheduling.k8s.io/v1", kind="PriorityClass", metadata={"name": "mail"}, value=1)
+    growing = {"metadata": {"name": "growing"}, "provisioner": "test", "allowVolumeExpansion": True}
+    made.create(apiVersion="storage.k8s.io/v1", kind="StorageClass", **growing)
     made.restricted_namespace("gate")
     return made
 
@@ -70,6 +75,17 @@ def test_that_gate_refuses_a_pod_that_may_be_root(cluster):
     assert "PodSecurity" in done.stderr
 
 
+def sizes(release):
+    """Of the claims of NATS, and of their template."""
+    found = release.kubectl("get", "pvc,statefulset", "--selector=app.kubernetes.io/component=nats", "--output=json")
+    claims = [each["spec"].get("volumeClaimTemplates", [each])[0] for each in json.loads(found.stdout)["items"]]
+    return [claim["spec"]["resources"]["requests"]["storage"] for claim in claims]
+
+
+def subjects(release, key):
+    return sorted(mail["subject"] for mail in release.call(key, "search", limit=200)["result"]["messages"])
+
+
 class TestWithItsOwnNats:
     """Three nodes, with TLS and encryption."""
 
@@ -83,12 +99,13 @@ class TestWithItsOwnNats:
             files["ca.crt"] = cluster.authority.cert_pem
             made.store_secret("nats-tls", {name: blob.bytes().decode() for name, blob in files.items()})
             tls = {"enabled": True, "certificateSecret": "nats-tls", "caSecret": "nats-tls"}
-            made.values["nats"] = {"tls": tls, "encryption": True}
+            made.values["nats"] = {"tls": tls, "encryption": True, "persistence": {"storageClass": "growing"}}
+            made.values["backup"] = {"enabled": True}
             made.deploy("install")
             yield made
 
     def test_install_creates_the_credentials_applies_the_fleet_and_passes_a_mail(self, release):
-        assert release.credentials().keys() == GENERATORS.keys()
+        assert (release.credentials() | release.node.secret("postroom-webhooks")).keys() == GENERATORS.keys()
         assert release.mailboxes() == {"acme.support", "partner.ada"}
         release.assert_its_test_passes()
         assert release.node.restarts == []
@@ -158,33 +175,103 @@ class TestWithItsOwnNats:
         release.restart_nats("--selector=app.kubernetes.io/component=nats")
         release.assert_its_test_passes()
 
-    def test_a_backup_of_the_secret_and_the_volumes_restores_a_removed_release(self, release, tmp_path):
-        volumes = [release.node.volumes / f"data-postroom-nats-{number}" for number in range(3)]
+    def test_policy_reports_the_end_of_the_certificate_and_a_lost_node(self, release):
+        ends = x509.load_pem_x509_certificate(release.node.secret("nats-tls")["tls.crt"].encode()).not_valid_after_utc
+        until(lambda: release.gauge("postroom_nats_certificate_expiry_timestamp_seconds") == ends.timestamp(), "it")
+        for nodes in (2, 3):
+            release.kubectl("scale", "statefulset/postroom-nats", f"--replicas={nodes}")
+            until(lambda nodes=nodes: release.gauge("postroom_nats_copies_missing") == 3 - nodes, f"{nodes} copies")
+
+    def test_an_upgrade_grows_the_volumes_and_the_streams_and_restarts_no_node(self, release):
+        nodes = release.node.running("nats")
+        release.values["nats"]["persistence"]["size"] = "20Gi"
+        release.values["streams"] = {"storageMB": 16384}
+        release.deploy("upgrade")
+        assert sizes(release) == ["20Gi"] * 4
+        assert release.node.running("nats") == nodes
+        assert HTTP.get(f"http://{nodes[0].address}:8222/jsz").json()["reserved_storage"] > 16000 * 2**20
+
+    def test_a_backup_taken_under_traffic_restores_a_removed_release_onto_empty_volumes(self, release):
         earlier = release.create_key("acme.helper")
         secret = release.kubectl("get", "secret", "postroom-credentials", "--output=yaml").stdout
-        release.kubectl("scale", "statefulset/postroom-nats", "--replicas=0")
-        until(lambda: not release.node.running("nats"), "NATS to stop")
-        for volume in volumes:
-            shutil.copytree(volume, tmp_path / volume.name)
-        release.kubectl("scale", "statefulset/postroom-nats", "--replicas=3")
-        release.assert_its_test_passes()
-        later = release.create_key("acme.helper")
+        with release.passing_mail():
+            until(lambda: release.call(earlier, "has_unread")["result"]["count"], "mail to come")
+            assert "Entries exported" in release.run_job("backup")
+        later, received = release.create_key("acme.helper"), subjects(release, earlier)
 
         before = release.credentials()
         release.helm("uninstall", "--wait", "--cascade=foreground")
         assert release.credentials() == before
         until(lambda: not release.node.running("nats"), "NATS to stop")
         release.kubectl("delete", "secret", "postroom-credentials")
-        for volume in volumes:
-            shutil.rmtree(volume)
-            shutil.copytree(tmp_path / volume.name, volume)
+        release.kubectl("delete", "pvc", "--selector=app.kubernetes.io/component=nats")
         release.kubectl("create", "--filename=-", input=secret)
-        release.deploy("install")
+        release.deploy("install", backup={"enabled": True, "restoring": True})
+        assert "Restored" in release.run_job("restore")
+        release.deploy("upgrade")
 
-        assert release.credentials() == before
         assert release.call(earlier, "mailboxes")["ok"]
         assert release.call(later, "mailboxes")["error"]["code"] == "unauthenticated"
+        admin = before["admin-key"]
+        until(lambda: not release.call(admin, "list_outbox", state="queued")["result"]["outgoing"], "the outbox")
+        assert subjects(release, earlier) == received
         release.assert_its_test_passes()
+        until(lambda: release.gauge("postroom_nats_copies_missing") == 0, "three copies")
+        for node in release.node.running("nats"):
+            assert HTTP.get(f"http://{node.address}:8222/jsz").json()["streams"] == len(stores.STREAMS)
+
+
+class TestFromTheReleasedChart:
+    """The chart and the code of 0.1.0, with three nodes and its default values."""
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def release(cls, cluster, outside, tmp_path_factory):
+        released = Released(tmp_path_factory.mktemp("released"))
+        with closing(Release(cluster, outside, "released", code=released.path)) as made:
+            made.node.images["postroom:released"] = released.path
+            webhooks = made.values.pop("webhooks")
+            made.deploy("install", chart=released.folder / "charts" / "postroom", image={"tag": "released"})
+            made.values["webhooks"] = webhooks
+            yield made
+
+    def test_an_upgrade_keeps_the_keys_the_feed_and_the_waiting_mail(self, release, outside):
+        admin, helper = release.credentials()["admin-key"], release.create_key("acme.helper")
+
+        def call(key, action, **request):
+            answer = release.call(key, action, **request)
+            assert answer["ok"], answer
+            return answer["result"]
+
+        def claim(subject):
+            events = call(helper, "next", wait=5, max=100)["events"]
+            return next((each for each in events if each["event"]["data"].get("subject") == subject), None)
+
+        assert not release.call(helper, "list_threads")["ok"]  # It is the released code that answers.
+        outside.deliver("support@acme.test", sender="ada@partner.test", subject="Answered")
+        question = until(lambda: claim("Answered"), "the first mail")["event"]["data"]
+        assert call(helper, "reply", uid=question["uid"], body="Yes.", wait=60)["state"] == "sent"
+        outside.deliver("support@acme.test", sender="ada@partner.test", subject="Waiting")
+        call(admin, "pause", target="acme")
+        queued = call(helper, "send", to=["ada@partner.test"], subject="Queued", body="Hi")
+
+        release.prepare_vault()
+        release.deploy("upgrade")
+
+        assert call(helper, "list_threads")["threads"]
+        assert call(helper, "outbox", id=queued["id"])["state"] == "queued"
+        call(admin, "resume", target="acme")
+        until(lambda: call(helper, "outbox", id=queued["id"])["state"] == "sent", "the waiting mail to go")
+        until(lambda: claim("Waiting"), "the event that was waiting")
+        assert release.call(helper, "reply", uid=question["uid"], body="Yes.")["error"]["code"] == "already_replied"
+        arrived = [mail["Subject"] for mail in outside.mail.messages("ada@partner.test")]
+        assert (arrived.count("Queued"), arrived.count("Re: Answered")) == (1, 1)
+        release.assert_its_test_passes()
+
+    def test_volumes_that_cannot_grow_fail_the_upgrade_before_it_changes_anything(self, release):
+        assert release.deploy("upgrade", check=False, nats={"persistence": {"size": "20Gi"}}).returncode
+        assert "resize" in release.node.logs["volumes"]
+        assert sizes(release) == ["10Gi"] * 4
 
 
 class TestWithAnExistingNats:

@@ -17,6 +17,8 @@ Rotate = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Replace 
 VaultAddress = Annotated[str, typer.Option("--vault", envvar="VAULT_ADDR", help="Vault's address.")]
 VaultKeys = Annotated[Path, typer.Option("--keys", help="The folder that keeps Vault's unseal key and root token.")]
 OperatorFolder = Annotated[Path, typer.Option("--operator", help="The folder of the operator's `.vault-token`.")]
+Account = Annotated[Path, typer.Option(help="The folder with the pod's token, namespace and ca.crt.")]
+_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
 def credentials(folder: Annotated[Path, typer.Argument(help="Where to keep them.")], rotate: Rotate = None) -> None:
@@ -32,9 +34,7 @@ def credentials(folder: Annotated[Path, typer.Argument(help="Where to keep them.
 
 def secret(
     name: Annotated[str, typer.Argument(help="The Secret's name.")],
-    account: Annotated[Path, typer.Option(help="The folder with the pod's token, namespace and ca.crt.")] = Path(
-        "/var/run/secrets/kubernetes.io/serviceaccount"
-    ),
+    account: Account = _ACCOUNT,
     webhooks: Annotated[
         str | None, typer.Option(help="Put the webhooks service's password in this Secret instead.")
     ] = None,
@@ -51,6 +51,23 @@ def secret(
     if webhooks:
         secrets.setdefault(webhooks, {})[password] = made.pop(password)
     _report([key for each, data in secrets.items() if create_secret(each, data, account) for key in data])
+
+
+def grow(
+    name: Annotated[str, typer.Argument(help="The StatefulSet's name.")],
+    size: Annotated[str, typer.Option(help="The size that each volume should have, such as 20Gi.")],
+    nodes: Annotated[int, typer.Option(min=1, help="How many pods it has.")],
+    account: Account = _ACCOUNT,
+) -> None:
+    """From inside a pod, grow the volumes of NATS, and make way for a StatefulSet of that size. No pod stops.
+
+    Examples:
+      postroom setup grow postroom-nats --size 20Gi --nodes 3
+    """
+    from postroom.deploy.kubernetes import grow_volumes
+
+    grown = grow_volumes(name, size, nodes, account)
+    show({"grown": grown}, f"Asked for {size} for {', '.join(grown)}." if grown else "No volume needs to grow.")
 
 
 def volumes(
