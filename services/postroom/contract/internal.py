@@ -132,6 +132,8 @@ class GivenBack(Model):
     thread: ThreadState
     correspondent: str | None
     """Whom the person was dealing with."""
+    has_others: bool = False
+    """Whether the thread has mail from or to people that is hidden from this correspondent's turn key."""
 
 
 class ReadMails(Model):

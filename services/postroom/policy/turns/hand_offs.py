@@ -16,6 +16,8 @@ from postroom.runtime.audit import Audit
 from postroom.runtime.registry import Registry
 from postroom.runtime.turns import TurnRecords
 
+_WITHHELD = "The person's note is left out, because it may be about someone else in this thread."
+
 
 class HandOffs:
     def __init__(
@@ -58,7 +60,8 @@ class HandOffs:
                 correspondent=given.correspondent,
                 detail=request.note,
             )
-            for agent in self._turns.agents_of(mailbox):
-                await self._turns.add_cause(mailbox, agent, thread.thread_id, cause)
+            withheld = cause.model_copy(update={"detail": _WITHHELD}) if request.note and given.has_others else cause
+            for name, agent in self._turns.agents_of(mailbox).items():
+                await self._turns.add_cause(mailbox, name, thread.thread_id, withheld if agent.confine else cause)
         await self._audit.record(call.entry("approval", detail=f"thread {thread.thread_id}"))
         return Handed(thread_id=thread.thread_id, waiting_on=thread.waiting_on)

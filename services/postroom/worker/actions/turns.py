@@ -2,9 +2,11 @@
 
 import contextlib
 from datetime import UTC, datetime
+from itertools import chain
 
 from postroom.contract import internal
-from postroom.contract.errors import NotFound, StaleUid
+from postroom.contract.errors import Forbidden, NotFound, StaleUid
+from postroom.contract.intake import concerns
 from postroom.contract.message import Message
 from postroom.contract.threads import HandOff, ThreadMail, ThreadState, no_thread
 from postroom.mail.limits import KIB, MESSAGE_BYTES
@@ -41,6 +43,9 @@ async def read_mails(context: ActionContext, request: internal.ReadMails) -> int
 async def give_to_person(context: ActionContext, request: internal.GiveToPerson) -> ThreadState:
     """The mail is flagged first: a thread that agents have let go of must never be one that nobody was shown."""
     thread = await _existing(context, request.thread_id)
+    if context.confinement and thread.thread_id != context.confinement.thread_id:
+        # Its mail can name any thread, even one that a person has already, and this would replace that hand-off.
+        raise Forbidden("A turn key can hand off only the thread of its turn.")
     mails = [member.mail for member in thread.members]
     shown = max(reversed(mails), key=lambda mail: (mail.is_answerable, mail.author == "correspondent"))
     await _set_flags(context, shown, add=[FLAGGED], remove=[SEEN])
@@ -65,9 +70,16 @@ async def give_to_agents(context: ActionContext, request: internal.ReadThread) -
         state = await _store(
             context, thread, HandOff.model_validate((hand_off.model_dump() if hand_off else {}) | changes)
         )
-    # Not whoever wrote last: anyone can join a thread, and the person's note must not reach them.
-    correspondent = next((mail.correspondent for mail in (*flagged, *mails) if mail.is_answerable), None)
-    return internal.GivenBack(thread=state, correspondent=correspondent)
+    # Not whoever wrote last, because anyone can join a thread.
+    writers = (mail.correspondent for mail in (*flagged, *mails) if mail.is_answerable)
+    recipients = (each for mail, message in thread.members if mail.author != "correspondent" for each in message.to)
+    correspondent = next(filter(None, chain(writers, recipients)), None)
+    has_others = not all(
+        concerns(context.settings, message, correspondent or "", is_in_sent=mail.author != "correspondent")
+        for mail, message in thread.members
+        if mail.is_answerable or mail.author != "correspondent"
+    )
+    return internal.GivenBack(thread=state, correspondent=correspondent, has_others=has_others)
 
 
 async def _existing(context: ActionContext, thread_id: str) -> ThreadReading:
