@@ -5,7 +5,7 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from nats.aio.msg import Msg
 
@@ -32,6 +32,7 @@ from postroom.runtime.bus import Bus, answer_with
 from postroom.runtime.logs import log
 from postroom.runtime.registry import Registry
 
+T = TypeVar("T")
 SUBJECT = f"{subjects.API}.*.*.*"
 _LONG_POLLS = frozenset({"next", "wait_for_mail", "audit"})
 _SMALL_REQUEST = 1024
@@ -147,17 +148,32 @@ class Dispatcher:
 
     async def _run(self, call: Call, request: Model, throttle: Throttle) -> Model | bytes:
         handler, wait = self._handlers[call.action.name], getattr(request, "wait", 0)
+        turn = call.turn.name if call.turn else None
         if call.action.name in _LONG_POLLS:
-            with throttle.polling():
-                return await handler(call, request)
-        with throttle.polling() if wait else contextlib.nullcontext():
+            with throttle.polling(turn):
+                return await self._within_turn(turn, handler(call, request))
+        with throttle.polling(turn) if wait else contextlib.nullcontext():
             started = time.monotonic()
             async with throttle.running():
                 result = await handler(call, request)
             metrics.REQUEST_SECONDS.observe(time.monotonic() - started)
             if wait and isinstance(result, Outgoing):
-                return (await self._outcome_of(result, wait)).model_copy(update={"repeated": result.repeated})
+                with contextlib.suppress(Unauthenticated):  # The turn is over, and its mail stays accepted.
+                    outcome = await self._within_turn(turn, self._outcome_of(result, wait))
+                    return outcome.model_copy(update={"repeated": result.repeated})
             return result
+
+    async def _within_turn(self, turn: Caller | None, waiting: Awaitable[T]) -> T:
+        """A turn key's wait ends with its turn, or it would keep its place and go on asking the mail server."""
+        if turn is None:
+            return await waiting
+        task = asyncio.ensure_future(waiting)
+        try:
+            while not (await asyncio.wait([task], timeout=1))[0]:
+                await self._turn_of(turn)
+            return task.result()
+        finally:
+            task.cancel()
 
 
 def _log_if_traced(call: Call, outcome: str, **fields: str) -> None:

@@ -71,7 +71,7 @@ class Prefilter:
         if not is_own_inbox(name, reply):
             rule = "reply_subject"
             metrics.DROPPED.inc()
-        elif throttle.admits(self._rate_of(caller), of_feed=action in FEED_ACTIONS):
+        elif throttle.admits(self._rate_of(caller), of_feed=action in FEED_ACTIONS and not name.is_turn):
             return True
         else:
             rule = "request_rate"

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ RUNNING = 16
 QUEUED_BYTES = 64 * 2**20
 QUEUED = 1000
 LONG_POLLS = 256
+LONG_POLLS_OF_A_TURN = 8
+"""So that no turn key takes the room that its agent needs for `next`."""
 PARSING_SECONDS = 0.5
 FLOOD = 10_000
 """Requests past its rate, beyond a thousand a second, after which a caller is disconnected."""
@@ -48,6 +51,7 @@ class Throttle:
         self._in_hand = 0
         self._bytes_in_hand = 0
         self._polls = 0
+        self._turn_polls = Counter[Caller]()
         self._shut_until = float("-inf")
         self._shut_for = 0
         self.feed_delay = 0.0
@@ -109,14 +113,20 @@ class Throttle:
             self._in_hand -= 1
 
     @contextmanager
-    def polling(self) -> Iterator[None]:
+    def polling(self, turn: Caller | None = None) -> Iterator[None]:
+        """`turn` is the name of the request's turn key, if it has one."""
+        if turn and self._turn_polls[turn] >= LONG_POLLS_OF_A_TURN:
+            raise RateLimited(f"This turn has {LONG_POLLS_OF_A_TURN} requests waiting. Let some of them end.")
         if self._polls >= LONG_POLLS:
             raise RateLimited(f"This agent has {LONG_POLLS} requests waiting. Let some of them end.")
+        of_turn = Counter([turn] if turn else [])
         self._polls += 1
+        self._turn_polls += of_turn
         try:
             yield
         finally:
             self._polls -= 1
+            self._turn_polls -= of_turn
 
 
 class Throttles:
