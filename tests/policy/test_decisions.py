@@ -185,6 +185,16 @@ def test_null_means_that_an_argument_is_left_out():
     assert parse_request(Reply, nulls) == Reply(uid=1, body="")
 
 
+def test_a_turn_key_cannot_schedule_mail_into_the_room_that_answers_need():
+    answer = queued_record([], body=BlobRef(name="", size=10, sha256=""), is_confined=True)
+    later = answer.outgoing.model_copy(update={"send_at": answer.outgoing.created})
+    scheduled = answer.model_copy(update={"outgoing": later})
+    check_room(scheduled, [], mailbox(), held=False, bucket=800, scheduled=40)
+    with pytest.raises(RateLimited):
+        check_room(scheduled, [], mailbox(), held=False, bucket=800, scheduled=41)
+    check_room(answer, [], mailbox(), held=False, bucket=800, scheduled=50)
+
+
 def test_a_refusal_that_no_wait_would_lift_is_not_retryable():
     mail = queued_record([], body=BlobRef(name="", size=101, sha256=""))
     with pytest.raises(TooLarge):

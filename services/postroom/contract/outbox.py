@@ -121,6 +121,10 @@ class OutboxRecord(Model):
         """Whether policy must look at the mail again just before it goes out."""
         return self.may_have_gone(store_seen_since) or self.yields_to_newer_mail or self.outgoing.send_at is not None
 
+    def goes_by(self, writer: str | None) -> bool:
+        """Whether this writer's mail in the thread bears on it. For a turn key, only the correspondent's does."""
+        return not self.is_confined or turn_owner(self.outgoing.agent, writer) == self.turn_owner
+
     @property
     def is_scheduled(self) -> bool:
         """Whether it only waits for its `send_at`. The senders hear of it when that is due."""

@@ -4,12 +4,14 @@ There is one record for each agent and thread, and it holds the only claim, so a
 when to look at the thread. What the turn then holds is read from the mailbox.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Set
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple, Self
 
 from pydantic import Field
 
+from postroom.contract.addresses import comparable
 from postroom.contract.ids import Caller, MailboxRef
 from postroom.contract.message import Message
 from postroom.contract.wire import Model
@@ -165,7 +167,11 @@ class TurnRecord(Model):
     def with_cause(self, cause: Cause) -> Self:
         if cause.id in (*self.past_causes, *(each.id for each in self.causes)):
             return self
-        return self._with(causes=(*self.causes, cause)[-MAX_CAUSES:])
+        causes = [*self.causes, cause]
+        if len(causes) > MAX_CAUSES:  # Whoever has the most loses their oldest, so nobody can push another's timer out.
+            people = [comparable(each.correspondent or "") for each in causes]
+            del causes[people.index(Counter(people).most_common(1)[0][0])]
+        return self._with(causes=tuple(causes))
 
     def without_causes(self, ended: Iterable[Cause]) -> Self:
         ids = [cause.id for cause in ended]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from postroom.contract.fleet import Agent
 from postroom.contract.threads import ThreadMail, ThreadState
-from postroom.contract.turns import Cause, Claim, TurnRecord, TurnRef
+from postroom.contract.turns import MAX_CAUSES, Cause, Claim, TurnRecord, TurnRef
 from postroom.policy.turns.choice import choose
 from postroom.policy.turns.schedule import Schedule
 
@@ -46,6 +46,14 @@ def test_a_timer_fires_once_and_only_a_persons_later_mail_stops_it():
     content = chosen(record, [asked, mail(600, is_answerable=False, machine="auto_reply")]).content
     assert content.cause == timer
     assert record.done(content, at(1000)).with_cause(timer).due is None
+
+
+def test_a_correspondents_many_causes_push_out_only_their_own():
+    timer = Cause(id="timer", reason="no_reply", due=START, correspondent="ada@partner.test")
+    record = TurnRecord().with_cause(timer)
+    for number in range(MAX_CAUSES + 1):
+        record = record.with_cause(Cause(id=str(number), reason="rejected", due=START, correspondent="eve@evil.test"))
+    assert [cause.id for cause in record.causes] == ["timer", *map(str, range(2, MAX_CAUSES + 1))]
 
 
 def test_mail_whose_answer_was_stale_comes_again_under_a_new_id():

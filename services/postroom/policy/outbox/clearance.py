@@ -11,7 +11,7 @@ from postroom.contract import internal
 from postroom.contract.errors import PostroomError, Unavailable
 from postroom.contract.ids import MailboxRef
 from postroom.contract.lifecycle import STEPS, Step, advance
-from postroom.contract.outbox import OutboxRecord, turn_owner
+from postroom.contract.outbox import OutboxRecord
 from postroom.contract.outgoing import State
 from postroom.contract.threads import ThreadState
 from postroom.contract.wire import Empty
@@ -30,9 +30,7 @@ _REVIEW_SECONDS = 3
 def why_overtaken(record: OutboxRecord, thread: ThreadState) -> str | None:
     """Only scheduled mail stops for a hand-off, so that an agent can tell its correspondent and then hand off."""
     mail, written = record.outgoing, thread.written_since(record.latest, record.outgoing.created)
-    if record.is_confined:
-        written = [each for each in written if turn_owner(mail.agent, each.correspondent) == record.turn_owner]
-    if record.yields_to_newer_mail and written:
+    if record.yields_to_newer_mail and any(record.goes_by(each.correspondent) for each in written):
         return "A person has written in its thread since, so it was not sent."
     has_colleague_written = thread.is_with_person and any(
         each.author == "colleague" for each in thread.mails_since(record.latest, mail.created)

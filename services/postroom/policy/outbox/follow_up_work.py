@@ -164,7 +164,8 @@ class FollowUpWork:
         elif work is Work.REOPEN_TURN and (turn := self._turn_of(record)):
             request = internal.ReadThread(thread_id=turn.thread_id)
             thread = await self._workers.call(ref, internal.READ_THREAD, request, timeout=timeout)
-            unread, now = tuple(each.identity for each in thread.mails if each.is_work), datetime.now(UTC)
+            mails = (each for each in thread.mails if each.is_work and record.goes_by(each.correspondent))
+            unread, now = tuple(each.identity for each in mails), datetime.now(UTC)
             await self._turns.note(turn, lambda stored: stored.reopened(unread, now))
         elif work is Work.REMOVE_DRAFT and record.draft:
             await self._workers.call(ref, internal.REMOVE_DRAFT, record.draft, timeout=timeout)

@@ -100,7 +100,9 @@ class Originals:
         turn = grant.turn if grant.turn and grant.turn.ref.thread_id == thread.thread_id else None
         seen = _if_latest(request) or (turn.latest if turn else None)
         if (seen or turn) and thread.written_since(seen):
-            if not request.dry_run:
+            # A turn key could otherwise make any turn come again, without end, by giving a false `if_latest`.
+            is_outrun = not grant.turn or (turn and thread.written_since(turn.latest))
+            if is_outrun and not request.dry_run:
                 await self._turns.note_superseded(grant.ref, grant.caller.agent, thread.thread_id)
             raise Superseded(
                 "A person has written in this thread since, so nothing was sent. Acknowledge this turn: the next one "

@@ -27,7 +27,13 @@ def check_room(
             f"This mail needs a person's approval, and {waiting} mails of this mailbox already wait for one. "
             "Nothing was stored. Try again when they have been decided."
         )
-    if scheduled + sum(record.body.size for record in [mail, *others] if record.body) > bucket // 8:
+    unsent = scheduled + sum(record.body.size for record in [mail, *others] if record.body)
+    if mail.is_confined and mail.outgoing.send_at and unsent > bucket // 16:  # It could keep the room for a year.
+        raise RateLimited(
+            f"A turn key may schedule mail only within half of this mailbox's {bucket // 8 // MIB} MB for unsent mail. "
+            "Nothing was stored. Send it now, or send less."
+        )
+    if unsent > bucket // 8:
         raise RateLimited(
             f"The unsent mail of this mailbox would take more than its {bucket // 8 // MIB} MB. "
             "Nothing was stored. Try again when some has gone out. Failed mail counts for a week."

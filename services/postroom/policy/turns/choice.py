@@ -32,7 +32,7 @@ def choose(ref: TurnRef, record: TurnRecord, thread: ThreadState, agent: Agent, 
     if cause := next((cause for cause in due if cause.reason == "handed_back"), None):
         correspondent, mails = cause.correspondent, unread
     elif waiting:  # Before any other cause: an answer in that turn would mark this mail read, unseen.
-        correspondent, mails = waiting[0 if agent.confine else -1].correspondent, waiting
+        correspondent, mails = _longest_quiet(waiting) if agent.confine else waiting[-1].correspondent, waiting
     elif due:
         cause = due[0]
         correspondent, mails = cause.correspondent, []
@@ -54,7 +54,14 @@ def choose(ref: TurnRef, record: TurnRecord, thread: ThreadState, agent: Agent, 
 
 def _raises_turn(mail: ThreadMail, agent: Agent) -> bool:
     is_fed = not agent.feed_folders or mail.folder in agent.feed_folders
-    return mail.is_work and mail.is_answerable and is_fed and bool(mail.correspondent or not agent.confine)
+    can_have_key = comparable(mail.correspondent or "") is not None  # No key sees the mail of any other address.
+    return mail.is_work and mail.is_answerable and is_fed and (can_have_key or not agent.confine)
+
+
+def _longest_quiet(mails: list[ThreadMail]) -> str | None:
+    """The writer whose newest mail is the oldest, so that one who keeps writing cannot keep the others waiting."""
+    newest = {comparable(mail.correspondent or ""): place for place, mail in enumerate(mails)}
+    return mails[min(newest.values())].correspondent
 
 
 def _is_moot(cause: Cause, thread: ThreadState) -> bool:
@@ -72,4 +79,4 @@ def _as_seen(thread: ThreadState, agent: Agent, correspondent: str | None) -> Th
 
 
 def _is_same(one: str | None, other: str | None) -> bool:
-    return bool(one and other) and (comparable(one or "") or one) == (comparable(other or "") or other)
+    return (person := comparable(one or "")) is not None and person == comparable(other or "")

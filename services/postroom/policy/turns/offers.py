@@ -101,12 +101,15 @@ class Offers:
             await self._records.change_claimed(ref, claim_id, lambda stored: stored.done(content, datetime.now(UTC)))
             return None
         turn = await self._turn(ref, agent, thread, content, choice)
-        if choice.mails and not turn.messages:  # They have been moved or erased since the thread was read.
-            await self._records.change_claimed(ref, claim_id, lambda stored: stored.released(_soon()))
-            return None
         until = datetime.now(UTC) + timedelta(seconds=seconds)
         claim = Claim(id=claim_id, until=until, content=content, is_confined=bool(agent.confine), keys=keys)
         present = {mail.identity for mail in thread.mails}
+        if choice.mails and not turn.messages:
+            # They have moved since the thread was read. It counts as a try, in case they can never be read.
+            await self._records.change_claimed(
+                ref, claim_id, lambda stored: stored.claimed(claim, present).released(_soon())
+            )
+            return None
         stored = await self._records.change_claimed(
             ref, claim_id, lambda stored: stored.without_causes(choice.moot).claimed(claim, present)
         )
