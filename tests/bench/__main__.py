@@ -70,7 +70,7 @@ async def run(given: argparse.Namespace, folder: Path) -> dict:
         case "turns":
             return await turns(folder, count or 20, 50 if quick else 150)
         case "timers":
-            return await (timers(folder, 2000, 100, 20, 4) if quick else timers(folder, 100_000, 2000, 100, 12))
+            return await (timers(folder, 2000, 100, 20, 4) if quick else timers(folder, 100_000, 1000, 60, 12))
         case "turn-keys":
             return await (turn_keys(folder, 50, 1000) if quick else turn_keys(folder, 200, 10_000))
         case _:

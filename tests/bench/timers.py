@@ -10,6 +10,8 @@ from postroom.client import Client
 from postroom.contract.ids import MailboxRef, digest
 from postroom.contract.turns import Cause, TurnRecord, TurnRef
 from postroom.runtime import stores
+from postroom.runtime.registry import Registry
+from postroom.runtime.shares import Shares
 from postroom.runtime.table import Table
 from tests.bench import figures, usage
 from tests.bench.rig import STALL_SECONDS, InvalidRun, Rig, mailboxes, running_rig, say, send
@@ -18,7 +20,7 @@ from tests.support.core import core_bus
 MAILBOXES = 20
 DELAY = 5
 """Seconds until each of the timed timers and mails is due."""
-PER_SECOND = 10
+PER_SECOND = 3
 WRITES_AT_ONCE = 200
 WATCHED = ("policy", "sender", "worker", "nats")
 
@@ -74,6 +76,8 @@ async def _store_timers(rig: Rig, refs: list[MailboxRef], count: int) -> None:
                 await table.put(str(ref), TurnRecord().with_cause(cause))
 
         await asyncio.gather(*map(store, range(WRITES_AT_ONCE)))
+        # A fleet counts its timers into the tenant's share as they come, and not all at once at the next write.
+        await Shares(bus, await Registry.open(bus)).recount(stores.TURNS, refs[0].tenant)
 
 
 async def _schedule(agent: Client, ref: MailboxRef, count: int) -> None:
