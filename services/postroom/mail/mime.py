@@ -12,9 +12,9 @@ from postroom.mail import limits, transfer
 from postroom.mail.characters import Warnings
 from postroom.mail.charsets import decode
 from postroom.mail.fields import Header, only, parameters, split_header, starts_with_field
-from postroom.mail.links import LINK_HEADERS
 from postroom.mail.machine import SIGNAL_HEADERS
 from postroom.mail.relays import RELAY_HEADERS
+from postroom.mail.thread_links import LINK_HEADERS
 
 LISTING_HEADERS = (
     *("from", "to", "cc", "reply-to", "sender", "subject", "date", "message-id", *LINK_HEADERS),

@@ -14,10 +14,10 @@ from postroom.mail.authentication import authenticate
 from postroom.mail.characters import Warnings, one_line, visible
 from postroom.mail.charsets import BAD_BYTES, encoding_named
 from postroom.mail.fields import Header, decode_words, message_ids, parse_date
-from postroom.mail.links import LINK_HEADERS, links_of, thread_id_for
 from postroom.mail.machine import classify
 from postroom.mail.mime import LISTING_HEADERS
 from postroom.mail.relays import as_the_person_sent_it, find_relayed
+from postroom.mail.thread_links import LINK_HEADERS, links_of, thread_id_for
 
 ESSENTIAL_HEADERS = ("list-id", *LINK_HEADERS)
 """Policy and threading read these, so they outlast any budget."""

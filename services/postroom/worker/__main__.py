@@ -6,7 +6,7 @@ import resource
 from functools import partial
 
 from postroom.contract.connect import TRY_IMAP
-from postroom.contract.internal import MAILBOX_CALL, WORKER_HEALTH, WORKER_STATES
+from postroom.contract.internal import ANNOUNCE, MAILBOX_CALL, SAVE_MAIL, WORKER_HEALTH, WORKER_STATES
 from postroom.mail.converter import Converter
 from postroom.runtime import stores
 from postroom.runtime.blobs import Blobs
@@ -24,6 +24,7 @@ from postroom.worker import metrics
 from postroom.worker.account import Account
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.actions.dispatch import Dispatcher
+from postroom.worker.actions.doctor import try_imap
 from postroom.worker.imap.login import Dialler
 from postroom.worker.mailbox import OwnedMailbox
 from postroom.worker.memory import MailMemory
@@ -31,9 +32,7 @@ from postroom.worker.ownership import Ownership
 from postroom.worker.reader import Reader
 from postroom.worker.settings import WorkerSettings
 from postroom.worker.threads.arrivals import prepare_arrivals
-from postroom.worker.threads.hand_offs import HandOffRecords
-from postroom.worker.threads.indexes import ThreadIndexes
-from postroom.worker.trial import try_imap
+from postroom.worker.threads.store import ThreadStore
 from postroom.worker.watching.cursor import Position
 from postroom.worker.watching.watcher import Watcher
 
@@ -54,19 +53,8 @@ async def serve(service: Service, settings: WorkerSettings) -> None:
         dialler = Dialler(
             trusting(settings.ca_file), settings.imap_timeout, settings.logins_per_second, settings.host_rules()
         )
-        cursors, bodies = Table(bus, stores.CURSORS, Position), Blobs(bus, stores.BODIES)
-        new_context = partial(
-            ActionContext,
-            reader=reader,
-            converter=converter,
-            memory=memory,
-            bodies=bodies,
-            events=events,
-            threads=ThreadIndexes(bus, shares),
-            hand_offs=HandOffRecords(bus, shares),
-            turns=TurnRecords(bus, registry, shares),
-            settings=settings,
-        )
+        cursors, turns = Table(bus, stores.CURSORS, Position), TurnRecords(bus, registry, shares)
+        new_context = partial(ActionContext, reader=reader, threads=ThreadStore(bus, shares), worker_settings=settings)
         new_watcher = partial(
             Watcher, service=service, settings=settings, cursors=cursors, reader=reader, events=events
         )
@@ -78,14 +66,15 @@ async def serve(service: Service, settings: WorkerSettings) -> None:
             events=events,
             new_account=partial(Account, registry=registry, dialler=dialler, worker=settings),
             new_watcher=new_watcher,
-            prepare_arrivals=partial(prepare_arrivals, new_context, BounceNotes(bus, shares)),
+            prepare_arrivals=partial(prepare_arrivals, new_context, turns, BounceNotes(bus, shares)),
             warm_seconds=settings.warm_seconds,
         )
         ownership = Ownership(bus, registry, new_mailbox)
+        stores_for = {SAVE_MAIL.name: (Blobs(bus, stores.BODIES),), ANNOUNCE.name: (events, turns)}
         service.every(30, memory.cache.expire, "expiring the chunk cache")
         service.every(2, events.refresh_shortages, "looking for room for events")
         # Policy may call as soon as it sees the membership, so the subscriptions come first.
-        await bus.serve(MAILBOX_CALL.at(service.id), Dispatcher(registry, ownership, new_context).answer)
+        await bus.serve(MAILBOX_CALL.at(service.id), Dispatcher(registry, ownership, new_context, stores_for).answer)
         await bus.serve(WORKER_HEALTH.at(service.id), ownership.health)
         await bus.serve(WORKER_STATES.at(service.id), ownership.states)
         await bus.serve(TRY_IMAP, partial(try_imap, leases, dialler))

@@ -12,7 +12,7 @@ from postroom.runtime.logs import log
 from postroom.worker.cache import Cache
 from postroom.worker.fair_semaphore import FairSemaphore, ShareKey
 from postroom.worker.settings import WorkerSettings
-from postroom.worker.threads.indexes import MEMORY as INDEX_MEMORY
+from postroom.worker.threads.store import MEMORY as INDEX_MEMORY
 
 _MAIL_IN_BATCH = 512 * KIB
 """The start of a mail, and its Message."""

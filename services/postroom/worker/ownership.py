@@ -14,6 +14,7 @@ from postroom.contract.fleet import Mailbox
 from postroom.contract.ids import MailboxRef
 from postroom.contract.internal import MEMBERS_CHANGED, SECRET_CHANGED, Named, Notice, NotOwner, States
 from postroom.contract.operations import FleetHealth, Selection
+from postroom.contract.pages import fitting
 from postroom.contract.wire import MAX_PAYLOAD
 from postroom.runtime.bus import Bus
 from postroom.runtime.logs import log
@@ -96,14 +97,9 @@ class Ownership:
     async def health(self, selection: Named) -> FleetHealth:
         chosen = await self._selected(selection)
         names = chosen.keys() if selection.names is None else selection.names & chosen.keys()
-        page, room, last = [], MAX_PAYLOAD - 4096, None
-        for name in nsmallest(selection.limit, names):
-            health = chosen[name].health()
-            if (room := room - len(health.model_dump_json().encode()) - 1) < 0:
-                break
-            page.append(health)
-            last = name
-        return FleetHealth(mailboxes=page, next=last if len(page) < len(names) else None)
+        first = nsmallest(selection.limit, names)
+        page = fitting((chosen[name].health() for name in first), MAX_PAYLOAD - 4096)
+        return FleetHealth(mailboxes=page, next=first[len(page) - 1] if 0 < len(page) < len(names) else None)
 
     async def _selected(self, selection: Selection) -> dict[str, OwnedMailbox]:
         await self._registry.fresh()

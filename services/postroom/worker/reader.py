@@ -199,18 +199,15 @@ class Reader:
         message_id = await self._replaced_ids.original(mailbox, message_id)
         outgoing_id = outgoing_id_in(message_id)
         record = await self._records.get(f"{mailbox.tenant}.{outgoing_id}") if outgoing_id else None
-        return (
-            record.outgoing
-            if record and (record.mailbox, record.outgoing.message_id) == (mailbox, message_id)
-            else None
-        )
+        is_same = record and (record.mailbox, record.outgoing.message_id) == (mailbox, message_id)
+        return record.outgoing if record and is_same else None
 
     async def _headers(self, opened: OpenFolder, mails: list[FetchedMail]) -> list[Message]:
         blocks = [fetched.data or b"" for fetched in mails]
         return await self.converter.headers(blocks, opened.read_options(), tenant=opened.account.ref.tenant)
 
     async def _link_bounce(self, opened: OpenFolder, message: Message) -> Message:
-        """With the Outgoing that it bounces."""
+        """If the mail is a bounce of this mailbox's own Outgoing, name that in it."""
         bounce = message.bounce if opened.correspondent is None else None
         if not (bounce and (outgoing := await self.outgoing(opened.account.ref, bounce.original_message_id or ""))):
             return message

@@ -10,8 +10,8 @@ from postroom.contract import subjects
 from postroom.contract.audit import AuditEntry
 from postroom.contract.ids import ID_PATTERN
 from postroom.contract.operations import AuditPage, ReadAudit
+from postroom.contract.pages import fitting
 from postroom.policy.call import Call
-from postroom.policy.pages import fitting
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
 from postroom.runtime.streams import scan, stream_info

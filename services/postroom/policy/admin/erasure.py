@@ -10,6 +10,7 @@ from postroom.contract import internal, subjects
 from postroom.contract.errors import Conflict
 from postroom.contract.ids import SYSTEM
 from postroom.contract.operations import Target
+from postroom.contract.pages import is_under
 from postroom.contract.wire import Empty
 from postroom.policy.admin.fleet import STAGED
 from postroom.policy.admin.keys import KeyAdmin
@@ -19,7 +20,6 @@ from postroom.policy.call import Call
 from postroom.policy.feed.consumers import Consumers
 from postroom.policy.outbox.drafts import EVERY_DRAFT
 from postroom.policy.outbox.records import Records
-from postroom.policy.pages import is_under
 from postroom.runtime import stores
 from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from postroom.contract.errors import NotFound
 from postroom.contract.ids import Caller
 from postroom.contract.operations import Backfill, FeedInfo, Feeds, Replay, Selection, SetAside
+from postroom.contract.pages import is_under, page
 from postroom.contract.results import Counted
 from postroom.policy.access import agent_of
 from postroom.policy.admin.targets import known_agent
@@ -13,7 +14,6 @@ from postroom.policy.call import Call
 from postroom.policy.feed.consumers import Consumers, FeedState
 from postroom.policy.feed.dead_letters import DeadLetters
 from postroom.policy.feed.retention import backfill
-from postroom.policy.pages import is_under, page
 from postroom.policy.turns.view import TurnView
 from postroom.policy.webhooks.posts import WebhookPosts
 from postroom.policy.workers import Workers

@@ -10,6 +10,7 @@ from postroom.contract.errors import Conflict, Invalid, NotFound, TooLarge
 from postroom.contract.fleet import Fleet, Tenant
 from postroom.contract.ids import Caller
 from postroom.contract.operations import Applied, Apply, Change, FleetChunk, GetFleet, StageFleet
+from postroom.contract.pages import chunk_of, fitting
 from postroom.contract.wire import BlobRef, Empty
 from postroom.policy.admin import exposure
 from postroom.policy.admin.changes import changes
@@ -18,7 +19,6 @@ from postroom.policy.admin.locks import FleetLocks
 from postroom.policy.admin.tenant_writer import TenantWriter, packed, several
 from postroom.policy.call import Call
 from postroom.policy.feed.consumers import Consumers
-from postroom.policy.pages import chunk_of, fitting
 from postroom.policy.webhooks.urls import check_webhook
 from postroom.runtime import stores
 from postroom.runtime.blobs import Blobs

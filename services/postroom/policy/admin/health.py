@@ -12,9 +12,9 @@ from postroom.contract.fleet import Mailbox
 from postroom.contract.ids import MailboxRef
 from postroom.contract.internal import WORKER_HEALTH, WORKER_STATES, Named
 from postroom.contract.operations import FleetHealth, GetHealth, HealthState, MailboxHealth, Selection
+from postroom.contract.pages import fitting, is_under, page
 from postroom.policy.admin.targets import known_target, target_name
 from postroom.policy.call import Call
-from postroom.policy.pages import fitting, is_under, page
 from postroom.policy.replicas import Replicas
 from postroom.policy.webhooks.states import WebhookStates
 from postroom.runtime.bus import Bus

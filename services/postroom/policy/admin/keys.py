@@ -9,10 +9,10 @@ from postroom.contract.fleet import Agent
 from postroom.contract.ids import Caller
 from postroom.contract.keys import StoredKey, hash_key, key_id, new_key
 from postroom.contract.operations import CreateKey, KeyCreated, KeyInfo, Keys, RevokeKey, Selection
+from postroom.contract.pages import is_under, page
 from postroom.policy.admin.targets import known_agent
 from postroom.policy.call import Call
 from postroom.policy.ingress.keyring import Keyring
-from postroom.policy.pages import is_under, page
 from postroom.runtime import stores
 from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus

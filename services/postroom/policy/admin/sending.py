@@ -9,6 +9,7 @@ from postroom.contract.ids import Caller, digest
 from postroom.contract.message import Message
 from postroom.contract.operations import CheckPolicy, Pause, Pauses, PolicyVerdict, Target
 from postroom.contract.outgoing import State
+from postroom.contract.pages import fitting, is_under
 from postroom.contract.scopes import Scope
 from postroom.policy.access import agent_of, tenant_of
 from postroom.policy.admin.targets import known_agent, known_target, parse_target, target_name
@@ -21,7 +22,6 @@ from postroom.policy.outbox.envelope import envelope, require_somebody, typed
 from postroom.policy.outbox.follow_up_work import FollowUpWork
 from postroom.policy.outbox.records import Records
 from postroom.policy.outbox.verdict import Proposal
-from postroom.policy.pages import fitting, is_under
 from postroom.policy.workers import Workers
 from postroom.runtime import stores
 from postroom.runtime.audit import Audit

@@ -8,6 +8,7 @@ from postroom.contract import tenants as api
 from postroom.contract.errors import Conflict, Invalid, NotFound
 from postroom.contract.fleet import Agent, Mailbox, Tenant
 from postroom.contract.ids import SYSTEM, Caller
+from postroom.contract.pages import ROOM
 from postroom.policy.admin import exposure, tenant_rules
 from postroom.policy.admin.changes import changes, changes_by
 from postroom.policy.admin.keys import KeyAdmin
@@ -15,7 +16,6 @@ from postroom.policy.admin.locks import FleetLocks
 from postroom.policy.admin.targets import known_tenant
 from postroom.policy.admin.tenant_writer import TenantWriter
 from postroom.policy.call import Call
-from postroom.policy.pages import ROOM
 from postroom.policy.webhooks.urls import check_webhook
 from postroom.runtime.hosts import HostRules
 from postroom.runtime.registry import Registry

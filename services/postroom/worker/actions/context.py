@@ -5,27 +5,22 @@ import contextlib
 import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
 from typing import TypeVar
 
 from postroom.contract.errors import NotFound, RateLimited, StaleUid
 from postroom.contract.fleet import Mailbox
 from postroom.contract.results import Role
 from postroom.contract.scopes import Scope
-from postroom.mail.converter import Converter
-from postroom.runtime.blobs import Blobs
-from postroom.runtime.events import Events
-from postroom.runtime.turns import TurnRecords
 from postroom.worker.confinement import Confinement, is_opaque, shown_names
 from postroom.worker.imap.connection import HEADERS_AT_ONCE, Connection, Selected
 from postroom.worker.imap.faults import Broken, Refused, Silent
 from postroom.worker.imap.fetched import FetchedMail
 from postroom.worker.imap.folders import INBOX, USUAL_NAMES, Folder, FolderList
 from postroom.worker.mailbox import OwnedMailbox
-from postroom.worker.memory import MailMemory
 from postroom.worker.reader import HEADER_START, Mail, OpenFolder, Reader
 from postroom.worker.settings import WorkerSettings
-from postroom.worker.threads.hand_offs import HandOffRecords
-from postroom.worker.threads.indexes import ThreadIndexes
+from postroom.worker.threads.store import ThreadStore
 
 T = TypeVar("T")
 WORK_SECONDS = 8
@@ -33,36 +28,26 @@ WORK_SECONDS = 8
 _NO_MEMORY = "Other mail and requests fill this tenant's share of the worker's memory. Try again shortly."
 
 
+@dataclass(eq=False)
 class ActionContext:
-    def __init__(
-        self,
-        mailbox: OwnedMailbox,
-        scopes: frozenset[Scope],
-        deadline: float,
-        *,
-        reader: Reader,
-        converter: Converter,
-        memory: MailMemory,
-        bodies: Blobs,
-        events: Events,
-        threads: ThreadIndexes,
-        hand_offs: HandOffRecords,
-        turns: TurnRecords,
-        settings: WorkerSettings,
-        confinement: Confinement | None = None,
-        has_memory: bool = False,
-    ) -> None:
-        """With `has_memory`, the caller has reserved enough already, and must not wait for more."""
-        self.threads, self.hand_offs, self.turns, self._has_memory = threads, hand_offs, turns, has_memory
-        self.mailbox, self.scopes, self.worker_settings = mailbox, scopes, settings
-        self.reader, self.converter, self.memory, self.bodies, self.events = reader, converter, memory, bodies, events
-        self.account, self.confinement = mailbox.account, confinement
+    mailbox: OwnedMailbox
+    scopes: frozenset[Scope]
+    deadline: float
+    reader: Reader
+    threads: ThreadStore
+    worker_settings: WorkerSettings
+    confinement: Confinement | None = None
+    has_memory: bool = False
+    """Whether the caller has reserved enough already, and must not wait for more."""
+
+    def __post_init__(self) -> None:
+        self.account = self.mailbox.account
         self._shown: tuple[FolderList, dict[str, str], FolderList] | None = None
         """The mailbox's folders, what a turn key calls each, and the list under those names."""
         self.has_changed = False
         """Set just before a command that must not be repeated."""
         self._began = time.monotonic()
-        self._work_seconds = min(WORK_SECONDS, (deadline - self._began) / 2)
+        self._work_seconds = min(WORK_SECONDS, (self.deadline - self._began) / 2)
         self._late_at = self._began + self._work_seconds
         self._has_connection = self._has_thread_memory = False
         self._connection: Connection | None = None
@@ -78,20 +63,7 @@ class ActionContext:
 
     def detached(self) -> "ActionContext":
         """For the worker's own work on this mailbox, which is not confined, and may outlast the call."""
-        return ActionContext(
-            self.mailbox,
-            frozenset(),
-            math.inf,
-            reader=self.reader,
-            converter=self.converter,
-            memory=self.memory,
-            bodies=self.bodies,
-            events=self.events,
-            threads=self.threads,
-            hand_offs=self.hand_offs,
-            turns=self.turns,
-            settings=self.worker_settings,
-        )
+        return ActionContext(self.mailbox, frozenset(), math.inf, self.reader, self.threads, self.worker_settings)
 
     async def acquire(self) -> None:
         if not self._has_connection:
@@ -103,8 +75,8 @@ class ActionContext:
         await self.acquire()
         if not self._connection:
             connection = await self.mailbox.action_connection.connect()
-            if not self._has_memory:
-                await self._reserve(self.memory.for_call(connection.share_key))
+            if not self.has_memory:
+                await self._reserve(self.reader.memory.for_call(connection.share_key))
             self._connection = connection
         return self._connection
 
@@ -112,7 +84,7 @@ class ActionContext:
         """Only the first reservation counts, because two calls that each waited for more could wait for ever."""
         share_key = (await self.connection()).share_key
         if not self._has_thread_memory:
-            await self._reserve(self.memory.for_thread(share_key, size))
+            await self._reserve(self.reader.memory.for_thread(share_key, size))
             self._has_thread_memory = True
             self._reserved.callback(setattr, self, "_has_thread_memory", False)
 

@@ -2,10 +2,13 @@
 
 import asyncio
 import contextlib
+import importlib
+import inspect
+import pkgutil
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from postroom.contract.actions import ACTIONS
 from postroom.contract.answers import parse_request
@@ -13,47 +16,28 @@ from postroom.contract.errors import Forbidden, Invalid, PostroomError, RateLimi
 from postroom.contract.internal import NOT_OWNER, WORKER_TASKS, Described, MailboxCall, NotOwner
 from postroom.contract.message import Message
 from postroom.contract.requests import Compactable
-from postroom.contract.results import Listing
+from postroom.contract.results import Listing, Thread
 from postroom.contract.scopes import expand
 from postroom.contract.wire import Model
+from postroom.mail.compact import compact_json, compacted
 from postroom.runtime.registry import Registry
 from postroom.runtime.secret import NoSecret
-from postroom.worker.actions import (
-    doctor,
-    filing,
-    full_check,
-    listing,
-    looking,
-    reading,
-    searching,
-    tasks,
-    thread_listing,
-    threads,
-    turns,
-    waiting,
-)
-from postroom.worker.actions.compacting import compact_answer
+from postroom.worker import actions
+from postroom.worker.actions.bodies import with_snippets
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.confinement import Confinement
 from postroom.worker.imap.faults import LoginRefused, Refused, RefusedForGood, ServerFault, Throttled
 from postroom.worker.ownership import Ownership
 from postroom.worker.threads.naming import with_thread_ids
 
-Handler = Callable[[ActionContext, Any], Awaitable[Model]]
-
-_HANDLERS: tuple[Handler, ...] = (
-    *(looking.folders, looking.status, looking.quota, looking.has_unread),
-    *(listing.list_unread, listing.list_messages, searching.search, waiting.look_for_mail),
-    *(reading.get_message, reading.get_raw, reading.get_attachment),
-    *(threads.get_thread, thread_listing.summarize_threads),
-    *(filing.mark_seen, filing.mark_unseen, filing.flag, filing.move, filing.copy),
-    *(filing.archive, filing.junk, filing.trash, filing.expunge, filing.create_folder),
-    *(tasks.describe, tasks.find_mail, tasks.save_mail, tasks.mark_mail, tasks.remove_draft, tasks.announce),
-    *(tasks.find_sent, doctor.check_imap, full_check.check_imap_fully),
-    *(turns.read_thread, turns.read_mails, turns.give_to_person, turns.give_to_agents),
-)
-HANDLERS = {handler.__name__: handler for handler in _HANDLERS}
 _ROWS = ACTIONS | WORKER_TASKS
+HANDLERS: dict[str, Callable[..., Awaitable[Model]]] = {
+    name: function
+    for found in pkgutil.iter_modules(actions.__path__, f"{actions.__name__}.")
+    for name, function in vars(importlib.import_module(found.name)).items()
+    if name in _ROWS and inspect.iscoroutinefunction(function) and function.__module__ == found.name
+}
+"""An action's handler is the function of this package that has its name."""
 _MARGIN = 0.25
 """Seconds by which the worker gives up before policy does, so that the caller learns the cause."""
 _UNSURE = "The change may or may not have been made: look before you repeat it."
@@ -66,9 +50,13 @@ _REFUSALS: dict[str, tuple[type[PostroomError], str]] = {
 }
 
 
+@dataclass(eq=False)
 class Dispatcher:
-    def __init__(self, registry: Registry, ownership: Ownership, new_context: Callable[..., ActionContext]) -> None:
-        self._registry, self._ownership, self._new_context = registry, ownership, new_context
+    _registry: Registry
+    _ownership: Ownership
+    _new_context: Callable[..., ActionContext]
+    _stores_for: Mapping[str, tuple[object, ...]]
+    """By action, the stores that its handler takes before the context."""
 
     async def answer(self, call: MailboxCall) -> Model | bytes:
         with contextlib.suppress(NotOwner):
@@ -88,10 +76,11 @@ class Dispatcher:
         context = self._new_context(mailbox, expand(call.scopes), deadline, confinement=confinement)
         try:
             async with asyncio.timeout(deadline - time.monotonic()):
-                result = await context.once_more_if_broken(partial(HANDLERS[call.action], context, request))
+                handle = partial(HANDLERS[call.action], *self._stores_for.get(call.action, ()), context, request)
+                result = await context.once_more_if_broken(handle)
                 result = await _with_thread_ids(context, result)
                 if isinstance(request, Compactable) and request.compact:
-                    return await context.once_more_if_broken(partial(compact_answer, context, result))
+                    return await context.once_more_if_broken(partial(_compacted, context, result))
                 return result
         except (ServerFault, NoSecret, TimeoutError) as fault:
             context.account.note(fault)
@@ -130,3 +119,14 @@ def _explained(fault: Exception, has_changed: bool, *, is_confined: bool) -> Pos
     if isinstance(fault, Throttled):
         return RateLimited(cause)
     return Unavailable(f"{cause} Try again later.")
+
+
+async def _compacted(context: ActionContext, result: Model) -> bytes:
+    """In the compact form, a mail without its body has a snippet."""
+    if isinstance(result, Message):
+        result = compacted(result)
+    elif isinstance(result, Listing | Thread):
+        bodiless = iter(await with_snippets(context, [each for each in result.messages if each.markdown is None]))
+        messages = [compacted(next(bodiless) if each.markdown is None else each) for each in result.messages]
+        result = result.model_copy(update={"messages": messages})
+    return compact_json(result)

@@ -1,15 +1,20 @@
 """Test a mailbox's secret and IMAP login afresh, step by step, and name the fix for the first step that fails."""
 
+import asyncio
 import contextlib
 
+from postroom.contract.connect import LoginTrial, TryLogin
 from postroom.contract.errors import NotFound, Unavailable
 from postroom.contract.operations import Finding, Findings
 from postroom.contract.results import Quota
 from postroom.contract.wire import Empty
+from postroom.runtime.lease import LeaseKeeper
 from postroom.runtime.secret import NoSecret
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.actions.scan import Scan
 from postroom.worker.imap.faults import LoginRefused, Refused, ServerFault, Throttled
+from postroom.worker.imap.folders import INBOX
+from postroom.worker.imap.login import Dialler
 from postroom.worker.imap.query import EVERYTHING
 from postroom.worker.reader import OpenFolder
 
@@ -28,6 +33,7 @@ _CANNOT_SELECT = "Check that IMAP is turned on for this mailbox at its provider.
 _SET_RELAYS = "Set `relays` for this mailbox in the fleet file, and run `postroom apply`."
 _NEWEST_MAILS = 50
 _FULL = 0.95
+_TRY_SECONDS = 15
 
 
 async def check_imap(context: ActionContext, _: Empty) -> Findings:
@@ -76,3 +82,17 @@ def _judge_quota(quota: Quota) -> Finding:
     detail = "The server tells of none." if used is None else f"The mailbox is {used:.0%} full."
     fix = "Erase old mail, or raise the quota. A full mailbox takes no mail." if used and used >= _FULL else None
     return Finding(check="imap quota", ok=fix is None, detail=detail, fix=fix)
+
+
+async def try_imap(leases: LeaseKeeper, dialler: Dialler, request: TryLogin) -> LoginTrial:
+    """Try the login of a secret that came through a connect link. It changes nothing in the mailbox."""
+    secret = await leases.unwrap_secret(request.wrapping_token)
+    try:
+        async with asyncio.timeout(_TRY_SECONDS):
+            with contextlib.closing(await dialler.open(secret, request.tenant, urgent=True)) as connection:
+                await connection.open(INBOX)  # Exchange can take a login, and then refuse this.
+    except LoginRefused as refusal:
+        return LoginTrial(outcome="refused", detail=str(refusal))
+    except (ServerFault, TimeoutError) as fault:
+        return LoginTrial(outcome="unusable", detail=str(fault) or f"{secret.imap} did not answer in time.")
+    return LoginTrial(outcome="ok")

@@ -75,7 +75,7 @@ async def get_raw(context: ActionContext, request: ask.GetRaw) -> get.Chunk:
         async with _whole(context, opened, fetched) as raw:
             header, span, size = _shown_span(context, request, bytes(raw[:START_BYTES]), len(raw))
             return get.Chunk(data=header + raw[span], **_place(request, size))
-    cache, tenant, connection = context.memory.cache, context.account.ref.tenant, await context.connection()
+    cache, tenant, connection = context.reader.memory.cache, context.account.ref.tenant, await context.connection()
     if not (known := cache.get(tenant, (_key(opened, fetched), "start"))):
         known = await fetch_piece(connection, fetched.uid, 0, START_BYTES), await _exact_size(connection, fetched)
         cache.put(tenant, (_key(opened, fetched), "start"), known, START_BYTES)
@@ -84,7 +84,7 @@ async def get_raw(context: ActionContext, request: ask.GetRaw) -> get.Chunk:
     data, span, size = _shown_span(context, request, start, stored)
     for offset in range(span.start - span.start % PIECE_BYTES, min(span.stop, stored), PIECE_BYTES):
         if not (piece := cache.get(tenant, (_key(opened, fetched), offset))):
-            async with context.memory.for_whole_mail(connection.share_key, PIECE_BYTES):
+            async with context.reader.memory.for_whole_mail(connection.share_key, PIECE_BYTES):
                 piece = await fetch_piece(connection, fetched.uid, offset, PIECE_BYTES)
             if len(piece) != min(PIECE_BYTES, stored - offset):
                 raise Unavailable("The mail server did not give the whole mail. Try again later.")
@@ -105,7 +105,7 @@ def _shown_span(context: ActionContext, request: ask.GetRaw, start: bytes, store
 async def get_attachment(context: ActionContext, request: ask.GetAttachment) -> get.AttachmentChunk:
     opened, fetched = await _named(context, request)
     tenant, share_key = context.account.ref.tenant, (await context.connection()).share_key
-    cache, converter = context.memory.cache, context.converter
+    cache, converter = context.reader.memory.cache, context.reader.converter
     which = request.model_dump(include={"index", "filename", "content_id"})
     key = (_key(opened, fetched), *which.values())
     try:
@@ -131,7 +131,7 @@ async def get_attachment(context: ActionContext, request: ask.GetAttachment) -> 
             )
         form = (key, request.format, request.page if request.format == "image" else 1)
         if (cached := cache.get(tenant, form)) is None:
-            async with context.memory.for_whole_mail(share_key, attachment.size):
+            async with context.reader.memory.for_whole_mail(share_key, attachment.size):
                 converted = await converter.convert(attachment, data, request.format, request.page, tenant=tenant)
             content = converted.data if request.format == "image" else converted.data.decode()
             cached = content, {"pages": converted.pages, "warnings": converted.warnings, "removed": converted.removed}
@@ -160,7 +160,7 @@ def _key(opened: OpenFolder, fetched: FetchedMail) -> tuple[object, ...]:
 
 @contextlib.asynccontextmanager
 async def _whole(context: ActionContext, opened: OpenFolder, fetched: FetchedMail) -> AsyncIterator[Data]:
-    memory, tenant, connection = context.memory, context.account.ref.tenant, await context.connection()
+    memory, tenant, connection = context.reader.memory, context.account.ref.tenant, await context.connection()
     async with contextlib.AsyncExitStack() as reserved:
         if size := len(memory.cache.get(tenant, _key(opened, fetched)) or b""):
             await reserved.enter_async_context(memory.for_whole_mail(connection.share_key, size))

@@ -10,6 +10,9 @@ from postroom.contract.outbox import MailRef, outgoing_id_in
 from postroom.contract.requests import ListMail
 from postroom.contract.results import Counted, Saved
 from postroom.mail.reading import ReadOptions
+from postroom.runtime.blobs import Blobs
+from postroom.runtime.events import Events
+from postroom.runtime.turns import TurnRecords
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.actions.listing import list_unread, normal_flag
 from postroom.worker.actions.reading import read
@@ -67,13 +70,15 @@ async def find_sent(context: ActionContext, request: internal.FindSent) -> inter
     return internal.FoundSent(copies=copies, is_answered=bool(original and ANSWERED in original.message.flags))
 
 
-async def save_mail(context: ActionContext, request: internal.SaveMail) -> Saved:
+async def save_mail(bodies: Blobs, context: ActionContext, request: internal.SaveMail) -> Saved:
     folder = await context.special_or_new(request.role)
     saved = Saved(folder=folder.name, message_id=request.message_id)
     if not (found := await _find(context, [folder], request.message_id)):
         connection, flags = await context.connection(), [SEEN, DRAFT] if request.role == "drafts" else [SEEN]
-        async with context.memory.for_whole_mail(connection.share_key, 2 * request.body.size):  # imaplib copies it.
-            told = await connection.append(folder, await context.bodies.get(request.body), flags)
+        async with context.reader.memory.for_whole_mail(
+            connection.share_key, 2 * request.body.size
+        ):  # imaplib copies it.
+            told = await connection.append(folder, await bodies.get(request.body), flags)
         if told:
             return saved.model_copy(update={"uidvalidity": told[0], "uid": told[1]})
         found = await _find(context, [folder], request.message_id)
@@ -95,23 +100,25 @@ async def remove_draft(context: ActionContext, draft: MailRef) -> Counted:
     return Counted(count=int(bool(found)))
 
 
-async def announce(context: ActionContext, request: internal.Announce) -> internal.Announced:
+async def announce(
+    events: Events, turns: TurnRecords, context: ActionContext, request: internal.Announce
+) -> internal.Announced:
     page = ListMail(folder=request.folder, limit=_ANNOUNCED_AT_ONCE, before_uid=request.before_uid)
     listing, folder = await list_unread(context, page), await context.folder(request.folder)
     ref, count = context.account.ref, 0
-    headings = await with_thread_ids(context, listing.messages)
-    await note_turns(context, headings, only_for=request.agent)
-    if (settings := context.turns.agents_of(ref).get(request.agent)) and settings.takes_only_turns:
-        return internal.Announced(count=len(headings), next=listing.next)
+    listed = await with_thread_ids(context, listing.messages)
+    await note_turns(turns, context.account, listed, only_for=request.agent)
+    if (settings := turns.agents_of(ref).get(request.agent)) and settings.takes_only_turns:
+        return internal.Announced(count=len(listed), next=listing.next)
     agent, is_reused = Caller(ref.tenant, request.agent), partial(context.mailbox.is_reused, folder.name)
-    for heading in headings:
+    for each in listed:
         try:
-            _, mail = await read(context, folder, heading.uidvalidity, heading.uid or 0, ReadOptions())
+            _, mail = await read(context, folder, each.uidvalidity, each.uid or 0, ReadOptions())
         except NotFound:
             continue
         context.has_changed = True
-        message = mail.message.model_copy(update={"thread_id": heading.thread_id})
-        await context.events.store_direct(agent, ref.mailbox, message, is_reused=is_reused)
+        message = mail.message.model_copy(update={"thread_id": each.thread_id})
+        await events.store_direct(agent, ref.mailbox, message, is_reused=is_reused)
         count += 1
         if context.is_late:
             return internal.Announced(count=count, next=mail.uid)
@@ -160,9 +167,8 @@ async def _find(
             if len(folders) == 1:
                 raise
             continue
-        scan = Scan(
-            context, opened, Query(headers={"Message-ID": message_id[:900]}, without_flags=[DELETED]), opened.shows
-        )
+        query = Query(headers={"Message-ID": message_id[:900]}, without_flags=[DELETED])
+        scan = Scan(context, opened, query, opened.shows)
         async for mail in scan.mails(1):
             if mail.message.message_id == message_id and fingerprint in (None, mail.message.fingerprint):
                 return opened, mail

@@ -27,7 +27,7 @@ _Key = tuple[int, str]
 async def summarize_threads(context: ActionContext, request: internal.SummarizeThreads) -> get.Threads:
     before = _parse_cursor(request.before)
     index = await index_for(context)
-    unread = await _unread(context, index) if request.waiting_on == "agent" else None
+    unread = await _unread(context) if request.waiting_on == "agent" else None
     candidates = await asyncio.to_thread(_candidates, index, unread, before)
     page: list[get.ThreadSummary] = []
     newest, done = [], 0
@@ -55,7 +55,7 @@ def _parse_cursor(cursor: str | None) -> _Key | None:
     return int(found[1]), found[2]
 
 
-async def _unread(context: ActionContext, index: ThreadIndex) -> dict[FolderId, set[int]]:
+async def _unread(context: ActionContext) -> dict[FolderId, set[int]]:
     unread: dict[FolderId, set[int]] = {}
     for name in context.settings.watch:
         try:

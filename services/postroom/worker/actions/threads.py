@@ -85,7 +85,7 @@ async def _transcript(context: ActionContext, members: list[Member], request: as
             if len(read) == BATCH + _QUOTED:
                 break
         count = BATCH if len(read) == BATCH + _QUOTED else len(read)
-        opening, *stripped = await context.converter.without_quotes(
+        opening, *stripped = await context.reader.converter.without_quotes(
             [opening, *reversed(read)], tenant=context.account.ref.tenant
         )
         entries = _entries(unwritten[:count], stripped[::-1], opening)

@@ -94,5 +94,5 @@ async def _set_flags(context: ActionContext, mail: ThreadMail, add: list[str], r
 
 
 async def _store(context: ActionContext, thread: ThreadReading, hand_off: HandOff) -> ThreadState:
-    await context.hand_offs.put(context.account.ref, thread.thread_id, hand_off)
+    await context.threads.hand_offs.put(context.account.ref, thread.thread_id, hand_off)
     return thread._replace(hand_off=hand_off).state

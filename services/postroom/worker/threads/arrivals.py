@@ -4,11 +4,12 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from postroom.contract.ids import MailboxRef
 from postroom.contract.intake import may_be_answered
 from postroom.contract.message import Message
 from postroom.contract.turns import TurnRef
 from postroom.runtime.bounces import BounceNotes
+from postroom.runtime.turns import TurnRecords
+from postroom.worker.account import Account
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.mailbox import OwnedMailbox
 from postroom.worker.threads.naming import PATIENCE, with_thread_ids
@@ -17,6 +18,7 @@ from postroom.worker.visibility import is_unread
 
 async def prepare_arrivals(
     new_context: Callable[..., ActionContext],
+    turns: TurnRecords,
     bounces: BounceNotes,
     mailbox: OwnedMailbox,
     messages: list[Message],
@@ -31,26 +33,22 @@ async def prepare_arrivals(
         pass
     finally:
         await context.close()
-    await note_turns(context, messages)
+    await note_turns(turns, mailbox.account, messages)
     for bounce in filter(None, (message.bounce for message in messages)):
         await bounces.note(mailbox.account.ref, bounce)
     return messages
 
 
-async def note_turns(context: ActionContext, messages: list[Message], only_for: str | None = None) -> None:
-    turns, ref = context.turns, context.account.ref
+async def note_turns(turns: TurnRecords, account: Account, mails: list[Message], only_for: str | None = None) -> None:
+    ref = account.ref
     latest = {
-        _turn(ref, message, name): message.fingerprint
+        TurnRef(*ref, message.thread_id, name): message.fingerprint
         for name, agent in turns.agents_of(ref).items()
-        for message in messages
+        for message in mails
         if only_for in (None, name) and message.folder in (agent.feed_folders or [message.folder])
-        if is_unread(message.flags) and may_be_answered(context.settings, message)
+        if is_unread(message.flags) and may_be_answered(account.settings, message)
     }
     notes = [turns.note_mail(turn, fingerprint) for turn, fingerprint in latest.items()]
     for outcome in await asyncio.gather(*notes, return_exceptions=True):
         if outcome:
             raise outcome
-
-
-def _turn(mailbox: MailboxRef, message: Message, agent: str) -> TurnRef:
-    return TurnRef(*mailbox, message.thread_id, agent)

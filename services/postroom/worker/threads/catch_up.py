@@ -12,7 +12,7 @@ from typing import NamedTuple
 from postroom.contract.backoff import Backoff
 from postroom.contract.errors import NotFound, PostroomError, StaleUid, Unavailable
 from postroom.contract.outbox import outgoing_id_in
-from postroom.mail.links import Links, links_in
+from postroom.mail.thread_links import Links, links_in
 from postroom.runtime.replaced_ids import is_outlook_id
 from postroom.runtime.secret import NoSecret
 from postroom.runtime.service import wait_for_event
@@ -24,7 +24,7 @@ from postroom.worker.imap.fetched import DRAFT
 from postroom.worker.imap.folders import Folder
 from postroom.worker.reader import Mail
 from postroom.worker.threads.index import ENTRY_BYTES, FolderId, FolderIndex, NewMail, ThreadIndex, new_mail, own_key
-from postroom.worker.threads.indexes import Build
+from postroom.worker.threads.store import Build
 
 MAX_FOLDERS = 500
 MAX_MAILS = 300_000
@@ -54,17 +54,17 @@ async def current_index(context: ActionContext, patience: float | None = None) -
     Raises Unavailable while the index is being built. `patience` is how long after the start of a build that is worth
     waiting for. By default a call waits for as long as it may work.
     """
-    indexes, ref = context.threads, context.account.ref
+    store, ref = context.threads, context.account.ref
     while True:
         await context.acquire()
-        if not (build := indexes.builds.get(ref)):
-            index = await indexes.get(ref)
+        if not (build := store.builds.get(ref)):
+            index = await store.get(ref)
             gaps, present = await _gaps(context, index)
             if sum(gap.size for gap in gaps) <= _AT_ONCE:
                 await _Reading(context, index).close_gaps(gaps, present)
                 return index
-            build = indexes.builds[ref] = Build()
-            indexes.spawn(_build(context.detached(), build, index, gaps, present), "indexing threads")
+            build = store.builds[ref] = Build()
+            store.spawn(_build(context.detached(), build, index, gaps, present), "indexing threads")
         await context.close()
         while not await wait_for_event(build.ended, 0.1):
             if context.is_late or (patience and time.monotonic() > build.started + patience):
@@ -128,15 +128,15 @@ def _went_back(index: ThreadIndex, folder: Folder, counts: FolderCounts | None) 
 async def _build(
     context: ActionContext, build: Build, index: ThreadIndex, gaps: list[_Gap], present: set[FolderId]
 ) -> None:
-    indexes, ref = context.threads, context.account.ref
+    store, ref = context.threads, context.account.ref
     try:
-        async with indexes.build_of_tenant[ref.tenant], indexes.build_places:
+        async with store.build_of_tenant[ref.tenant], store.build_places:
             await _Reading(context, index, in_background=True).close_gaps(gaps, present)
     except (ServerFault, NoSecret, PostroomError) as fault:
         context.account.note(fault)
         build.failure = fault
     finally:
-        del indexes.builds[ref]
+        del store.builds[ref]
         build.ended.set()
         await context.close()
 
@@ -207,7 +207,7 @@ class _Reading:
         self._answered |= {own_key(parent): parent for parent in maybe_ours}
 
     async def _place(self) -> None:
-        context, index, indexes = self._context, self._index, self._context.threads
+        context, index, store = self._context, self._index, self._context.threads
         mails, self._mails = self._mails, []
         if self._in_background:
             await context.close()
@@ -218,10 +218,10 @@ class _Reading:
             folder = index.folders.setdefault(place, FolderIndex())
             folder.entries += packed.get(place, b"")
             folder.through = max(folder.through, through)
-        indexes.keep(context.account.ref, index)
+        store.keep(context.account.ref, index)
         with contextlib.suppress(OverShare, Unavailable):  # What is not stored is read again.
             for place in packed:
-                await indexes.saved.save(context.account.ref, place, index.folders[place])
+                await store.saved.save(context.account.ref, place, index.folders[place])
 
     async def _threads_of_outgoing(self, mails: list[NewMail]) -> dict[bytes, str]:
         """Our own mail may be in no folder, or not yet. Its record knows its thread."""

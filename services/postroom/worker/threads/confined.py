@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 
 from postroom.contract.errors import NotFound, StaleUid, Unavailable
-from postroom.mail.links import links_in
+from postroom.mail.thread_links import links_in
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.actions.scan import Scan
 from postroom.worker.confinement import is_opaque

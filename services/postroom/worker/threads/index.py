@@ -11,7 +11,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from postroom.mail.links import Links, thread_id_for
+from postroom.mail.thread_links import Links, thread_id_for
 
 _ENTRY = struct.Struct("<II9s9s9s16s")
 ENTRY_BYTES = _ENTRY.size

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from postroom.contract.errors import NotFound, StaleUid
 from postroom.contract.intake import is_own, may_be_answered
 from postroom.contract.message import Message
+from postroom.contract.pages import fitting
 from postroom.contract.threads import MAX_THREAD_MAILS, Author, HandOff, ThreadMail, ThreadState, person_in
-from postroom.mail.links import LINK_HEADERS, is_by_postroom, links_in
+from postroom.mail.thread_links import LINK_HEADERS, is_by_postroom, links_in
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.imap.connection import HEADERS_AT_ONCE
 from postroom.worker.memory import THREAD_BYTES
@@ -41,11 +42,7 @@ class ThreadReading(NamedTuple):
         """It fits one answer."""
         mails = [member.mail for member in self.members]
         is_with_person, went_to_person = person_in(mails, self.hand_off) if mails else (False, None)
-        room, newest = _STATE_BYTES, []
-        for mail in reversed(mails[1:][1 - MAX_THREAD_MAILS :]):
-            if (room := room - len(mail.model_dump_json().encode())) < 0:
-                break
-            newest.append(mail)
+        newest = fitting(reversed(mails[1:][1 - MAX_THREAD_MAILS :]), _STATE_BYTES)
         return ThreadState(
             thread_id=self.thread_id,
             subject=self.members[0].message.subject if mails else "",
@@ -180,7 +177,7 @@ async def _in_order(members: list[Member]) -> list[Member]:
 
 async def _hand_off(context: ActionContext, thread: ThreadReading) -> HandOff | None:
     """A stranger's mail can have the id of anybody's thread. Outside its turn, a key learns only of its own mail's."""
-    hand_off = await context.hand_offs.get(context.account.ref, thread.thread_id) if thread.members else None
+    hand_off = await context.threads.hand_offs.get(context.account.ref, thread.thread_id) if thread.members else None
     if hand_off and context.confinement and thread.thread_id != context.confinement.thread_id:
         return hand_off if any(member.mail.fingerprint == hand_off.flagged for member in thread.members) else None
     return hand_off

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from postroom.contract.errors import RateLimited, Unavailable
 from postroom.contract.message import Message
-from postroom.mail.links import Links, links_in
+from postroom.mail.thread_links import Links, links_in
 from postroom.runtime.secret import NoSecret
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.imap.faults import ServerFault
@@ -27,14 +27,14 @@ async def with_thread_ids(
         return await _for_turn_key(context, messages, context.confinement.thread_id)
     is_gmail |= context.mailbox.action_connection.has_labels
     index = context.threads.in_memory(context.account.ref) or ThreadIndex()
-    links = [links_in(message) async for message in _slowly(messages)]
-    ids = [_known(index, *each, is_gmail) async for each in _slowly(zip(messages, links, strict=True))]
+    links = [links_in(message) async for message in _yielding(messages)]
+    ids = [_known(index, *each, is_gmail) async for each in _yielding(zip(messages, links, strict=True))]
     if None in ids:
         with contextlib.suppress(ServerFault, NoSecret, Unavailable, RateLimited):
             index = await _index_of(context, messages, links)
     return [
         message.model_copy(update={"thread_id": known or likeliest_thread(index, message, own_links)})
-        async for message, own_links, known in _slowly(zip(messages, links, ids, strict=True))
+        async for message, own_links, known in _yielding(zip(messages, links, ids, strict=True))
     ]
 
 
@@ -43,12 +43,12 @@ async def _for_turn_key(context: ActionContext, messages: Sequence[Message], tur
     index = await context.threads.get(context.account.ref) if turn else ThreadIndex()
     return [
         mail.model_copy(update={"thread_id": turn}) if likeliest_thread(index, mail, links_in(mail)) == turn else mail
-        async for mail in _slowly(messages)
+        async for mail in _yielding(messages)
     ]
 
 
-async def _slowly(items: Iterable[T]) -> AsyncIterator[T]:
-    """Other work runs between them. Each may cost a search of the whole index."""
+async def _yielding(items: Iterable[T]) -> AsyncIterator[T]:
+    """Yield to the event loop between the items, because each may cost a search of the whole index."""
     for number, item in enumerate(items):
         if number:
             await asyncio.sleep(0)

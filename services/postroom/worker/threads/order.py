@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from postroom.contract.message import Message
 from postroom.contract.threads import ThreadMail
-from postroom.mail.links import links_in
+from postroom.mail.thread_links import links_in
 
 _NEVER = datetime.min.replace(tzinfo=UTC)
 

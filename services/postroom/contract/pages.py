@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+from postroom.contract.answers import M
 from postroom.contract.operations import Selection
 from postroom.contract.results import Chunk
 from postroom.contract.wire import CHUNK_SIZE, MAX_PAYLOAD
-from postroom.runtime.table import M
 
 T = TypeVar("T")
 ROOM = MAX_PAYLOAD - 64 * 1024

@@ -5,6 +5,7 @@ from typing import Any
 from postroom.contract import requests as ask
 from postroom.contract import results as get
 from postroom.contract.errors import RateLimited, Unavailable
+from postroom.contract.pages import fitting
 from postroom.contract.wire import MAX_PAYLOAD
 from postroom.runtime.secret import NoSecret
 from postroom.worker.actions.context import ActionContext
@@ -18,18 +19,14 @@ from postroom.worker.visibility import admits_all, is_work
 async def folders(context: ActionContext, _: ask.InMailbox) -> get.Folders:
     found = await context.folders(fresh=True)
     roles = found.roles(context.settings.folders)
-    listed, room = list[get.FolderInfo](), MAX_PAYLOAD - 1024
-    for name in sorted(found.folders, key=lambda name: (name != "INBOX", name not in roles, name)):
-        folder = found.folders[name]
-        if context.confinement and name not in roles and is_opaque(name):
-            continue
-        info = get.FolderInfo(
-            name=name, role=roles.get(name), delimiter=folder.delimiter, selectable=folder.is_selectable
-        )
-        if (room := room - len(info.model_dump_json().encode()) - 1) < 0:
-            return get.Folders(folders=listed, truncated=True)
-        listed.append(info)
-    return get.Folders(folders=listed)
+    listed = [
+        get.FolderInfo(name=name, role=roles.get(name), delimiter=folder.delimiter, selectable=folder.is_selectable)
+        for name, folder in found.folders.items()
+        if name in roles or not (context.confinement and is_opaque(name))
+    ]
+    listed.sort(key=lambda each: (each.name != "INBOX", each.role is None, each.name))
+    shown = fitting(listed, MAX_PAYLOAD - 1024)
+    return get.Folders(folders=shown, truncated=len(shown) < len(listed))
 
 
 async def has_unread(context: ActionContext, request: ask.InFolder) -> get.Unread:
