@@ -13,7 +13,7 @@ from pathlib import Path
 
 from postroom.client.connection import Connection
 from postroom.contract.ids import MailboxRef
-from postroom.mail.links import thread_id_for
+from postroom.mail.thread_links import thread_id_for
 from tests.bench import usage
 from tests.bench.rig import InvalidRun, Rig, address, mailboxes, running_rig
 

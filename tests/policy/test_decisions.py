@@ -18,7 +18,7 @@ from postroom.policy.cpu_share import CpuShare
 from postroom.policy.ingress.prefilter import is_own_inbox
 from postroom.policy.ingress.throttle import QUEUED_BYTES, Throttle, TokenBucket
 from postroom.policy.outbox import limiter
-from postroom.policy.outbox.room import check_room
+from postroom.policy.outbox.capacity import check_room
 from postroom.policy.outbox.verdict import Proposal, Taken, judge, meters
 from postroom.policy.spending import Exhausted, Meter, Spending, Window
 from tests.support.without_policy import queued_record

@@ -6,7 +6,7 @@ from postroom.contract.message import Bounce, FailedRecipient
 from postroom.contract.outgoing import Delivery
 from postroom.contract.turns import TurnRecord
 from postroom.policy.outbox.bounces import after_bounce
-from postroom.policy.outbox.causes import with_causes
+from postroom.policy.outbox.follow_up_work import with_causes
 from postroom.policy.outbox.records import Records
 from tests.support.without_policy import queued_record
 

@@ -9,7 +9,7 @@ import pytest
 
 from postroom.contract.actions import ACTIONS
 from postroom.contract.internal import WORKER_TASKS
-from postroom.mail.links import thread_id_for
+from postroom.mail.thread_links import thread_id_for
 from postroom.worker.actions import scan
 from postroom.worker.actions.dispatch import HANDLERS
 from tests.worker.rig import letter

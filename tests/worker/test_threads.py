@@ -1,7 +1,7 @@
 import re
 from datetime import UTC, datetime, timedelta
 
-from postroom.mail.links import thread_id_for
+from postroom.mail.thread_links import thread_id_for
 from tests.worker.rig import letter
 
 START = datetime(2024, 1, 1, tzinfo=UTC)

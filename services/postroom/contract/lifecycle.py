@@ -1,12 +1,12 @@
 """The life of an outgoing mail: one table of steps, each with its follow-up work. No I/O.
 
-Policy and the sender change a record's state only through this module. The work is written on the record in the same
+A record starts as `preparing`, and only this module changes its phase or state. The work is written on it in the same
 compare-and-set as the step, and stays there until it is done, so a crash can delay it and cannot lose it.
 """
 
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import TypedDict, Unpack
+from typing import TypedDict, TypeGuard, Unpack
 
 from postroom.contract.errors import Conflict
 from postroom.contract.outbox import OutboxRecord, Work
@@ -76,7 +76,7 @@ FINAL = frozenset(State) - {state for (state, _), (after, _) in STEPS.items() if
 _OPPOSITES = ({Work.TAKE_ONCE, Work.FREE_ONCE}, {Work.MARK_SEEN, Work.MARK_UNSEEN})
 
 
-class Findings(TypedDict, total=False):
+class Details(TypedDict, total=False):
     """What only the taker of a step can know. Each is a field of the Outgoing or of its record."""
 
     recipients: list[Delivery]
@@ -92,6 +92,22 @@ class Findings(TypedDict, total=False):
     provider_draft: str | None
 
 
+def is_unmoved(current: OutboxRecord | None, seen: OutboxRecord) -> TypeGuard[OutboxRecord]:
+    """Whether no step has been taken since `seen`. Follow-up work changes a record too, but not its revision."""
+    return current is not None and (current.tag, current.outgoing.revision) == (seen.tag, seen.outgoing.revision)
+
+
+def abandon(attempt: OutboxRecord, stored: OutboxRecord | None) -> OutboxRecord | None:
+    """What replaces `stored` so that this attempt at acceptance can never commit, unless it has already."""
+    is_preparing = stored and stored.tag == attempt.tag and stored.phase == "preparing"
+    return attempt.model_copy(update={"phase": "abandoned"}) if is_preparing else stored
+
+
+def to_be_held(prepared: OutboxRecord) -> OutboxRecord:
+    """Still `preparing`, but other replicas now count it among its mailbox's held mail."""
+    return prepared.model_copy(update={"outgoing": prepared.outgoing.model_copy(update={"state": State.HELD})})
+
+
 def commit(record: OutboxRecord, state: State, reason: str | None) -> OutboxRecord:
     """The record that makes the mail accepted, as `queued` or `held`."""
     expires = record.outgoing.created + timedelta(seconds=record.hold_seconds) if state is State.HELD else None
@@ -102,7 +118,7 @@ def commit(record: OutboxRecord, state: State, reason: str | None) -> OutboxReco
 
 
 def advance(
-    record: OutboxRecord, step: Step, now: datetime, *, reason: str | None = None, **findings: Unpack[Findings]
+    record: OutboxRecord, step: Step, now: datetime, *, reason: str | None = None, **details: Unpack[Details]
 ) -> OutboxRecord:
     """The record after `step`. Raises `Conflict` if its state has no such step."""
     before = record.outgoing
@@ -110,7 +126,7 @@ def advance(
         raise Conflict(f"Outgoing {before.id} is {before.state}, so this cannot be done to it.", outgoing=before)
     state, work = STEPS[before.state, step]
     expires = now + timedelta(seconds=record.hold_seconds) if state is State.HELD else None
-    changes: dict[str, object] = {"state": state, "reason": reason, "expires": expires, **findings}
+    changes: dict[str, object] = {"state": state, "reason": reason, "expires": expires, **details}
     changes |= {"revision": before.revision + 1, "updated": now}
     if step in (Step.APPROVE, Step.RETRY):  # A person has vouched for it, whichever key it came from.
         ahead = before.send_at if before.send_at and before.send_at > now else None

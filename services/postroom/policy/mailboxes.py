@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from postroom.contract import requests as ask
 from postroom.contract.errors import PostroomError, RateLimited, Unavailable
 from postroom.contract.fleet import Agent, Mailbox
+from postroom.contract.pages import fitting
 from postroom.contract.results import FolderStatus, GrantedMailbox, Mailboxes, Refiled
 from postroom.contract.scopes import Scope
 from postroom.contract.wire import Empty
@@ -14,7 +15,6 @@ from postroom.policy.access import authorize, tenant_of
 from postroom.policy.budgets import Budgets
 from postroom.policy.call import Call
 from postroom.policy.grants import Grant, mailboxes_of
-from postroom.policy.pages import fitting
 from postroom.policy.spending import DAY, Meter, Window, new_tag
 from postroom.policy.storage import StorageWatch
 from postroom.policy.workers import Workers

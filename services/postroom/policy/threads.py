@@ -7,6 +7,7 @@ from postroom.contract import requests as ask
 from postroom.contract.errors import Forbidden, NotFound
 from postroom.contract.ids import MailboxRef
 from postroom.contract.outgoing import State
+from postroom.contract.pages import fitting
 from postroom.contract.results import Thread
 from postroom.contract.scopes import Scope
 from postroom.mail.compact import compact_json
@@ -17,7 +18,6 @@ from postroom.policy.call import Call
 from postroom.policy.grants import Grant
 from postroom.policy.outbox.actions import OutboxActions, WaitingMail
 from postroom.policy.outbox.records import Records
-from postroom.policy.pages import fitting
 from postroom.policy.workers import Workers
 from postroom.runtime.registry import Registry
 

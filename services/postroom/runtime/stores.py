@@ -1,6 +1,6 @@
 """Every stream and bucket, with its bounds. Policy creates them; the other services wait for them.
 
-To add a store, give it a row here and a place in BUCKETS, and name it in `permissions.py` for each service but policy.
+To add a store, give it a row here, and name it in `permissions.py` for each service but policy.
 """
 
 from dataclasses import dataclass, field
@@ -143,28 +143,7 @@ FEEDS = Bucket("feeds", 0.001)
 SHARES = Bucket("shares", 0.004)
 """`<tenant>.<stream>`: how many bytes the tenant has there."""
 
-BUCKETS = (
-    REGISTRY,
-    FLEET,
-    MEMBERS,
-    CURSORS,
-    RECORDS,
-    BODIES,
-    BOUNCES,
-    UPLOADS,
-    ONCE,
-    BUDGETS,
-    DEAD_LETTERS,
-    TURNS,
-    THREADS,
-    HAND_OFFS,
-    WEBHOOKS,
-    LOGINS,
-    TOKENS,
-    LEASES,
-    FEEDS,
-    SHARES,
-)
+BUCKETS = tuple(each for each in globals().values() if isinstance(each, Bucket))
 STREAMS = (EVENTS, *(bucket.stream for bucket in BUCKETS), AUDIT, OUTBOX)
 """In order of creation. EVENTS first gives up the room that new stores take.
 OUTBOX is the last, so its format is that of the whole fleet."""

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from typing import Literal, NamedTuple, Unpack
 
 from postroom.contract.backoff import doubled
-from postroom.contract.lifecycle import Findings, Step, advance
+from postroom.contract.lifecycle import Details, Step, advance
 from postroom.contract.outbox import OutboxRecord
 from postroom.contract.outgoing import Delivery, State
 
@@ -52,11 +52,15 @@ def pause_in(results: Results) -> Result | None:
     return next((each for each in results.values() if each.pause), None)
 
 
-def start_data(record: OutboxRecord, refused: Results, now: datetime, **found: Unpack[Findings]) -> OutboxRecord:
+def start_data(record: OutboxRecord, refused: Results, now: datetime, **details: Unpack[Details]) -> OutboxRecord:
     """The `sending` record. It has the answers to RCPT, which a crash would otherwise lose."""
-    found |= {"recipients": _recipients(record, refused), "attempts": record.outgoing.attempts + 1, "not_before": None}
-    found["deferred"] = [address for address, result in refused.items() if result.kind == "deferred"]
-    return advance(record, Step.START_DATA, now, **found)
+    details |= {
+        "recipients": _recipients(record, refused),
+        "attempts": record.outgoing.attempts + 1,
+        "not_before": None,
+    }
+    details["deferred"] = [address for address, result in refused.items() if result.kind == "deferred"]
+    return advance(record, Step.START_DATA, now, **details)
 
 
 def conclude(record: OutboxRecord, results: Results, now: datetime, retries: Retries, took: float) -> OutboxRecord:
@@ -65,24 +69,24 @@ def conclude(record: OutboxRecord, results: Results, now: datetime, retries: Ret
         return _concluded_late(record, results, now)
     recipients = _recipients(record, results)
     attempts = record.outgoing.attempts + (record.outgoing.state is State.QUEUED)
-    found = Findings(recipients=recipients, attempts=attempts)
+    details = Details(recipients=recipients, attempts=attempts)
     if lost := next((each for each in results.values() if each.kind == "uncertain"), None):
-        return advance(record, Step.LOSE_ANSWER, now, reason=lost.reason, **found)
+        return advance(record, Step.LOSE_ANSWER, now, reason=lost.reason, **details)
     if waiting := [each for each in recipients if each.state == "pending"]:
-        found |= {"deadline": None, "deferred": []}
+        details |= {"deadline": None, "deferred": []}
         if paused := pause_in(results):  # However long this lasts, it uses none of the time for retries.
-            return advance(record, Step.DEFER, now, reason=paused.reason, **found)
-        used = found["retry_seconds"] = record.retry_seconds + took
+            return advance(record, Step.DEFER, now, reason=paused.reason, **details)
+        used = details["retry_seconds"] = record.retry_seconds + took
         if used >= retries.total:
             reason = f"The time for retries is over. The last answer: {waiting[0].reason}"
-            return advance(record, Step.FAIL, now, reason=reason, **found)
+            return advance(record, Step.FAIL, now, reason=reason, **details)
         wait = min(retries.wait_after(attempts), retries.total - used)
         due = now + timedelta(seconds=wait)
-        found |= {"retry_seconds": used + wait, "not_before": due}
-        return advance(record, Step.DEFER, now, reason=waiting[0].reason, **found)
+        details |= {"retry_seconds": used + wait, "not_before": due}
+        return advance(record, Step.DEFER, now, reason=waiting[0].reason, **details)
     if not any(each.state == "sent" for each in recipients):
-        return advance(record, Step.FAIL, now, reason=recipients[0].reason, **found)
-    return advance(record, Step.ACCEPTED, now, **found)
+        return advance(record, Step.FAIL, now, reason=recipients[0].reason, **details)
+    return advance(record, Step.ACCEPTED, now, **details)
 
 
 def _concluded_late(record: OutboxRecord, results: Results, now: datetime) -> OutboxRecord:

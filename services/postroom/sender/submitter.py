@@ -10,11 +10,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from postroom.contract.errors import NotFound, RateLimited, Unavailable
 from postroom.contract.fleet import Mailbox
 from postroom.contract.internal import CLEAR_MAIL, AskClearance
-from postroom.contract.lifecycle import Step, advance
+from postroom.contract.lifecycle import Step, advance, is_unmoved
 from postroom.contract.outbox import OutboxRecord
 from postroom.contract.outgoing import State
 from postroom.contract.trace import traced
@@ -165,25 +166,20 @@ class Submitter:
 
     async def _confirm(self, record: OutboxRecord) -> Next:
         now = datetime.now(UTC)
-        return await self._store_if_unmoved(
-            record, lambda seen: advance(seen, Step.CONFIRM, now, reason=_SHOWN_AS_SENT)
-        )
+        return await self._store_if_unmoved(record, partial(advance, step=Step.CONFIRM, now=now, reason=_SHOWN_AS_SENT))
 
     async def _ask_clearance(self, record: OutboxRecord) -> Next | None:
         """None if the mail may go out now."""
         asked = datetime.now(UTC)
         try:
-            await self._bus.call(
-                CLEAR_MAIL,
-                AskClearance(key=record.key, may_have_gone=record.may_have_gone(self._bus.unbroken_since)),
-                timeout=_CLEARANCE_LIFE.seconds,
-            )
+            request = AskClearance(key=record.key, may_have_gone=record.may_have_gone(self._bus.unbroken_since))
+            await self._bus.call(CLEAR_MAIL, request, timeout=_CLEARANCE_LIFE.seconds)
         except (Unavailable, RateLimited):
             await self._block(record, _UNCLEARED)
             return Later(_WHILE_UNCLEARED_SECONDS)
         self._cleared = asked
         current = await self._records.get(record.key)
-        return None if current and _is_unmoved(current, record) else next_for(current, datetime.now(UTC))
+        return None if is_unmoved(current, record) else next_for(current, datetime.now(UTC))
 
     def _is_cleared(self, record: OutboxRecord) -> bool:
         since = self._bus.unbroken_since
@@ -264,7 +260,7 @@ class Submitter:
         allowed = timedelta(seconds=self._settings.smtp_data_seconds + content.blob.size / _SLOWEST_BYTES_PER_SECOND)
 
         def start(current: OutboxRecord | None) -> OutboxRecord | None:
-            if current is None or not _is_unmoved(current, record):
+            if not is_unmoved(current, record):
                 return current
             if self._is_stopped(current) or not self._account.is_current(connection) or not self._is_cleared(current):
                 return current
@@ -333,17 +329,12 @@ class Submitter:
 
     async def _store_if_unmoved(self, seen: OutboxRecord, step: Callable[[OutboxRecord], OutboxRecord | None]) -> Next:
         def edit(current: OutboxRecord | None) -> OutboxRecord | None:
-            return (step(current) or current) if current and _is_unmoved(current, seen) else current
+            return (step(current) or current) if is_unmoved(current, seen) else current
 
         return next_for(await self._records.change(seen.key, edit), datetime.now(UTC))
 
     def _is_stopped(self, record: OutboxRecord) -> bool:
         return bool(self._registry.pause(record.mailbox) or withdrawn(record, self._registry, datetime.now(UTC)))
-
-
-def _is_unmoved(current: OutboxRecord, seen: OutboxRecord) -> bool:
-    """Policy writes the record too, as it does the follow-up work. Only a step changes the Outgoing's revision."""
-    return (current.tag, current.outgoing.revision) == (seen.tag, seen.outgoing.revision)
 
 
 def _report(record: OutboxRecord) -> None:

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from postroom.mail.links import links_in, thread_id_for
 from postroom.mail.reading import read_headers
+from postroom.mail.thread_links import links_in, thread_id_for
 from postroom.worker.threads.index import FolderId, FolderIndex, ThreadIndex, keys_of, new_mail, own_key
 
 INBOX, SENT = FolderId("INBOX", 1), FolderId("Sent", 1)

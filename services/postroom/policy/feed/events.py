@@ -14,6 +14,7 @@ from postroom.contract import requests as ask
 from postroom.contract import subjects
 from postroom.contract.errors import Unavailable
 from postroom.contract.ids import Caller
+from postroom.contract.pages import ROOM
 from postroom.policy.access import agent_of
 from postroom.policy.call import Call
 from postroom.policy.feed.consumers import Consumers, consumer_name
@@ -21,7 +22,6 @@ from postroom.policy.feed.dead_letters import TRIES, DeadLetters
 from postroom.policy.feed.entitlement import AnyEvent, is_entitled
 from postroom.policy.feed.receipts import EventReceipt, Receipts
 from postroom.policy.feed.retention import Retention
-from postroom.policy.pages import ROOM
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry

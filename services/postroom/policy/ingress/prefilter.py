@@ -9,6 +9,7 @@ subject proves nothing: NATS does not check it.
 import contextlib
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache
 
 from nats.aio.client import Client
@@ -43,22 +44,14 @@ def asked_in(subject: str) -> tuple[Caller, str]:
     return Caller(tenant, agent), action
 
 
+@dataclass(eq=False)
 class Prefilter:
-    def __init__(
-        self,
-        throttles: Throttles,
-        turns: TurnLogins,
-        tokens: TokenLogins,
-        disconnector: Disconnector,
-        audit: Audit,
-        rate_of: Callable[[Caller], float],
-    ) -> None:
-        self._throttles = throttles
-        self._turns = turns
-        self._tokens = tokens
-        self._disconnector = disconnector
-        self._audit = audit
-        self._rate_of = rate_of
+    _throttles: Throttles
+    _turns: TurnLogins
+    _tokens: TokenLogins
+    _disconnector: Disconnector
+    _audit: Audit
+    _rate_of: Callable[[Caller], float]
 
     async def admits(self, client: Client, subject: str, reply: str) -> bool:
         if not subject.startswith(subjects.API):  # An answer to policy's own question.

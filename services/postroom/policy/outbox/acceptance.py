@@ -8,32 +8,32 @@ import asyncio
 import contextlib
 import secrets
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 from postroom.contract import requests as ask
 from postroom.contract.addresses import matching_entry
 from postroom.contract.errors import Conflict, Invalid, PostroomError, RateLimited, Unavailable
 from postroom.contract.ids import MailboxRef, digest
-from postroom.contract.lifecycle import commit
+from postroom.contract.lifecycle import commit, to_be_held
 from postroom.contract.message import Message
 from postroom.contract.outbox import OutboxRecord, message_id_for
 from postroom.contract.outgoing import Delivery, Outgoing, State
 from postroom.contract.scopes import Scope
 from postroom.contract.trace import TRACEPARENT
 from postroom.contract.wire import CHUNK_SIZE
-from postroom.mail.links import thread_id_for
+from postroom.mail.thread_links import thread_id_for
 from postroom.policy import metrics
 from postroom.policy.access import agent_of, authorize
 from postroom.policy.call import Call
 from postroom.policy.grants import Grant
+from postroom.policy.outbox.capacity import check_room
 from postroom.policy.outbox.claims import Claims
 from postroom.policy.outbox.envelope import require_somebody
 from postroom.policy.outbox.follow_up_work import FollowUpWork
 from postroom.policy.outbox.history import MailboxHistory, confirmed_by, is_copy_of
 from postroom.policy.outbox.proposals import Proposer, mail_ref
 from postroom.policy.outbox.records import Records
-from postroom.policy.outbox.room import check_room
 from postroom.policy.outbox.verdict import LOCK_OF, Proposal, Rule, Taken, Verdict, is_by_sender, judge, meters
 from postroom.policy.settings import PolicySettings
 from postroom.policy.spending import Exhausted, new_tag
@@ -44,7 +44,7 @@ from postroom.runtime.registry import Registry
 from postroom.runtime.shares import Shares
 from postroom.runtime.table import Outdated
 
-_SKETCHED_RECIPIENTS = 3
+_NAMED_RECIPIENTS = 3
 _CLOCK_SKEW = timedelta(seconds=5)
 
 
@@ -60,28 +60,19 @@ async def verdict_on(proposal: Proposal, grant: Grant, claims: Claims) -> Verdic
     return verdict
 
 
+@dataclass(eq=False)
 class Acceptance:
-    def __init__(
-        self,
-        registry: Registry,
-        records: Records,
-        claims: Claims,
-        proposer: Proposer,
-        history: MailboxHistory,
-        work: FollowUpWork,
-        shares: Shares,
-        audit: Audit,
-        settings: PolicySettings,
-    ) -> None:
-        self._registry = registry
-        self._records = records
-        self._claims = claims
-        self._proposer = proposer
-        self._history = history
-        self._work = work
-        self._shares = shares
-        self._audit = audit
-        self._settings = settings
+    _registry: Registry
+    _records: Records
+    _claims: Claims
+    _proposer: Proposer
+    _history: MailboxHistory
+    _work: FollowUpWork
+    _shares: Shares
+    _audit: Audit
+    _settings: PolicySettings
+
+    def __post_init__(self) -> None:
         self._mailbox_locks: dict[MailboxRef, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def submit(self, call: Call, request: ask.Submission) -> Outgoing:
@@ -91,17 +82,17 @@ class Acceptance:
         outgoing_id = digest(call.caller, key, *filter(None, [grant.turn_owner])) if key else secrets.token_hex(16)
         asked = request.model_dump_json(exclude={*ask.Submission.model_fields, "if_latest"}, exclude_defaults=True)
         request_digest = digest(call.action.name, grant.ref, asked)
-        if key and (first := await self._first(grant, outgoing_id, request_digest)):
+        if key and (first := await self._accepted_before(grant, outgoing_id, request_digest)):
             return first
         try:
             async with self._proposer.limiter.reserve(call.caller, request):
                 return await self._accept(call, grant, request, outgoing_id, request_digest)
-        except PostroomError:
-            if key and (first := await self._first(grant, outgoing_id, request_digest)):  # A twin got in between.
+        except PostroomError:  # A concurrent request with the same key may have been accepted.
+            if key and (first := await self._accepted_before(grant, outgoing_id, request_digest)):
                 return first
             raise
 
-    async def _first(self, grant: Grant, outgoing_id: str, request_digest: str) -> Outgoing | None:
+    async def _accepted_before(self, grant: Grant, outgoing_id: str, request_digest: str) -> Outgoing | None:
         record = await self._claims.decided(f"{grant.ref.tenant}.{outgoing_id}")
         if record and record.request_digest != request_digest:
             raise Conflict(
@@ -131,9 +122,8 @@ class Acceptance:
             verdict = await verdict_on(mail, grant, self._claims)
             self._refuse_if_so(call, grant, mail, verdict, dry_run=request.dry_run)
             body = await self._proposer.render(grant, mail)
-        async with self._mailbox_locks[
-            grant.ref
-        ]:  # Not for safety: it only keeps this replica's requests from colliding.
+        # The lock is not for safety: it only keeps this replica's requests from colliding.
+        async with self._mailbox_locks[grant.ref]:
             now = datetime.now(UTC)
             outgoing = Outgoing(
                 id=outgoing_id,
@@ -178,10 +168,10 @@ class Acceptance:
                 traceparent=TRACEPARENT.get(),
             )
             if copy:
-                return await self._remember(grant, prepared, copy, mail)
+                return await self._restore_record(grant, prepared, copy, mail)
             self._check_room(prepared, grant, verdict, before=0)
             if request.dry_run:
-                self._audit.note(call.entry("access", **_sketched(mail, grant, verdict, dry_run=True)))
+                self._audit.note(call.entry("access", **_audit_summary(mail, grant, verdict, dry_run=True)))
                 return outgoing
             record = await self._store(call, grant, mail, prepared, body)
         with contextlib.suppress(Unavailable):  # The sweeper finishes whatever fails here.
@@ -215,7 +205,7 @@ class Acceptance:
             return taken
         return Taken(None) if await self._history.shows_answer(grant.ref, mail) else None
 
-    async def _remember(self, grant: Grant, prepared: OutboxRecord, copy: Message, mail: Proposal) -> Outgoing:
+    async def _restore_record(self, grant: Grant, prepared: OutboxRecord, copy: Message, mail: Proposal) -> Outgoing:
         """Give a mail that went out under this idempotency key the record that it has lost."""
         shown = {
             "thread_id": copy.thread_id,
@@ -231,7 +221,7 @@ class Acceptance:
         record = record.model_copy(update={"unannounced": [record.outgoing]})
         await self._take_shares(record)
         await self._records.table.change(record.key, lambda stored: stored or record)
-        if first := await self._first(grant, record.outgoing.id, prepared.request_digest):
+        if first := await self._accepted_before(grant, record.outgoing.id, prepared.request_digest):
             return first
         raise Outdated("A request with the same idempotency_key is under way. Try again.")
 
@@ -249,7 +239,7 @@ class Acceptance:
         try:
             await self._records.bodies.put(_body_name(grant, prepared.outgoing.id, prepared.tag), body)
             verdict, revision = await self._claim(call, grant, mail, prepared, revision)
-            await self._audit.record(call.entry("send", **_described(mail, verdict), outgoing=prepared.outgoing.id))
+            await self._audit.record(call.entry("send", **_audit_fields(mail, verdict), outgoing=prepared.outgoing.id))
         except PostroomError:
             with contextlib.suppress(Unavailable):  # Else the sweeper does it.
                 await self._claims.abandon(prepared)
@@ -287,11 +277,8 @@ class Acceptance:
         self._refuse_if_so(call, grant, mail, verdict, dry_run=False)
         await self._claims.take_quota(prepared)
         if verdict.outcome == "held":
-            if prepared.outgoing.state is not State.HELD:  # Other replicas must count it as held from now on.
-                held = prepared.model_copy(
-                    update={"outgoing": prepared.outgoing.model_copy(update={"state": State.HELD})}
-                )
-                revision = await self._records.table.put(prepared.key, held, revision)
+            if prepared.outgoing.state is not State.HELD:
+                revision = await self._records.table.put(prepared.key, to_be_held(prepared), revision)
             await self._records.mirror.sync()
             self._check_room(prepared, grant, verdict, before=revision)
         return verdict, revision
@@ -319,19 +306,12 @@ class Acceptance:
             for row in self._records.unfinished_of(grant.ref.tenant)
             if row.value.mailbox == grant.ref and (row.value.phase == "committed" or row.revision < before)
         ]
-        bucket = self._settings.room_in(stores.BODIES)
-        check_room(
-            prepared,
-            others,
-            grant.mailbox,
-            held=verdict.outcome == "held",
-            bucket=bucket,
-            scheduled=self._records.scheduled.bytes[grant.ref],
-        )
+        bucket, scheduled = self._settings.room_in(stores.BODIES), self._records.scheduled.bytes[grant.ref]
+        check_room(prepared, others, grant.mailbox, held=verdict.outcome == "held", bucket=bucket, scheduled=scheduled)
 
     def _refuse_if_so(self, call: Call, grant: Grant, mail: Proposal, verdict: Verdict, *, dry_run: bool) -> None:
         if verdict.refusal:
-            self._audit.note(call.entry("refusal", **_sketched(mail, grant, verdict, dry_run=dry_run)))
+            self._audit.note(call.entry("refusal", **_audit_summary(mail, grant, verdict, dry_run=dry_run)))
             if not dry_run:
                 _count(grant, verdict)
             raise verdict.refusal
@@ -350,16 +330,16 @@ def _state(verdict: Verdict) -> State:
     return State.HELD if verdict.outcome == "held" else State.QUEUED
 
 
-def _described(mail: Proposal, verdict: Verdict) -> dict[str, object]:
+def _audit_fields(mail: Proposal, verdict: Verdict) -> dict[str, object]:
     return {"recipients": mail.recipients, "verdict": verdict.outcome, "rule": verdict.rule}
 
 
-def _sketched(mail: Proposal, grant: Grant, verdict: Verdict, *, dry_run: bool) -> dict[str, object]:
+def _audit_summary(mail: Proposal, grant: Grant, verdict: Verdict, *, dry_run: bool) -> dict[str, object]:
     """For mail that is not stored. No budget bounds those entries, so each must be small: strangers are named first."""
     everyone = sorted(mail.recipients, key=lambda each: bool(matching_entry(grant.mailbox.send_to, each)))
-    notes = ["dry run"] * dry_run + [f"{len(everyone)} recipients"] * (len(everyone) > _SKETCHED_RECIPIENTS)
-    return _described(mail, verdict) | {
-        "recipients": everyone[:_SKETCHED_RECIPIENTS],
+    notes = ["dry run"] * dry_run + [f"{len(everyone)} recipients"] * (len(everyone) > _NAMED_RECIPIENTS)
+    return _audit_fields(mail, verdict) | {
+        "recipients": everyone[:_NAMED_RECIPIENTS],
         "detail": ", ".join(notes) or None,
     }
 

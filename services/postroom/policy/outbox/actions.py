@@ -17,6 +17,7 @@ from postroom.contract.ids import MailboxRef
 from postroom.contract.lifecycle import Step, advance, overdue
 from postroom.contract.outbox import OutboxRecord, turn_owner
 from postroom.contract.outgoing import IN_FLIGHT, Outgoing, State
+from postroom.contract.pages import chunk_of, fitting, is_under
 from postroom.contract.results import Outbox, Previewed
 from postroom.contract.scopes import Scope
 from postroom.policy.access import agent_of, authorize
@@ -26,7 +27,6 @@ from postroom.policy.outbox.clearance import Clearance
 from postroom.policy.outbox.limiter import ComposeLimiter
 from postroom.policy.outbox.preview import digest_of, preview, text_of
 from postroom.policy.outbox.records import WAITING, Listed, Records
-from postroom.policy.pages import chunk_of, fitting, is_under
 from postroom.runtime.audit import Audit
 from postroom.runtime.registry import Registry
 from postroom.runtime.service import Service, wait_for_event

@@ -4,9 +4,12 @@ A claim is only as good as the record that it names, so one that a crash leaves 
 """
 
 import asyncio
+import contextlib
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
+from postroom.contract import lifecycle
 from postroom.contract.addresses import comparable
 from postroom.contract.errors import RateLimited
 from postroom.contract.message import Message
@@ -42,7 +45,7 @@ class Claims:
         self.budgets = budgets
 
     async def decided(self, key: str) -> OutboxRecord | None:
-        """The committed record, if there is one. An acceptance that is under way is waited for, or fenced."""
+        """The committed record, if there is one. An acceptance that is under way is waited for, or abandoned."""
         with self._records.watch(key) as changed:
             give_up = datetime.now(UTC) + _PATIENCE
             while (record := await self._records.read(key)) and record.phase == "preparing":
@@ -55,14 +58,10 @@ class Claims:
     async def abandon(self, attempt: OutboxRecord) -> None:
         """Make sure that an acceptance never commits, unless it has, and free all that it took."""
 
-        def fence(record: OutboxRecord | None) -> OutboxRecord | None:
-            is_it = record and record.tag == attempt.tag and record.phase == "preparing"
-            return attempt.model_copy(update={"phase": "abandoned"}) if is_it else record
-
         def drop(record: OutboxRecord | None) -> OutboxRecord | None:
             return None if record and record.tag == attempt.tag else record
 
-        stored = await self._records.table.change(attempt.key, fence)
+        stored = await self._records.table.change(attempt.key, partial(lifecycle.abandon, attempt))
         if stored and stored.tag == attempt.tag and stored.phase == "committed":
             return
         stages = [*self.meters_of(attempt), self._quota_of(attempt)]
@@ -119,16 +118,13 @@ class Claims:
             if claim and claim.tag == record.tag:
                 break
             taken = await self._holder(claim)
-            if taken and not (
-                taken.first and record.outgoing.has_reached_anyone and not taken.first.has_reached_anyone
-            ):
+            is_unsent = taken and taken.first and not taken.first.has_reached_anyone
+            if taken and not (is_unsent and record.outgoing.has_reached_anyone):
                 return taken
-            try:
+            with contextlib.suppress(Outdated):
                 mine = OnceClaim(record=record.key, tag=record.tag, time=record.outgoing.created)
                 await self._once.put(key, mine, revision)
-            except Outdated:
-                continue
-            break
+                break
         return None
 
     async def free_once(self, record: OutboxRecord) -> None:

@@ -5,6 +5,7 @@ The thread is read from the mailbox after the mail is due, so an answer that cam
 
 import asyncio
 import contextlib
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from postroom.contract import internal
@@ -21,7 +22,6 @@ from postroom.policy.outbox.records import Records
 from postroom.policy.outbox.verdict import why_spent
 from postroom.policy.workers import Workers
 from postroom.runtime.registry import Registry
-from postroom.runtime.table import Outdated
 
 _TIMEOUT = 15
 _REVIEW_SECONDS = 3
@@ -40,15 +40,13 @@ def why_overtaken(record: OutboxRecord, thread: ThreadState) -> str | None:
     return None
 
 
+@dataclass(eq=False)
 class Clearance:
-    def __init__(
-        self, registry: Registry, records: Records, claims: Claims, history: MailboxHistory, workers: Workers
-    ) -> None:
-        self._registry = registry
-        self._records = records
-        self._claims = claims
-        self._history = history
-        self._workers = workers
+    _registry: Registry
+    _records: Records
+    _claims: Claims
+    _history: MailboxHistory
+    _workers: Workers
 
     async def clear(self, request: internal.AskClearance) -> Empty:
         if request.may_have_gone:
@@ -97,12 +95,7 @@ class Clearance:
             raise Unavailable(error.message) from None
 
     async def _take(self, seen: OutboxRecord, step: Step, reason: str) -> None:
-        def take(record: OutboxRecord | None) -> OutboxRecord:
-            if not record or (record.tag, record.outgoing.revision) != (seen.tag, seen.outgoing.revision):
-                raise Outdated("The mail moved on meanwhile.")
-            return advance(record, step, datetime.now(UTC), reason=reason)
-
-        await self._records.table.change(seen.key, take)
+        await self._records.change_unmoved(seen, lambda record: advance(record, step, datetime.now(UTC), reason=reason))
 
 
 def _depends_on_thread(record: OutboxRecord) -> bool:

@@ -1,9 +1,10 @@
-"""Do the follow-up work that an outbox record is owed, and strike it off. All of it can be done twice without harm.
+"""Do the follow-up work that an outbox record is owed, and take it off. All of it can be done twice without harm.
 
 Work in the stores needs only NATS. Work in the mailbox is done apart, so a slow mail server never holds up an event.
 """
 
 import contextlib
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -14,9 +15,8 @@ from postroom.contract.outbox import OutboxRecord, Work
 from postroom.contract.outgoing import UNDELIVERED, Outgoing, State
 from postroom.contract.requests import SomeMail
 from postroom.contract.scopes import Scope
-from postroom.contract.turns import TurnRef
+from postroom.contract.turns import MAX_DETAIL, Cause, Reason, TurnRecord, TurnRef
 from postroom.policy.notices import Notices
-from postroom.policy.outbox.causes import with_causes
 from postroom.policy.outbox.claims import Claims
 from postroom.policy.outbox.records import Records
 from postroom.policy.workers import Workers
@@ -43,28 +43,17 @@ def is_reserved(record: OutboxRecord, now: datetime) -> bool:
     return record.settling_until is not None and now < record.settling_until
 
 
+@dataclass(eq=False)
 class FollowUpWork:
-    def __init__(
-        self,
-        bus: Bus,
-        registry: Registry,
-        records: Records,
-        claims: Claims,
-        workers: Workers,
-        turns: TurnRecords,
-        events: Events,
-        notices: Notices,
-        audit: Audit,
-    ) -> None:
-        self._bus = bus
-        self._registry = registry
-        self._records = records
-        self._claims = claims
-        self._workers = workers
-        self._audit = audit
-        self._turns = turns
-        self._events = events
-        self._notices = notices
+    _bus: Bus
+    _registry: Registry
+    _records: Records
+    _claims: Claims
+    _workers: Workers
+    _turns: TurnRecords
+    _events: Events
+    _notices: Notices
+    _audit: Audit
 
     def reserved(self, record: OutboxRecord) -> OutboxRecord:
         """The record with its work in the mailbox reserved, so that two replicas never change one flag at once."""
@@ -83,7 +72,7 @@ class FollowUpWork:
                 await self._in_mailbox(record, done)
         finally:
             if done or announced or in_mailbox:
-                await self._strike(record, done, announced, release=in_mailbox)
+                await self._record_done(record, done, announced, release=in_mailbox)
 
     async def do_in_mailbox(self, key: str) -> None:
         record, revision = await self._records.table.read(key)
@@ -173,10 +162,10 @@ class FollowUpWork:
             save = internal.SaveMail(body=record.body, role="sent", message_id=record.outgoing.message_id)
             await self._workers.call(ref, internal.SAVE_MAIL, save, timeout=timeout)
 
-    async def _strike(
+    async def _record_done(
         self, before: OutboxRecord, done: dict[Work, str | None], announced: list[Outgoing], *, release: bool
     ) -> None:
-        def strike(record: OutboxRecord | None) -> OutboxRecord | None:
+        def without_done(record: OutboxRecord | None) -> OutboxRecord | None:
             if record is None or record.tag != before.tag:
                 return record
             mail, told = record.outgoing, {each.revision for each in announced}
@@ -193,7 +182,7 @@ class FollowUpWork:
             }
             return record.model_copy(update=changes)
 
-        await self._records.table.change(before.key, strike)
+        await self._records.table.change(before.key, without_done)
 
 
 def _entry(mail: Outgoing) -> AuditEntry:
@@ -208,4 +197,35 @@ def _entry(mail: Outgoing) -> AuditEntry:
         verdict="refused" if mail.state in UNDELIVERED else "held",
         outgoing=mail.id,
         detail=None if mail.state is State.FAILED else mail.reason,
+    )
+
+
+def with_causes(turn: TurnRecord, record: OutboxRecord) -> TurnRecord:
+    """With the causes for a turn that this mail's outcome gives. They follow from the record, so a repeat adds none."""
+    mail = record.outgoing
+    bounced = [f"{each.address}: {each.reason}" for each in mail.recipients if each.bounced]
+    if bounced:
+        turn = turn.with_cause(_cause(record, "bounced", f"bounce-{len(bounced)}", " ".join(bounced)))
+    elif mail.state in UNDELIVERED:
+        reason: Reason = "bounced" if mail.state is State.FAILED else "rejected"
+        turn = turn.with_cause(_cause(record, reason, str(mail.revision), mail.reason))
+    if mail.expect_reply_within and mail.has_reached_anyone:
+        due = mail.updated + timedelta(seconds=mail.expect_reply_within)
+        timer = _cause(record, "no_reply", "timer", None)
+        timer = timer.model_copy(update={"due": due, "after": record.latest, "since": mail.created})
+        can_be_answered = any(each.state == "sent" for each in mail.recipients)
+        turn = turn.with_cause(timer) if can_be_answered else turn.without_causes([timer])
+    return turn
+
+
+def _cause(record: OutboxRecord, reason: Reason, name: str, detail: str | None) -> Cause:
+    mail = record.outgoing
+    return Cause(
+        id=f"{mail.id}.{name}",
+        reason=reason,
+        due=mail.updated,
+        correspondent=record.correspondent,
+        subject=mail.subject,
+        detail=detail and detail[:MAX_DETAIL],
+        outgoing=mail.id,
     )

@@ -14,7 +14,6 @@ from postroom.policy.outbox.claims import RECORD_LIFE, Claims
 from postroom.policy.outbox.records import Records
 from postroom.policy.outbox.verdict import Proposal
 from postroom.policy.workers import Workers
-from postroom.runtime.table import Outdated
 
 _TIMEOUT = 15
 _TIMEOUT_FOR_NEW_MAIL = 3
@@ -85,14 +84,12 @@ class MailboxHistory:
         except PostroomError as error:
             raise Unavailable(error.message) from None
 
-        def end(current: OutboxRecord | None) -> OutboxRecord | None:
-            if not current or (current.tag, current.outgoing.revision) != (record.tag, mail.revision):
-                raise Outdated("The mail moved on meanwhile.")
+        def end(current: OutboxRecord) -> OutboxRecord:
             if copy := _copy_of(mail.id, found, horizon):
                 return confirmed_by(copy, current)
             return advance(current, Step.CANCEL, datetime.now(UTC), reason=_ANSWERED) if found.is_answered else current
 
-        await self._records.table.change(key, end)
+        await self._records.change_unmoved(record, end)
 
 
 def _can_be_compared(record: OutboxRecord) -> bool:

@@ -12,14 +12,14 @@ from datetime import datetime
 from typing import NamedTuple
 
 from postroom.contract.ids import MailboxRef
-from postroom.contract.lifecycle import FINAL
+from postroom.contract.lifecycle import FINAL, is_unmoved
 from postroom.contract.outbox import OutboxRecord
 from postroom.contract.outgoing import State
 from postroom.runtime import stores
 from postroom.runtime.blobs import Blobs
 from postroom.runtime.bus import Bus
 from postroom.runtime.mirror import Mirror
-from postroom.runtime.table import Row, Table
+from postroom.runtime.table import Outdated, Row, Table
 
 WAITING = frozenset({State.HELD, State.QUEUED, State.SENDING})
 
@@ -120,11 +120,19 @@ class Records:
         """The record as it is stored now."""
         before = self.latest(key), key in self.scheduled
         record = await self.table.get(key)
-        if (
-            record is None and before[0] is self.latest(key) and before[1] == (key in self.scheduled)
-        ):  # A purge leaves no trace for the mirror to see.
-            self._drop(key)
+        if record is None and before[0] is self.latest(key) and before[1] == (key in self.scheduled):
+            self._drop(key)  # A purge leaves no trace for the mirror to see.
         return record
+
+    async def change_unmoved(self, seen: OutboxRecord, step: Callable[[OutboxRecord], OutboxRecord]) -> None:
+        """Store `step` of the record. Raises `Outdated` if another step has been taken since `seen`."""
+
+        def edit(current: OutboxRecord | None) -> OutboxRecord:
+            if not is_unmoved(current, seen):
+                raise Outdated("The mail moved on meanwhile.")
+            return step(current)
+
+        await self.table.change(seen.key, edit)
 
     @contextlib.contextmanager
     def watch(self, key: str) -> Iterator[asyncio.Event]:

@@ -8,12 +8,12 @@ from datetime import UTC, datetime, timedelta
 
 from postroom.contract import requests as ask
 from postroom.contract.ids import Caller
+from postroom.contract.pages import ROOM
 from postroom.contract.results import Claimed, ClaimedTurn
 from postroom.contract.turns import Claim, TurnRecord, TurnRef
 from postroom.policy.call import Call
 from postroom.policy.feed.dead_letters import DeadLetters, tries_for
 from postroom.policy.feed.receipts import Receipts, TurnReceipt
-from postroom.policy.pages import ROOM
 from postroom.policy.turns.keys import TurnKeys
 from postroom.policy.turns.offers import Offer, Offers
 from postroom.policy.turns.view import TurnView, turn_name

@@ -1,5 +1,6 @@
 """`hand_off` and `hand_back`. The mailbox's worker keeps who has a thread, and each of the two can be repeated."""
 
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from postroom.contract import internal
@@ -19,22 +20,14 @@ from postroom.runtime.turns import TurnRecords
 _WITHHELD = "The person's note is left out, because it may be about someone else in this thread."
 
 
+@dataclass(eq=False)
 class HandOffs:
-    def __init__(
-        self,
-        registry: Registry,
-        workers: Workers,
-        turns: TurnRecords,
-        clearance: Clearance,
-        notices: Notices,
-        audit: Audit,
-    ) -> None:
-        self._registry = registry
-        self._workers = workers
-        self._turns = turns
-        self._clearance = clearance
-        self._notices = notices
-        self._audit = audit
+    _registry: Registry
+    _workers: Workers
+    _turns: TurnRecords
+    _clearance: Clearance
+    _notices: Notices
+    _audit: Audit
 
     async def hand_off(self, call: Call, request: ask.HandThread) -> Handed:
         grant = await authorize(self._registry, call, request)

@@ -13,12 +13,12 @@ from nats.aio.msg import Msg
 
 from postroom.contract import subjects
 from postroom.contract.ids import Caller, digest
+from postroom.contract.pages import ROOM
 from postroom.policy.feed.consumers import UNCLAIMED_SECONDS
 from postroom.policy.feed.dead_letters import DeadLetters
 from postroom.policy.feed.entitlement import AnyEvent, is_entitled
 from postroom.policy.feed.events import EventFeed
 from postroom.policy.feed.receipts import EventReceipt
-from postroom.policy.pages import ROOM
 from postroom.policy.webhooks.record import MAX_QUEUED, Queued, WebhookRecord
 from postroom.policy.webhooks.records import WebhookRecords
 from postroom.runtime import stores
