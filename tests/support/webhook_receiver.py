@@ -1,5 +1,6 @@
 """A tenant's web service, on loopback."""
 
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
@@ -27,7 +28,7 @@ class Post(NamedTuple):
 class Receiver:
     """`answer` gets each Post, and gives a status, or a status and headers. None leaves it unanswered."""
 
-    def __init__(self):
+    def __init__(self, certificate_file=None):
         self.answer = lambda post: 200
         self.posts, self.taken = [], []
         self._closing = threading.Event()
@@ -56,7 +57,11 @@ class Receiver:
             request_queue_size = 64
 
         self._server = Server(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self._server.server_port}/mail?token=in-the-url"
+        if certificate_file:
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            tls.load_cert_chain(certificate_file)
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"http{'s' * bool(certificate_file)}://127.0.0.1:{self._server.server_port}/mail?token=in-the-url"
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()

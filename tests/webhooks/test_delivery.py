@@ -6,6 +6,7 @@ import time
 
 import nats
 import pytest
+import trustme
 from standardwebhooks import WebhookVerificationError
 
 from postroom.contract import internal
@@ -233,6 +234,16 @@ async def test_no_redirect_is_followed_and_the_rules_apply_when_it_dials(open_de
         assert "localhost is not a public host" in (await webhook_in(denied, "failing")).error
         assert not elsewhere.posts
     assert "in-the-url" not in stack.logs() + json.dumps(await moved.agent.call("health"))
+
+
+async def test_over_https_only_a_trusted_certificate_gets_the_mail(open_desk, stack, tmp_path):
+    trustme.CA().issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "unknown.pem")
+    with Receiver(tmp_path / "unknown.pem") as unknown, Receiver(stack.mail.certificate_file) as trusted:
+        desk = await open_desk(MAIL, url=unknown.url)
+        desk.write("Hello")
+        assert "CERTIFICATE_VERIFY_FAILED" in (await webhook_in(desk, "failing")).error
+        await desk.agent.call("put_agent", id="helper", settings=MAIL | {"webhook": {"url": trusted.url}})
+        assert (bodies(await trusted.takes(1)), unknown.posts) == (["Hello"], [])
 
 
 async def test_queued_events_go_back_to_next_when_the_webhook_is_removed(open_desk, receiver):
