@@ -1,5 +1,7 @@
 """What needs no server: how people are named, what a token says, and whom its holder signs in as."""
 
+import contextlib
+
 import jwt
 import pytest
 import yaml
@@ -8,7 +10,7 @@ from pydantic import ValidationError
 from postroom.contract.errors import Unauthenticated
 from postroom.contract.fleet import Tenant
 from postroom.contract.keys import new_key
-from postroom.policy.people.claims import read_token
+from postroom.policy.people.claims import Person, read_token
 from postroom.policy.people.roles import role_of
 from postroom.policy.settings import ADMIN, PolicySettings
 from postroom.runtime.nkeys import new_seed
@@ -82,6 +84,14 @@ def test_groups_may_be_in_a_nested_claim_or_one_with_dots_in_its_name():
     assert "group:a" in person("realm_access.roles", realm_access={"roles": ["a", 1]}).entries
     assert "group:a" in person("https://x.test/groups", **{"https://x.test/groups": ["a"]}).entries
     assert person("sub.roles").entries == {"sub:u-1"}
+
+
+@pytest.mark.parametrize("claim", ["sub", "aud", "exp", "nbf", "name", "email", "email_verified", "groups"])
+@pytest.mark.parametrize("value", ["\ud800", ["\ud800", {}], {"a": []}, 10**400, float("nan"), None], ids=range(6))
+def test_an_odd_claim_is_refused_or_gives_a_person_who_can_be_stored(claim, value):
+    with contextlib.suppress(Unauthenticated):
+        found = person(**{claim: value})
+        assert Person.model_validate_json(found.model_dump_json()) == found
 
 
 def test_a_name_cannot_pass_for_somebody_else():

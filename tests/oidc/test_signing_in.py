@@ -146,6 +146,29 @@ async def test_access_follows_the_fleet_and_a_turn_key_ends_with_it(stack, provi
     assert await role(http, token) == 401
 
 
+async def test_mail_sent_with_a_token_goes_out_unless_its_sender_has_lost_the_role(http, provider, office):
+    office.mailboxes["support"]["approval"] = []
+    await office.apply()
+    helper, owner = provider.token(office.id, "helper"), provider.token(office.id, "owner")
+    mail = {"to": office.partner, "body": "It is paid."}
+    assert (await call(http, helper, "send", subject="Now", wait=30, **mail)).json()["result"]["state"] == "sent"
+
+    assert (await call(http, owner, "pause")).is_success
+    queued = (await call(http, helper, "send", subject="Later", wait=0, **mail)).json()["result"]
+    link = (await call(http, owner, "connect_link", id="support")).json()["result"]["url"]
+    assert (await http.get(link)).is_success
+    office.agents["helper"]["people"] = office.agents["owner"]["people"] = []
+    await office.apply()
+    assert (await http.get(link)).status_code == 404
+    assert (await call(http, provider.token("ops"), "resume", target=office.id)).is_success
+    agent = await office.connect()
+
+    async def held():
+        return (found := await agent.call("outbox", id=queued["id"])).state == "held" and found
+
+    assert "taken out of `people`" in (await eventually(held)).reason
+
+
 async def test_an_admin_maps_its_own_people_and_nobody_else(http, provider, office, make_tenant):
     other = await make_tenant({}, {"clerk": {"people": ["group:globex"]}}, apply=False)
     other.people = ["group:globex"]
@@ -315,6 +338,7 @@ async def test_mcp_takes_only_keys_and_tokens_that_were_issued_for_it(http, prov
 
 async def test_a_provider_that_is_down_disturbs_no_key_and_its_new_keys_are_followed(stack, http, provider, office):
     old, new = provider.keys[0], new_key("ES256")
+    connected = await Connection.open(stack.nats_url, provider.token("ops"))
     provider.stop()
     try:
         assert await role(http, provider.token("ops")) == "system.oidc"
@@ -331,4 +355,6 @@ async def test_a_provider_that_is_down_disturbs_no_key_and_its_new_keys_are_foll
     assert await role(http, provider.token("ops", key=new)) == "system.oidc"
     with pytest.raises(Unauthenticated):
         await Connection.open(stack.nats_url, provider.token("ops", key=old))
+    await eventually(lambda: connected.refused)
+    await connected.close()
     stack.start("policy-1")

@@ -2,12 +2,13 @@
 
 import hashlib
 import re
-from typing import Annotated
+from collections.abc import Iterable
+from typing import Annotated, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator
 
 from postroom.contract.addresses import split_list
-from postroom.contract.ids import TOKEN, Caller
+from postroom.contract.ids import TOKEN, Caller, digest
 
 MAX_TOKEN_BYTES = 12 * 1024
 _SIGNED_TOKEN = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]*", re.ASCII)
@@ -34,6 +35,27 @@ def _entries(value: object) -> object:
 
 
 People = Annotated[tuple[Annotated[str, AfterValidator(_entry)], ...], BeforeValidator(_entries)]
+
+
+class TokenId(NamedTuple):
+    """Stands in place of a key's id on what a token leaves behind: queued mail, a turn's claim, a connect link."""
+
+    hash: str
+    agent: str
+    in_tenant: str
+    """The digest of an entry by which the tenant's `people` named the holder. An operator has none."""
+    in_agent: str
+
+    @classmethod
+    def parse(cls, key_id: str) -> Self | None:
+        kind, *parts = key_id.split(".")
+        return cls(*parts) if kind == TOKEN else None
+
+    def __str__(self) -> str:
+        return ".".join((TOKEN, *self))
+
+    def is_named_by(self, of_tenant: Iterable[str], of_agent: Iterable[str]) -> bool:
+        return self.in_tenant in map(digest, of_tenant) and self.in_agent in map(digest, of_agent)
 
 
 def token_login(text: str) -> Caller | None:

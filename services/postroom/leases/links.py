@@ -105,6 +105,7 @@ class Links:
         mailbox, now = self._registry.mailbox(ref), datetime.now(UTC)
         keys = [self._registry.key(ref.tenant, key_id) for key_id in link.keys]
         is_revoked = any(key and key.revoked for key in keys)
+        is_revoked |= any(self._registry.is_unmapped(ref.tenant, key_id) for key_id in link.keys)
         if mailbox is None or mailbox.address != link.address or link.expires <= now or is_revoked:
             raise NotFound(_DEAD)
         return Link(ref, mailbox, link)

@@ -33,7 +33,7 @@ class Call:
     is_admin: bool = False
     """Whether the caller is its tenant's admin. Its request has been narrowed to that tenant."""
     person: str | None = None
-    """For an OpenID Connect token, its holder. `keys` is then the token's hash."""
+    """For an OpenID Connect token, its holder. `keys` then holds a `TokenId`."""
 
     @property
     def actor(self) -> str:

@@ -7,6 +7,7 @@ from postroom.contract.errors import OwnAddress, RecipientNotAllowed
 from postroom.contract.lifecycle import Step, advance
 from postroom.contract.outbox import OutboxRecord
 from postroom.contract.outgoing import State
+from postroom.contract.people import TokenId
 from postroom.runtime.registry import Registry
 
 
@@ -31,6 +32,10 @@ def _lost_authority(record: OutboxRecord, registry: Registry) -> str | None:
         return None
     agent = registry.agent(record.caller)
     for key_id in record.keys:
+        if registry.is_unmapped(record.outgoing.tenant, key_id):
+            return "The person who sent it was taken out of `people`."
+        if TokenId.parse(key_id):  # As with a key, its expiry stops nothing that was accepted.
+            continue
         if agent and agent.webhook and key_id == agent.webhook.key_id:
             continue
         key = registry.key(record.outgoing.tenant, key_id)

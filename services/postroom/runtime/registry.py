@@ -13,6 +13,7 @@ from postroom.contract.fleet import Agent, Mailbox
 from postroom.contract.ids import Caller, MailboxRef
 from postroom.contract.keys import StoredKey
 from postroom.contract.operations import Pause
+from postroom.contract.people import TokenId
 from postroom.contract.wire import Model
 from postroom.runtime import stores
 from postroom.runtime.blobs import Blobs
@@ -108,6 +109,13 @@ class Registry:
     def key(self, tenant: str, key_id: str) -> StoredKey | None:
         """A stored key outranks a declared one, so that a declared key can be revoked without editing the file."""
         return self._stored_keys.get(key_id) or self._declared_keys.get(tenant, {}).get(key_id)
+
+    def is_unmapped(self, tenant: str, key_id: str) -> bool:
+        """Whether it is the id of a token whose holder has since been taken out of `people`."""
+        if (token := TokenId.parse(key_id)) is None or not token.in_tenant:
+            return False
+        agent = self.agent(Caller(tenant, token.agent))
+        return agent is None or not token.is_named_by(self.tenants[tenant].tenant.people, agent.people)
 
     def all_keys(self) -> list[StoredKey]:
         declared = {key_id: key for keys in self._declared_keys.values() for key_id, key in keys.items()}

@@ -23,7 +23,7 @@ from postroom.policy.ingress.disconnector import Disconnector
 from postroom.policy.ingress.keyring import Keyring
 from postroom.policy.ingress.throttle import Throttles
 from postroom.policy.ingress.turn_logins import TurnLogins
-from postroom.policy.people.token_logins import PersonRefused, SignedIn, TokenLogins
+from postroom.policy.people.token_logins import LOGIN_SECONDS, PersonRefused, SignedIn, TokenLogins
 from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus
 from postroom.runtime.nkeys import jwt_claims, sign_jwt
@@ -104,7 +104,7 @@ class AuthCallout:
     def _user(self, login: _Login, nkey: str) -> dict[str, Any]:
         caller = login.token.caller if login.token else login.name
         expires = login.key.expires.timestamp() if login.key and login.key.expires else None
-        expires = login.token.person.expires if login.token else expires
+        expires = min(login.token.person.expires, time.time() + LOGIN_SECONDS) if login.token else expires
         events = [subjects.events(MailboxRef(caller.tenant, name)) for name in self._keyring.readable(caller)]
         return {
             "aud": "AGENTS",

@@ -119,7 +119,7 @@ class Dispatcher:
             return Call(turn.ref.caller, _action(caller, name), list(turn.keys), turn)
         if caller.is_token:
             token = await self._tokens.current(caller)
-            return self._call(token.caller, name, [caller.agent], token.person.name)
+            return self._call(token.caller, name, [self._tokens.key_id(caller, token)], token.person.name)
         if not self._keyring.working(caller):
             await self._registry.sync()  # Another replica may have let a new key in.
         if not (keys := self._keyring.in_use(caller)):

@@ -35,8 +35,7 @@ class TurnLogins:
             return turn
         # NATS does not say which of the agent's keys claimed the turn, so the end of any that may have ends it.
         others = set(turn.keys).difference(key.id for key in self._keyring.working(turn.ref.caller))
-        tokens = map(self._tokens.known, others)
-        return turn if all(token and token.caller == turn.ref.caller for token in tokens) else None
+        return turn if all(self._tokens.works_as(key_id, turn.ref.caller) for key_id in others) else None
 
     async def current(self, name: Caller) -> LiveTurn | None:
         """As `known`, from a recent view. The turn may have been claimed through another replica just now."""

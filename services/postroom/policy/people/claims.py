@@ -24,6 +24,13 @@ class Person(Model):
     """Every entry of a `people` list that names them."""
     is_for_mcp: bool
     expires: float
+    issuer: str
+    signing_key: str | None
+    """The `kid` of the provider's key."""
+
+
+class _Header(Model):
+    kid: str | None = Field(None, max_length=1000)
 
 
 class _Claims(Model):
@@ -44,8 +51,8 @@ def read_token(token: str, settings: PolicySettings, now: float) -> tuple[dict[s
     """Its header, and its holder."""
     try:
         parts = jwt.decode_complete(token, options={"verify_signature": False})
-        claims = _Claims.model_validate(parts["payload"])
-    except (jwt.PyJWTError, ValidationError):
+        claims, key_id = _Claims.model_validate(parts["payload"]), _Header.model_validate(parts["header"]).kid
+    except (jwt.PyJWTError, ValidationError, RecursionError):
         raise Unauthenticated("it is not a JWT with iss, sub, aud and exp") from None
     if claims.iss != settings.oidc_issuer:
         raise Unauthenticated("its issuer is not POSTROOM_OIDC_ISSUER")
@@ -65,7 +72,14 @@ def read_token(token: str, settings: PolicySettings, now: float) -> tuple[dict[s
     if "@" in email and email.isascii():  # Some other letters have an ASCII letter as their lower case.
         entries |= {f"email:{email.lower()}", f"email:*@{email.lower().rpartition('@')[2]}"}
     name = f"{_plain(claims.name or claims.preferred_username or '')} <{_plain(email or claims.sub)}>".strip()
-    return parts["header"], Person(name=name, entries=frozenset(entries), is_for_mcp=is_for_mcp, expires=claims.exp)
+    return parts["header"], Person(
+        name=name,
+        entries=frozenset(entries),
+        is_for_mcp=is_for_mcp,
+        expires=claims.exp,
+        issuer=claims.iss,
+        signing_key=key_id,
+    )
 
 
 def _groups(payload: dict[str, Any], settings: PolicySettings) -> list[str]:
@@ -73,7 +87,9 @@ def _groups(payload: dict[str, Any], settings: PolicySettings) -> list[str]:
     claim = settings.oidc_groups_claim
     for step in [claim] if claim in payload else claim.split("."):
         found = found.get(step) if isinstance(found, dict) else None
-    return [name for name in (found if isinstance(found, list) else [found]) if isinstance(name, str)]
+    return [
+        name for name in (found if isinstance(found, list) else [found]) if isinstance(name, str) and name.isprintable()
+    ]
 
 
 def _plain(text: str) -> str:

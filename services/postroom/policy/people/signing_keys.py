@@ -26,10 +26,16 @@ class _KeySet(Model):
     keys: list[dict[str, Any]]
 
 
+def _ids(keys: list[dict[str, Any]]) -> set[str]:
+    return {str(key["kid"]) for key in keys if "kid" in key}
+
+
 class SigningKeys:
     def __init__(self, service: Service, provider: Provider) -> None:
         self._provider = provider
         self._keys: list[dict[str, Any]] = []
+        self.withdrawn: set[str] = set()
+        """The ids of keys that the provider has published, and no longer does."""
         self._is_current = False
         self._not_before = 0.0
         self._wanted = asyncio.Event()
@@ -73,7 +79,9 @@ class SigningKeys:
         done, self._next_fetch = self._next_fetch, asyncio.Event()
         is_current = False
         try:
-            self._keys = (await self._provider.ask(_KeySet, "GET", (await self._provider.endpoints()).jwks_uri)).keys
+            keys = (await self._provider.ask(_KeySet, "GET", (await self._provider.endpoints()).jwks_uri)).keys
+            self.withdrawn = (self.withdrawn | _ids(self._keys)) - _ids(keys)
+            self._keys = keys
             is_current = True
         finally:
             self._is_current = is_current

@@ -9,7 +9,8 @@ import time
 from typing import NamedTuple
 
 from postroom.contract.errors import Unauthenticated
-from postroom.contract.ids import SYSTEM, Caller
+from postroom.contract.ids import SYSTEM, Caller, digest
+from postroom.contract.people import TokenId
 from postroom.policy.people.claims import Person, read_token
 from postroom.policy.people.roles import role_of
 from postroom.policy.people.signing_keys import SigningKeys
@@ -25,6 +26,8 @@ from postroom.runtime.table import Table
 _ENDED = "_ended-token"
 """Stands for every token of a tenant that no longer works. No agent can have this name."""
 _KEPT_SECONDS = 60
+LOGIN_SECONDS = stores.TOKENS.max_age / 2
+"""The connection of a token that lasts longer is then made again, which stores its record anew."""
 
 
 class SignedIn(NamedTuple):
@@ -66,9 +69,8 @@ class TokenLogins:
             raise Unauthenticated("POSTROOM_OIDC_ISSUER is not set")
         header, person = read_token(token, self._settings, time.time())
         await self._keys.verify(token, header)
-        if (known := self.known(name.agent)) and known.person.entries == person.entries:
+        if (known := self.known(name.agent)) and known.person == person:
             return known
-        # A token that outlasts the stored record logs in again when the record ends.
         person = person.model_copy(update={"expires": min(person.expires, time.time() + stores.TOKENS.max_age)})
         try:
             caller = self._role_of(person)
@@ -82,7 +84,7 @@ class TokenLogins:
     def known(self, token_id: str) -> SignedIn | None:
         """Whom the token with this hash stands for, if it works by what this replica has seen so far."""
         _, person = self._people.get(token_id, (None, None))
-        if person is None or person.expires <= time.time():
+        if not (person and self._keys) or person.expires <= time.time() or person.signing_key in self._keys.withdrawn:
             return None
         if token_id not in self._roles:
             self._roles[token_id] = None
@@ -110,6 +112,18 @@ class TokenLogins:
         signed_in, (tenant, _) = self.known(name.agent), self._people.get(name.agent, (SYSTEM, None))
         return signed_in.caller if signed_in else Caller(tenant, _ENDED)
 
+    def key_id(self, name: Caller, signed_in: SignedIn) -> str:
+        caller, agent = signed_in.caller, self._registry.agent(signed_in.caller)
+        if agent is None:
+            return str(TokenId(name.agent, caller.agent, "", ""))
+        lists = (self._registry.tenants[caller.tenant].tenant.people, agent.people)
+        in_tenant, in_agent = (digest(min(signed_in.person.entries.intersection(each))) for each in lists)
+        return str(TokenId(name.agent, caller.agent, in_tenant, in_agent))
+
+    def works_as(self, key_id: str, caller: Caller) -> bool:
+        signed_in = self.known(token.hash) if (token := TokenId.parse(key_id)) else None
+        return signed_in is not None and signed_in.caller == caller
+
     def person_of(self, name: Caller) -> str | None:
         return self._people[name.agent][1].name if name.is_token and name.agent in self._people else None
 
@@ -120,12 +134,13 @@ class TokenLogins:
     async def _on_stored(self, key: str, data: bytes, _revision: int) -> None:
         tenant, _, token_id = key.partition(".")
         self._mirror.forget(key)
-        if data and (person := Person.model_validate_json(data)).expires > time.time():
+        if data and (person := Person.model_validate_json(data)).issuer == self._settings.oidc_issuer:
             self._people[token_id] = (tenant, person)
             self._roles.pop(token_id, None)
 
     async def _forget_expired(self) -> None:
-        for token_id, (_, person) in list(self._people.items()):
+        for token_id, (tenant, person) in list(self._people.items()):
             if person.expires < time.time() - _KEPT_SECONDS:
+                await self._table.erase(f"{tenant}.{token_id}")
                 del self._people[token_id]
                 self._roles.pop(token_id, None)
