@@ -39,6 +39,12 @@ x-settings: &settings
   POSTROOM_TENANT_HOSTS_DENY: ${POSTROOM_TENANT_HOSTS_DENY:-}
   POSTROOM_TENANT_HOSTS_INSECURE: ${POSTROOM_TENANT_HOSTS_INSECURE:-false}
 
+x-oidc: &oidc # See docs/sign-in.md.
+  POSTROOM_OIDC_ISSUER: ${POSTROOM_OIDC_ISSUER:-}
+  POSTROOM_OIDC_CLIENT_ID: ${POSTROOM_OIDC_CLIENT_ID:-}
+  POSTROOM_OIDC_AUDIENCES: ${POSTROOM_OIDC_AUDIENCES:-}
+  POSTROOM_OIDC_MCP_AUDIENCES: ${POSTROOM_OIDC_MCP_AUDIENCES:-}
+
 x-operator: &operator
   POSTROOM_URL: nats://nats:4222
   POSTROOM_ADMIN_KEY_FILE: /var/lib/postroom/operator/admin-key
@@ -143,7 +149,9 @@ services:
     <<: *service
     command: [serve, policy]
     environment:
-      <<: *settings
+      <<: [*settings, *oidc]
+      POSTROOM_OIDC_OPERATORS: ${POSTROOM_OIDC_OPERATORS:-}
+      POSTROOM_OIDC_GROUPS_CLAIM: ${POSTROOM_OIDC_GROUPS_CLAIM:-}
       POSTROOM_NATS_PASSWORD_FILE: /var/lib/postroom/policy/nats-password-policy
       POSTROOM_ADMIN_KEY_FILE: /var/lib/postroom/policy/admin-key
       POSTROOM_CALLOUT_SEED_FILE: /var/lib/postroom/policy/callout-seed
@@ -198,7 +206,10 @@ services:
     <<: *service
     command: [serve, gateway]
     environment:
-      <<: *settings
+      <<: [*settings, *oidc]
+      POSTROOM_OIDC_CLIENT_SECRET: ${POSTROOM_OIDC_CLIENT_SECRET:-}
+      POSTROOM_OIDC_SCOPES: ${POSTROOM_OIDC_SCOPES:-}
+      POSTROOM_OIDC_MCP_SCOPES: ${POSTROOM_OIDC_MCP_SCOPES:-}
       POSTROOM_PUBLIC_LISTEN: 0.0.0.0:8000
       POSTROOM_LEASES_URL: http://leases:8080
       POSTROOM_CONSOLE_SECRET_FILE: /var/lib/postroom/gateway/console-secret

@@ -71,6 +71,35 @@ mail:
 # @ {"pattern": "^(https?://[^/@?#\\s]+/?)?$"}
 publicUrl: ""
 
+# An OpenID Connect provider, for single sign-on and for OAuth at /mcp. See docs/sign-in.md.
+oidc:
+  # The provider, exactly as its tokens' `iss` gives it. Without it, only API keys work.
+  # @ {"pattern": "^(https://[^\\s]+)?$"}
+  issuer: ""
+  # The console's client at the provider. It turns on single sign-on.
+  clientId: ""
+  # A Secret with that client's secret, as client-secret. A public client has none.
+  existingSecret: ""
+  # Who signs in as an operator: group:NAME, sub:ID, email:ADDRESS or email:*@DOMAIN.
+  # @ {"items": {"type": "string", "pattern": "^(group|sub|email):[^,]+$"}}
+  operators: []
+  # The claim that lists a person's groups. A nested one is written as realm_access.roles.
+  groupsClaim: groups
+  # The `aud` of tokens for NATS and HTTP. By default, the public URL.
+  # @ {"items": {"type": "string", "pattern": "^[^,]+$"}}
+  audiences: []
+  # The `aud` of tokens for MCP. By default, the public URL with /mcp or /mcp/core.
+  # @ {"items": {"type": "string", "pattern": "^[^,]+$"}}
+  mcpAudiences: []
+  # What the console asks the provider for.
+  # @ {"items": {"type": "string"}}
+  scopes: [openid, profile, email]
+  # What MCP clients are told to ask for.
+  # @ {"items": {"type": "string"}}
+  mcpScopes: [openid, profile, email]
+  # A Secret whose ca.crt is a private CA for the provider.
+  caSecret: ""
+
 # The hosts that tenants may name, for mail and webhooks. Without these, only public ones, and only over TLS.
 tenantHosts:
   # Further networks, addresses or names, each with an optional :port.

@@ -128,6 +128,21 @@ def test_only_the_sender_reaches_smtp_and_only_the_worker_imap(plain):
     }
 
 
+def test_policy_and_the_gateway_alone_know_and_reach_the_identity_provider():
+    oidc = {"issuer": "https://id.acme.test", "clientId": "console", "existingSecret": "sso", "caSecret": "ca"}
+    oidc |= {"operators": ["group:Mail Team", "sub:7"]}
+    objects = render({"ingress": INGRESS | {"tlsSecret": "web"}, "oidc": oidc})
+    given = {name: variables(pod) for name, pod in pods(objects).items() if name in SERVICES}
+    assert {name for name in given if "POSTROOM_OIDC_ISSUER" in given[name]} == {"policy", "gateway"}
+    assert {name for name in given if "POSTROOM_OIDC_CLIENT_SECRET" in given[name]} == {"gateway"}
+    assert given["policy"]["POSTROOM_OIDC_OPERATORS"] == "group:Mail Team,sub:7"
+    for name in ("policy", "gateway"):
+        assert given[name]["POSTROOM_PUBLIC_URL"] == "https://mail.acme.test"
+        assert given[name]["POSTROOM_OIDC_CLIENT_ID"] == "console"
+        assert secret_keys(pods(objects)[name], "ca") == {"ca.crt"}
+        assert 443 in ports(objects["NetworkPolicy", f"postroom-{name}"], "egress")
+
+
 def test_connect_links_name_the_ingress_and_lead_from_the_gateway_to_leases_alone():
     hosts = {"allow": ["10.1.0.0/16", "[fd00::1]:993"]}
     objects = render({"ingress": INGRESS | {"tlsSecret": "web"}, "tenantHosts": hosts})

@@ -395,6 +395,21 @@ tests:
               summary: "A webhook of acme is failing."
               runbook: docs/monitoring.md#postroomwebhookfailing
 
+  - name: IdentityProviderDown
+    interval: 1m
+    input_series:
+      - {series: 'postroom_oidc_provider_failing{instance="a"}', values: 1x5 0 1x20}
+      - {series: 'postroom_oidc_provider_failing{instance="b"}', values: 0x27}
+    alert_rule_test:
+      - {alertname: PostroomIdentityProviderDown, eval_time: 20m}
+      - alertname: PostroomIdentityProviderDown
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "Policy cannot fetch the identity provider's keys."
+              runbook: docs/monitoring.md#postroomidentityproviderdown
+
   - name: VaultDown
     interval: 1m
     input_series:

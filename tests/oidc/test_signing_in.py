@@ -153,7 +153,7 @@ async def test_mail_sent_with_a_token_goes_out_unless_its_sender_has_lost_the_ro
     mail = {"to": office.partner, "body": "It is paid."}
     assert (await call(http, helper, "send", subject="Now", wait=30, **mail)).json()["result"]["state"] == "sent"
 
-    assert (await call(http, owner, "pause")).is_success
+    assert (await call(http, owner, "pause", target=office.id)).is_success
     queued = (await call(http, helper, "send", subject="Later", wait=0, **mail)).json()["result"]
     link = (await call(http, owner, "connect_link", id="support")).json()["result"]["url"]
     assert (await http.get(link)).is_success

@@ -75,6 +75,14 @@ groups:
           summary: "The gateway answers {{ $value | humanizePercentage }} of requests with a 5xx status."
           runbook: docs/monitoring.md#postroomgatewayfailing
 
+      - alert: PostroomIdentityProviderDown
+        expr: max by (namespace) (postroom_oidc_provider_failing) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Policy cannot fetch the identity provider's keys."
+          runbook: docs/monitoring.md#postroomidentityproviderdown
+
   - name: postroom.mailboxes
     rules:
       - alert: PostroomMailboxesUnowned

@@ -49,6 +49,9 @@
     {{- fail "The Ingress would carry API keys and mail in plain text. Set ingress.tlsSecret, or ingress.allowPlaintext if TLS ends in front of it." }}
   {{- end }}
 {{- end }}
+{{- if and (not (.oidc).issuer) (or (.oidc).clientId (.oidc).operators) }}
+  {{- fail "oidc.clientId and oidc.operators need oidc.issuer." }}
+{{- end }}
 {{- if and .mailroom.enabled (not .mailroom.existingSecret) }}
   {{- fail "mailroom.enabled needs mailroom.existingSecret, with an agent's key as api-key." }}
 {{- end }}

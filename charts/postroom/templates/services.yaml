@@ -25,7 +25,9 @@
 {{- if $usesVault }}
 {{- $_ := set $part "authorities" (dict "POSTROOM_CA_FILE" $.Values.mail.caSecret "POSTROOM_VAULT_CA_FILE" $.Values.vault.caSecret) }}
 {{- end }}
-{{- if and ($.Values.oidc).issuer (has $name (list "policy" "gateway")) }}
+{{- $usesOidc := and ($.Values.oidc).issuer (has $name (list "policy" "gateway")) }}
+{{- if $usesOidc }}
+{{- $_ := set $part "authorities" (dict "POSTROOM_OIDC_CA_FILE" $.Values.oidc.caSecret) }}
 {{- $_ := set $part "reaches" (list $network.oidc) }}
 {{- end }}
 {{- if eq $name "gateway" }}
@@ -99,6 +101,9 @@ spec:
             {{- else if eq $name "gateway" }}
             - {name: POSTROOM_PUBLIC_LISTEN, value: "0.0.0.0:8000"}
             - {name: POSTROOM_LEASES_URL, value: "http://{{ include "postroom.fullname" $ }}-leases.{{ $.Release.Namespace }}.svc:8080"}
+            {{- end }}
+            {{- if $usesOidc }}
+            {{- include "postroom.oidcEnv" $part | trim | nindent 12 }}
             {{- end }}
             {{- with $own.extraEnv }}
             {{- toYaml . | nindent 12 }}
