@@ -133,3 +133,15 @@ async def test_a_turn_can_have_only_a_few_requests_waiting_and_they_end_with_it(
         for wait in waits:
             wait.cancel()
         await asyncio.gather(*waits, return_exceptions=True)
+
+
+async def test_a_turn_key_cannot_spend_the_rate_of_its_agents_feed(make_tenant):
+    desk = await SupportDesk.for_agent(make_tenant, CONFINED | {"requests_per_second": 2})
+    desk.write("Hello", sender=EVE)
+    claimed, _, key = await take(desk)
+    asked = [asyncio.create_task(key.refusal("next")) for _ in range(30)]
+    for refusal in asyncio.as_completed(asked):
+        if (await refusal).code == "rate_limited":
+            break
+    assert await desk.ack(claimed) == 1
+    await asyncio.gather(*asked)
