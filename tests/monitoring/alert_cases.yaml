@@ -29,6 +29,7 @@ tests:
     input_series:
       - {series: 'postroom_store_used_ratio{store="OUTBOX"}', values: 0.9x20}
       - {series: 'postroom_store_used_ratio{store="BLOBS"}', values: 0.5x20}
+      - {series: 'postroom_store_used_ratio{store="AUDIT"}', values: 1x20}
     alert_rule_test:
       - {alertname: PostroomStoreFilling, eval_time: 9m}
       - alertname: PostroomStoreFilling
@@ -469,3 +470,83 @@ tests:
             exp_annotations:
               summary: "A provider refused an OAuth2 grant of acme."
               runbook: docs/monitoring.md#postroomoauthrefused
+
+  - name: JetStreamDown
+    interval: 1m
+    input_series:
+      - {series: 'postroom_jetstream_up{instance="a"}', values: 1x4 0x10}
+      - {series: 'postroom_jetstream_up{instance="b"}', values: 0x15}
+    alert_rule_test:
+      - {alertname: PostroomJetStreamDown, eval_time: 4m}
+      - alertname: PostroomJetStreamDown
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "JetStream does not answer, so no mail is announced or sent."
+              runbook: docs/monitoring.md#postroomjetstreamdown
+
+  - name: NatsNodeLost
+    interval: 1m
+    input_series:
+      - {series: 'postroom_nats_copies_missing{instance="a"}', values: 1x3 0 1x15}
+    alert_rule_test:
+      - {alertname: PostroomNatsNodeLost, eval_time: 12m}
+      - alertname: PostroomNatsNodeLost
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "NATS nodes that are lost or far behind: 1."
+              runbook: docs/monitoring.md#postroomnatsnodelost
+
+  - name: CertificateExpiring
+    interval: 1m
+    input_series:
+      - {series: 'postroom_nats_certificate_expiry_timestamp_seconds{instance="a"}', values: 1210800x60}
+      - {series: 'postroom_nats_certificate_expiry_timestamp_seconds{namespace="without-tls"}', values: 0x60}
+    alert_rule_test:
+      - {alertname: PostroomCertificateExpiring, eval_time: 30m}
+      - alertname: PostroomCertificateExpiring
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "The certificate that NATS serves expires in 13d 23h 20m 0s."
+              runbook: docs/monitoring.md#postroomcertificateexpiring
+
+  - name: DiskFilling
+    interval: 1m
+    input_series:
+      - {series: 'kubelet_volume_stats_available_bytes{persistentvolumeclaim="data-postroom-nats-0"}', values: 10x20}
+      - {series: 'kubelet_volume_stats_capacity_bytes{persistentvolumeclaim="data-postroom-nats-0"}', values: 100x20}
+      - {series: 'kubelet_volume_stats_available_bytes{persistentvolumeclaim="data-postroom-nats-1"}', values: 50x20}
+      - {series: 'kubelet_volume_stats_capacity_bytes{persistentvolumeclaim="data-postroom-nats-1"}', values: 100x20}
+      - {series: 'kubelet_volume_stats_available_bytes{persistentvolumeclaim="data-other-nats-0"}', values: 1x20}
+      - {series: 'kubelet_volume_stats_capacity_bytes{persistentvolumeclaim="data-other-nats-0"}', values: 100x20}
+    alert_rule_test:
+      - {alertname: PostroomDiskFilling, eval_time: 9m}
+      - alertname: PostroomDiskFilling
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, persistentvolumeclaim: data-postroom-nats-0}
+            exp_annotations:
+              summary: "The volume data-postroom-nats-0 has 10% left."
+              runbook: docs/monitoring.md#postroomdiskfilling
+
+  - name: BackupFailing
+    interval: 1m
+    input_series:
+      - {series: 'kube_cronjob_status_last_schedule_time{cronjob="postroom-backup"}', values: 100x130}
+      - {series: 'kube_cronjob_status_last_successful_time{cronjob="postroom-backup"}', values: 50x130}
+      - {series: 'kube_cronjob_status_last_schedule_time{cronjob="b-postroom-backup"}', values: 100x130}
+      - {series: 'kube_cronjob_status_last_successful_time{cronjob="b-postroom-backup"}', values: 160x130}
+    alert_rule_test:
+      - {alertname: PostroomBackupFailing, eval_time: 119m}
+      - alertname: PostroomBackupFailing
+        eval_time: 121m
+        exp_alerts:
+          - exp_labels: {severity: warning, cronjob: postroom-backup}
+            exp_annotations:
+              summary: "The latest run of postroom-backup has not succeeded."
+              runbook: docs/monitoring.md#postroombackupfailing

@@ -19,7 +19,7 @@ groups:
           runbook: docs/monitoring.md#postroomservicedown
 
       - alert: PostroomStoreFilling
-        expr: max by (namespace, store) (postroom_store_used_ratio) > 0.8
+        expr: max by (namespace, store) (postroom_store_used_ratio{store!="AUDIT"}) > 0.8
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -256,3 +256,53 @@ groups:
         annotations:
           summary: "A provider refused an OAuth2 grant of {{ $labels.tenant }}."
           runbook: docs/monitoring.md#postroomoauthrefused
+
+  # The last two need the kubelet's and kube-state-metrics' series, and a release with "postroom" in its name.
+  - name: postroom.storage
+    rules:
+      - alert: PostroomJetStreamDown
+        expr: max by (namespace) (postroom_jetstream_up) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "JetStream does not answer, so no mail is announced or sent."
+          runbook: docs/monitoring.md#postroomjetstreamdown
+
+      - alert: PostroomNatsNodeLost
+        expr: max by (namespace) (postroom_nats_copies_missing) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "NATS nodes that are lost or far behind: {{ $value }}."
+          runbook: docs/monitoring.md#postroomnatsnodelost
+
+      - alert: PostroomCertificateExpiring
+        expr: min by (namespace) (postroom_nats_certificate_expiry_timestamp_seconds > 0) - time() < 14 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate that NATS serves expires in {{ $value | humanizeDuration }}."
+          runbook: docs/monitoring.md#postroomcertificateexpiring
+
+      - alert: PostroomDiskFilling
+        expr: |
+          min by (namespace, persistentvolumeclaim) (
+            kubelet_volume_stats_available_bytes{persistentvolumeclaim=~"data-.*postroom.*-nats-[0-9]+|.*postroom.*-backup"}
+            / kubelet_volume_stats_capacity_bytes
+          ) < 0.15
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The volume {{ $labels.persistentvolumeclaim }} has {{ $value | humanizePercentage }} left."
+          runbook: docs/monitoring.md#postroomdiskfilling
+
+      - alert: PostroomBackupFailing
+        expr: |
+          max by (namespace, cronjob) (kube_cronjob_status_last_schedule_time{cronjob=~".*postroom.*-backup"})
+          unless max by (namespace, cronjob) (kube_cronjob_status_last_successful_time)
+          >= max by (namespace, cronjob) (kube_cronjob_status_last_schedule_time)
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: "The latest run of {{ $labels.cronjob }} has not succeeded."
+          runbook: docs/monitoring.md#postroombackupfailing

@@ -7,6 +7,7 @@ from typing import get_args
 
 from prometheus_client import Gauge
 
+from postroom.contract.errors import Unavailable
 from postroom.contract.ids import SYSTEM, Caller
 from postroom.contract.outgoing import State
 from postroom.contract.webhooks import WebhookHealth, WebhookState
@@ -18,8 +19,9 @@ from postroom.policy.replicas import Replicas
 from postroom.policy.turns.view import TurnView
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
+from postroom.runtime.nats_tls import certificate_expiry
 from postroom.runtime.registry import Registry
-from postroom.runtime.streams import stream_info, used_ratio
+from postroom.runtime.streams import missing_copies, stream_info, used_ratio
 
 _UNFINISHED = (State.HELD, State.QUEUED, State.SENDING, State.UNCERTAIN)
 
@@ -87,8 +89,16 @@ class Gauges:
         metrics.UNOWNED.set(max(wanted - await workers.mailboxes_owned(), 0))
 
     async def of_stores(self) -> None:
-        for stream in stores.STREAMS:
-            metrics.STORE_USED.labels(stream.name).set(used_ratio(await stream_info(self._bus, stream.name)))
+        metrics.CERTIFICATE_EXPIRY.set(certificate_expiry(self._bus.client) or 0)
+        try:
+            found = {stream.name: await stream_info(self._bus, stream.name) for stream in stores.STREAMS}
+        except Unavailable:
+            metrics.JETSTREAM_UP.set(0)
+            raise
+        metrics.JETSTREAM_UP.set(1)
+        metrics.COPIES_MISSING.set(max(map(missing_copies, found.values())))
+        for name, info in found.items():
+            metrics.STORE_USED.labels(name).set(used_ratio(info))
 
     def _show(self, gauge: Gauge, values: dict[tuple[str, ...], float]) -> None:
         for gone in self._shown.get(gauge, set()) - values.keys():

@@ -36,6 +36,12 @@ RETENTION_USED = Gauge(
 WEBHOOKS = Gauge("postroom_webhooks", "Webhooks by state, for the tenants that have any.", ["tenant", "state"])
 UNOWNED = Gauge("postroom_mailboxes_unowned", "Mailboxes that no live worker owns.")
 STORE_USED = Gauge("postroom_store_used_ratio", "How much of its bound a stream or bucket uses.", ["store"])
+JETSTREAM_UP = Gauge("postroom_jetstream_up", "1 while every store answers.")
+COPIES_MISSING = Gauge("postroom_nats_copies_missing", "The most copies that a store lacks, as NATS nodes are lost.")
+CERTIFICATE_EXPIRY = Gauge(
+    "postroom_nats_certificate_expiry_timestamp_seconds",
+    "When the connected NATS node's certificate ends. 0 without TLS.",
+)
 SHARE_TIGHT = Gauge(
     "postroom_share_nearly_used", "1 while a tenant has used most of its share of a store.", ["tenant", "store"]
 )

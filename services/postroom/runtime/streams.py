@@ -20,6 +20,7 @@ MESSAGE_OVERHEAD = 30
 ACK, IN_PROGRESS = Msg.Ack.Ack, Msg.Ack.Progress
 _NO_MESSAGE, _NO_CONSUMER = 10037, 10014
 _CONSUMERS_A_PAGE = 256
+_SILENT_SECONDS, _FAR_BEHIND = 10, 10_000
 _STOPPED = "JetStream stopped delivering. Try again shortly."
 
 
@@ -47,6 +48,16 @@ async def stream_info(bus: Bus, stream: str, subjects: str | None = None) -> Str
 
 def used_ratio(info: StreamInfo) -> float:
     return info.state.bytes / (info.config.max_bytes or 1)
+
+
+def missing_copies(info: StreamInfo) -> int:
+    """A follower is often a moment behind, so only one that is silent or has fallen far behind counts."""
+    followers = (info.cluster.replicas if info.cluster else None) or ()
+    working = sum(
+        not each.offline and (each.active or 0) < nanoseconds(_SILENT_SECONDS) and (each.lag or 0) < _FAR_BEHIND
+        for each in followers
+    )
+    return max((info.config.num_replicas or 1) - 1 - working, 0)
 
 
 async def last_seq(bus: Bus, stream: str) -> int:
