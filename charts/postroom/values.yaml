@@ -173,6 +173,8 @@ backup:
   # How many backups stay. The export is never trimmed.
   # @ {"minimum": 1}
   keep: 7
+  # Stop the services and apply no fleet file, so that a restore can run.
+  restoring: false
   # The backup that a restore takes. By default, the newest.
   # @ {"pattern": "^(postroom-[0-9]{8}T[0-9]{6}Z)?$"}
   restoreFrom: ""

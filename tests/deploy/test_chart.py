@@ -228,6 +228,12 @@ def test_backups_run_by_their_schedule_and_a_restore_only_when_it_is_started(pla
     assert "CronJob" not in {kind for kind, _ in plain}
 
 
+def test_nothing_runs_or_is_applied_during_a_restore():
+    objects = render(EVERYTHING | {"backup": {"enabled": True, "restoring": True}})
+    assert {objects["Deployment", f"postroom-{name}"]["spec"]["replicas"] for name in SERVICES} == {0}
+    assert not {("HorizontalPodAutoscaler", "postroom-worker"), ("Job", "postroom-fleet")} & objects.keys()
+
+
 def test_the_job_that_grows_the_volumes_may_touch_only_those_of_its_own_nats(plain):
     named = [name for rule in plain["Role", "postroom-volumes"]["rules"] for name in rule["resourceNames"]]
     assert named == [*(f"data-postroom-nats-{number}" for number in range(3)), "postroom-nats"]

@@ -52,7 +52,9 @@ kind: Deployment
 metadata:
   {{- include "postroom.metadata" $part | nindent 2 }}
 spec:
-  {{- if not $own.autoscaling.enabled }}
+  {{- if ($.Values.backup).restoring }}
+  replicas: 0
+  {{- else if not $own.autoscaling.enabled }}
   replicas: {{ int $own.replicas }}
   {{- end }}
   strategy:
@@ -130,7 +132,7 @@ spec:
 {{ include "postroom.disruptionBudget" $part }}
 ---
 {{ include "postroom.networkPolicy" $part }}
-{{- if $own.autoscaling.enabled }}
+{{- if and $own.autoscaling.enabled (not ($.Values.backup).restoring) }}
 ---
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
