@@ -175,6 +175,7 @@ class ReadAudit(Input):
     what: str | None = None
     verdict: str | None = None
     recipient: str | None = None
+    """A whole address, or a whole domain."""
     since: Time | None = None
     after: int | None = Field(None, ge=0)
     """Read on from this `next`. With neither this nor `since`, the answer is the newest entries."""
@@ -204,6 +205,10 @@ class MailboxHealth(Model):
     last_sync: datetime | None = None
     lease_expires: datetime | None = None
     last_error: str | None = None
+    """It may have passed since. A refused or missing login is forgotten once it is mended."""
+    last_error_time: datetime | None = None
+    fix: str | None = None
+    """What `doctor` would advise, while the mailbox cannot be watched."""
     unread: int | None = None
     hidden_own: int | None = None
     """Unread mail that Echo hides."""

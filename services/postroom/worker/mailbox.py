@@ -99,6 +99,7 @@ class OwnedMailbox:
         followers = [watcher.follower for watcher in watchers]
         counted = [each.opened.index for each in followers if each and each.count is not None]
         is_counted = len(counted) == len(followers)
+        failed, held_back = next((watcher for watcher in watchers if watcher.last_error), None), self._held_back()
         return MailboxHealth(
             **self.account.ref._asdict(),
             address=self.account.settings.address,
@@ -107,7 +108,9 @@ class OwnedMailbox:
             owner=self._service.id,
             last_sync=min(filter(None, (watcher.last_sync for watcher in watchers)), default=None),
             lease_expires=self.account.lease.expires,
-            last_error=self._held_back() or next(filter(None, (watcher.last_error for watcher in watchers)), None),
+            last_error=held_back or (failed.last_error if failed else None),
+            last_error_time=failed.last_error_time if failed and not held_back else None,
+            fix=next(filter(None, (watcher.fix for watcher in watchers)), None),
             advice=self.account.relay_advice,
             unread=sum(each.working for each in counted) if is_counted else None,
             hidden_own=sum(each.hidden_own for each in counted) if is_counted else None,

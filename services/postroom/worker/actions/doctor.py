@@ -12,24 +12,13 @@ from postroom.runtime.lease import LeaseKeeper
 from postroom.runtime.secret import NoSecret
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.actions.scan import Scan
-from postroom.worker.imap.faults import LoginRefused, Refused, ServerFault, Throttled
+from postroom.worker.fixes import fix_for
+from postroom.worker.imap.faults import Refused, ServerFault
 from postroom.worker.imap.folders import INBOX
 from postroom.worker.imap.login import Dialler
 from postroom.worker.imap.query import EVERYTHING
 from postroom.worker.reader import OpenFolder
 
-FIXES: dict[type[Exception], str] = {
-    NoSecret: "Store a working secret with `postroom secret set {mailbox}`.",
-    Unavailable: "Check that Vault is unsealed and that the leases service runs.",
-    LoginRefused: "Store the right login with `postroom secret set {mailbox}`. "
-    "Gmail and iCloud need an app password, and Microsoft 365 needs `postroom secret oauth`.",
-    Throttled: "Wait, and connect fewer programs to this mailbox.",
-    NotFound: "Create the folder, or take it out of `watch` in the fleet file.",
-}
-_CANNOT_CONNECT = (
-    "Check the host and port in email_url, and that workers may reach them. For a private CA, set POSTROOM_CA_FILE."
-)
-_CANNOT_SELECT = "Check that IMAP is turned on for this mailbox at its provider."
 _SET_RELAYS = "Set `relays` for this mailbox in the fleet file, and run `postroom apply`."
 _NEWEST_MAILS = 50
 _FULL = 0.95
@@ -38,7 +27,7 @@ _TRY_SECONDS = 15
 
 async def check_imap(context: ActionContext, _: Empty) -> Findings:
     findings: list[Finding] = []
-    check, fix = "secret", _CANNOT_CONNECT
+    check, is_logged_in = "secret", False
     try:
         secret = await context.account.secret()
         findings.append(Finding(check=check, ok=True, detail=f"Version {secret.version} names {secret.imap}."))
@@ -50,7 +39,7 @@ async def check_imap(context: ActionContext, _: Empty) -> Findings:
         how = "IDLE tells of new mail at once." if connection.can_idle else "It has no IDLE, so it is polled."
         findings.append(Finding(check=check, ok=True, detail=f"{secret.imap} takes the login. {how}"))
         context.mailbox.on_secret_changed()
-        fix = _CANNOT_SELECT
+        is_logged_in = True
         for name in context.settings.watch:
             check = f"imap folder {name}"
             opened = await context.open(await context.folder(name))
@@ -62,8 +51,8 @@ async def check_imap(context: ActionContext, _: Empty) -> Findings:
         findings.append(_judge_quota(await connection.quota()))
     except (NoSecret, Unavailable, NotFound, ServerFault) as fault:
         context.account.note(fault)
-        fix = next((text for kind, text in FIXES.items() if isinstance(fault, kind)), fix)
-        findings.append(Finding(check=check, ok=False, detail=str(fault), fix=fix.format(mailbox=context.account.ref)))
+        fix = fix_for(fault, context.account.ref, is_logged_in=is_logged_in)
+        findings.append(Finding(check=check, ok=False, detail=str(fault), fix=fix))
     return Findings(findings=findings)
 
 

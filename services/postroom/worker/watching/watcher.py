@@ -21,6 +21,7 @@ from postroom.runtime.service import Service, report_fault, wait_for_event
 from postroom.runtime.table import Table
 from postroom.worker import metrics
 from postroom.worker.account import Account
+from postroom.worker.fixes import fix_for
 from postroom.worker.imap.connection import Connection, Selected
 from postroom.worker.imap.faults import Broken, LoginRefused, ServerFault, Silent, Throttled
 from postroom.worker.imap.folders import INBOX
@@ -69,6 +70,8 @@ class Watcher:
         self.state: State = "starting"
         self.reason: str | None = None
         self.last_error: str | None = None
+        self.last_error_time: datetime | None = None
+        self.fix: str | None = None
         self.last_sync: datetime | None = None
         self.follower: Follower | None = None
         self._opened: OpenFolder | None = None
@@ -136,10 +139,12 @@ class Watcher:
         if self._connection and isinstance(fault, Broken) and self._is_reconnecting:
             return 0
         self.last_error = cause = str(fault)
+        self.last_error_time = datetime.now(UTC)
         if was_up:
             metrics.RECONNECTS.labels(self._account.ref.tenant).inc()
         is_routine = was_up and isinstance(fault, Broken | Unavailable) and self._failures + 1 < _DROPS_BEFORE_ALARM
         if not is_routine:
+            self.fix = fix_for(fault, self._account.ref, is_logged_in=self._connection is not None)
             self._enter(FAILURES.get(type(fault), "unreachable"), cause)
         if type(fault) in FAILURES:
             return min(SECRET_POLL_SECONDS, self._settings.login_retry_seconds) * random.uniform(0.7, 1)
@@ -205,6 +210,9 @@ class Watcher:
             self.announcer.count = self.announcer.count or 0
         pace = self._settings.backlog_per_second
         self.follower = Follower(connection, opened, self.cursor, self._fetcher, self.announcer, self._reader, pace)
+        if self.state in FAILURES.values():  # Somebody has mended the login.
+            self.last_error = self.last_error_time = None
+        self.fix = None
         self._enter(*self._healthy_state(connection))
         return self.follower
 
