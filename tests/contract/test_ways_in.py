@@ -16,7 +16,8 @@ BY_THE_FEED = {"next", "ack", "extend", "release"}
 BY_THE_SDK_ITSELF = {"mailbox", "offset", "length", "raw_offset", "repeat_window", "uidvalidity"}
 NOT_OFFERED = {
     "get_attachment": {"format", "page"},  # Each format has a method of its own.
-    "list_outbox": {"tenant"},  # For operators.
+    "list_outbox": {"tenant", "search"},  # For operators.
+    "preview": {"part"},  # It goes with `raw_offset`.
     "approve": {"attempt"},  # Held mail has had none.
     "reject": {"attempt", "digest", "wait"},
     "upload": {"data", "id", "filename", "content_type"},  # It takes a file.

@@ -37,7 +37,7 @@ async def test_a_flood_of_refusals_is_counted_and_erases_nothing_of_another_tena
     await neighbour.call("folders")
     await neighbour.call("folders")
     sent = await agent.call("send", to=loud.partner, body="Decisions are still recorded.")
-    assert [entry.outgoing for entry in await trail(loud, kind="send")] == [sent.id]
+    assert [entry.outgoing for entry in await trail(loud, kind="send", what="send")] == [sent.id]
 
     stack.stop("policy")  # It writes what it has counted.
     stack.start("policy")

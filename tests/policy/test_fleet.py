@@ -129,7 +129,7 @@ async def test_purge_leaves_nothing_but_the_audit_trail(stack, make_tenant, admi
 async def test_the_audit_trail_has_every_decision_key_and_lease_and_no_content(stack, tenant, agent, admin):
     friends = [f"{number}@{tenant.partners}" for number in range(50)]
     start = (await admin.call("audit", limit=1)).next
-    following = asyncio.create_task(admin.call("audit", tenant=tenant.id, kind="send", after=start, wait=30))
+    following = asyncio.create_task(admin.call("audit", tenant=tenant.id, what="send", after=start, wait=30))
     sent = await agent.call("send", to=tenant.partner, subject="Confidential", body="Confidential")
     await agent.refusal("send", to=[*friends, "eve@evil.test"], subject="Confidential", body="Confidential")
     await agent.refusal("expunge", uid=1)

@@ -100,8 +100,8 @@ async def chunks(chunk_at: Callable[[int], Awaitable[C]], offset: int | None = 0
         offset = chunk.next_offset
 
 
-def preview_chunks(connection: AnyConnection, patience: float, **mail: str | None) -> AsyncIterator[Chunk]:
-    """The exact bytes of an outgoing mail. Only a chunk after the first is retried."""
+def preview_chunks(connection: AnyConnection, patience: float, **mail: str | int | None) -> AsyncIterator[Chunk]:
+    """The exact bytes of an outgoing mail, or of one `part`. Only a chunk after the first is retried."""
 
     async def chunk_at(offset: int) -> Chunk:
         request = parse_request(Preview, {**mail, "raw_offset": offset})

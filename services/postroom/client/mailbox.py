@@ -259,13 +259,15 @@ class Mailbox:
     async def cancel(self, id: str) -> Outgoing:
         return await self._do(actions.CANCEL, id=id)
 
-    async def preview(self, id: str) -> results.Previewed:
-        return await self._do(actions.PREVIEW, id=id)
+    async def preview(self, id: str, *, conversation: bool = False) -> results.Previewed:
+        return await self._do(actions.PREVIEW, id=id, **{"conversation": True} if conversation else {})
 
     async def approve(
-        self, id: str, *, digest: str | None = None, reason: str | None = None, wait: float = 0
+        self, id: str, *, digest: str | None = None, reason: str | None = None, body: str | None = None, wait: float = 0
     ) -> Outgoing:
-        return await self._do(actions.APPROVE, id=id, digest=digest, reason=reason, wait=wait)
+        """With `body`, that text goes out in place of the agent's."""
+        corrected = {} if body is None else {"body": body}
+        return await self._do(actions.APPROVE, id=id, digest=digest, reason=reason, wait=wait, **corrected)
 
     async def reject(self, id: str, reason: str | None = None) -> Outgoing:
         return await self._do(actions.REJECT, id=id, reason=reason)

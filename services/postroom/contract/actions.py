@@ -119,9 +119,9 @@ LIST_OUTBOX = Action("list_outbox", ask.ListOutbox, get.Outbox, _OVERSEE, "looks
 CANCEL = Action("cancel", ask.OneOutgoing, Outgoing, (Scope.REPLY, Scope.SEND), "destroys",
     "Withdraw this agent's own mail while it is scheduled, queued or held.", for_turns=True)
 PREVIEW = Action("preview", ask.Preview, get.Previewed, _APPROVE, "looks",
-    "Show exactly what a held mail would send, and to whom.")
-APPROVE = Action("approve", ask.Decide, Outgoing, _APPROVE, "sends",
-    "Let a held mail go out.")
+    "Show exactly what a held mail would send, and to whom, or the thread that it answers.")
+APPROVE = Action("approve", ask.Approve, Outgoing, _APPROVE, "sends",
+    "Let a held mail go out, as it is or with a corrected text.")
 REJECT = Action("reject", ask.Decide, Outgoing, _APPROVE, "destroys",
     "Refuse a held mail for good.")
 

@@ -131,8 +131,10 @@ def advance(
     if step in (Step.APPROVE, Step.RETRY):  # A person has vouched for it, whichever key it came from.
         ahead = before.send_at if before.send_at and before.send_at > now else None
         changes |= {"keys": [], "not_before": ahead, "attempt": None, "retry_seconds": 0}
+    if step is Step.APPROVE:
+        changes["approved_by"] = details.get("decided_by")
     if step is Step.RETRY:
-        changes["retried"] = now
+        changes |= {"retried": now, "retried_by": details.get("decided_by")}
     after = before.model_copy(update={name: changes.pop(name) for name in changes.keys() & Outgoing.model_fields})
     after = _with_recipients(after, step, record.deferred)
     if state is not before.state or step is Step.BOUNCE:

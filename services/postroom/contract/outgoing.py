@@ -25,6 +25,10 @@ IN_FLIGHT = frozenset({State.QUEUED, State.SENDING})
 UNDELIVERED = frozenset({State.FAILED, State.REJECTED, State.EXPIRED, State.CANCELLED})
 
 
+def place_in_listing(created: datetime, outgoing_id: str) -> str:
+    return f"{created.isoformat()} {outgoing_id}"
+
+
 class Delivery(Model):
     """What became of one envelope recipient."""
 
@@ -69,11 +73,23 @@ class Outgoing(Model):
     """When it expires, if it is held."""
     decided_by: str | None = None
     """Who last approved, rejected, retried, confirmed or cancelled it."""
+    approved_by: str | None = None
+    corrected_by: str | None = None
+    """The approver who replaced the agent's text."""
+    retried_by: str | None = None
+    """Who last had it sent again."""
+    version: int = 1
+    """Of its text. It grows with each correction."""
     warnings: list[str] = Field(default_factory=list)
     repeated: bool = False
     """If true, an earlier call made this mail, and this call sent nothing. A repeat under your own key has no mark."""
     dry_run: bool = False
     """If true, this is only the verdict: nothing was stored or sent."""
+
+    @property
+    def place(self) -> str:
+        """As the `before` of a listing, it gives the mail that is older than this one."""
+        return place_in_listing(self.created, self.id)
 
     @property
     def has_reached_anyone(self) -> bool:

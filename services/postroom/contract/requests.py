@@ -397,6 +397,8 @@ class GetOutgoing(OneOutgoing):
 class ListOutbox(InMailbox):
     tenant: str | None = Field(None, max_length=63)
     """For operators, who name a mailbox as `<tenant>.<mailbox>`."""
+    search: Line | None = None
+    """Only the mailboxes that have this tenant, id or address."""
     state: State | None = None
     limit: int = Field(50, ge=1, le=200)
     before: str | None = Field(None, max_length=100)
@@ -406,6 +408,10 @@ class ListOutbox(InMailbox):
 class Preview(OneOutgoing):
     raw_offset: int | None = Field(None, ge=0)
     """Give a chunk of the raw bytes from here on, in place of the parts."""
+    part: int | None = Field(None, ge=0)
+    """With `raw_offset`: give the decoded bytes of this one of the parts, from 0."""
+    conversation: bool = False
+    """Give the thread that a held mail answers, in place of the parts."""
 
 
 class Decide(GetOutgoing):
@@ -414,6 +420,11 @@ class Decide(GetOutgoing):
     """The `digest` that `preview` gave. If it differs, the decision is refused."""
     attempt: int | None = Field(None, ge=0)
     """The Outgoing's `attempts` as the decider saw it. If there has been another since, the decision is refused."""
+
+
+class Approve(Decide):
+    body: str | None = None
+    """A corrected text to send in place of the agent's, signature included. It is Markdown unless the mail is plain."""
 
 
 class Next(Request):

@@ -7,10 +7,10 @@ from pydantic import Field
 
 from postroom.contract.events import Event, MailboxState
 from postroom.contract.fleet import EventType
-from postroom.contract.message import Message, Removed
+from postroom.contract.message import Machine, Message, Removed
 from postroom.contract.outgoing import Outgoing
 from postroom.contract.scopes import Scope
-from postroom.contract.threads import WaitingOn
+from postroom.contract.threads import Author, WaitingOn
 from postroom.contract.wire import Base64, Model
 
 Role = Literal["inbox", "sent", "drafts", "trash", "junk", "archive"]
@@ -209,6 +209,8 @@ class Outbox(Model):
     outgoing: list[Outgoing]
     """Newest first."""
     next: str | None = None
+    total: int = 0
+    """How many there are on all pages."""
 
 
 class PreviewPart(Model):
@@ -219,6 +221,32 @@ class PreviewPart(Model):
     text: str | None = None
     """The source of a text part, or the header of an attached mail, hidden text and all."""
     truncated: bool = False
+    is_body: bool = False
+    """Whether it is a form of the mail's own text, which a correction replaces."""
+
+
+class ConversationMail(Model):
+    fingerprint: str
+    author: Author
+    sender: str
+    time: datetime | None
+    text: str
+    """Markdown, without its quote of the mail before."""
+    truncated: bool
+    attachments: list[str]
+    """The names of the first ten."""
+    machine: Machine | None
+    is_answered: bool
+    """Whether the held mail answers this one."""
+    is_newer: bool
+    """Whether a person wrote it after the held mail was written."""
+
+
+class Conversation(Model):
+    mails: list[ConversationMail] = Field(default_factory=list)
+    """The newest twenty, oldest first."""
+    omitted: int = 0
+    is_with_person: bool = False
 
 
 class Previewed(Model):
@@ -229,6 +257,11 @@ class Previewed(Model):
     """Each name and its decoded value."""
     parts: list[PreviewPart] = Field(default_factory=list)
     raw: Chunk | None = None
+    bcc: list[str] = Field(default_factory=list)
+    """The recipients whom no header names."""
+    allowed_by: dict[str, str] = Field(default_factory=dict)
+    """The rule that admits each recipient today. One who is no longer allowed is left out."""
+    conversation: Conversation | None = None
 
 
 class Claimed(Model):

@@ -89,16 +89,20 @@ class FinishedDraft(NamedTuple):
 
 def compose(letter: Letter, *, keep_bcc: bool = False) -> bytes:
     """Raises ValueError for a malformed address or Message-ID."""
-    forms = [_text_part("plain", letter.body)]
-    if letter.format == "markdown":
-        html = f"<!DOCTYPE html>\n<html><body>\n{_markdown().render(letter.body)}</body></html>\n"
-        forms.append(_text_part("html", html))
-    if letter.calendar_reply:
-        forms.append(_text_part("calendar; method=REPLY", letter.calendar_reply))
-    content = _multipart("alternative", forms) if len(forms) > 1 else forms[0]
-    if letter.attachments:
-        content = _multipart("mixed", [content, *map(_file_part, letter.attachments)])
+    calendar = [_text_part("calendar; method=REPLY", letter.calendar_reply)] if letter.calendar_reply else []
+    files = list(map(_file_part, letter.attachments))
+    content = content_of(letter.body, calendar, files, is_markdown=letter.format == "markdown")
     return _header(letter, keep_bcc=keep_bcc) + content
+
+
+def content_of(text: str, other_forms: list[bytes], files: list[bytes], *, is_markdown: bool) -> bytes:
+    """A mail from its Content-Type on. The other forms and the files are finished parts."""
+    forms = [_text_part("plain", text)]
+    if is_markdown:
+        forms.append(_text_part("html", f"<!DOCTYPE html>\n<html><body>\n{_markdown().render(text)}</body></html>\n"))
+    forms += other_forms
+    content = _multipart("alternative", forms) if len(forms) > 1 else forms[0]
+    return _multipart("mixed", [content, *files]) if files else content
 
 
 def threading_of(original: Message) -> tuple[str | None, list[str]]:

@@ -37,6 +37,8 @@ from postroom.policy.outbox.actions import OutboxActions
 from postroom.policy.outbox.bounces import Bounces
 from postroom.policy.outbox.claims import Claims
 from postroom.policy.outbox.clearance import Clearance
+from postroom.policy.outbox.corrections import Corrections
+from postroom.policy.outbox.decisions import Decisions
 from postroom.policy.outbox.drafts import Drafts
 from postroom.policy.outbox.follow_up_work import FollowUpWork
 from postroom.policy.outbox.history import MailboxHistory
@@ -107,7 +109,11 @@ class Wiring:
         self.history = MailboxHistory(self.workers, self.records, self.claims)
         self.clearance = Clearance(registry, self.records, self.claims, self.history, self.workers)
         self.limiter = ComposeLimiter()
-        self.outbox = OutboxActions(bus.service, registry, self.records, self.clearance, self.limiter, self.audit)
+        self.outbox = OutboxActions(bus.service, registry, self.records, self.clearance, self.limiter)
+        corrections = Corrections(registry, self.records, self.limiter, self.shares, self.settings)
+        self.decisions = Decisions(
+            registry, self.records, self.outbox, corrections, self.clearance, self.workers, self.limiter, self.audit
+        )
         self.keys = KeyAdmin(bus, registry, self.keyring, self.audit)
         self.locks = FleetLocks(bus)
         self.erasure = Erasure(
@@ -172,9 +178,9 @@ class Wiring:
             "cancel": outbox.cancel,
             "outbox": outbox.get,
             "list_outbox": outbox.listing,
-            "preview": outbox.preview,
-            "approve": outbox.decide,
-            "reject": outbox.decide,
+            "preview": self.decisions.preview,
+            "approve": self.decisions.decide,
+            "reject": self.decisions.decide,
         }
 
     def _wire_feeds(self) -> None:
@@ -209,7 +215,7 @@ class Wiring:
             SendingAdmin(bus, registry, self.records, self.claims, self.work, self.workers, audit),
             FeedAdmin(registry, self.consumers, self.turn_view, self.dead_letters, self.posts, self.workers, audit),
             LoginAdmin(bus, registry, self.workers, audit),
-        ) | dict.fromkeys(("outbox_retry", "outbox_cancel", "outbox_confirm"), self.outbox.decide)
+        ) | dict.fromkeys(("outbox_retry", "outbox_cancel", "outbox_confirm"), self.decisions.decide)
 
 
 def _named_after_actions(*parts: object) -> dict[str, Handler]:

@@ -93,6 +93,7 @@ async def approve(
     mailbox: MailboxOption = None,
     digest: Annotated[str | None, typer.Option(help="Refuse unless it is the mail that `show` gave this for.")] = None,
     reason: Reason = None,
+    body: Annotated[str | None, typer.Option(help="A corrected text to send in place of the agent's.")] = None,
     wait: Wait = 10,
 ) -> None:
     """Let a held mail go out. It is sent once, however many approve it.
@@ -100,7 +101,8 @@ async def approve(
     Examples:
       postroom approvals approve ID
     """
-    report(await ask_as_operator(actions.APPROVE, id=id, mailbox=mailbox, digest=digest, reason=reason, wait=wait))
+    given = {"mailbox": mailbox, "digest": digest, "reason": reason} | ({} if body is None else {"body": body})
+    report(await ask_as_operator(actions.APPROVE, id=id, wait=wait, **given))
 
 
 async def reject(id: OutgoingId, mailbox: MailboxOption = None, reason: Reason = None) -> None:

@@ -31,7 +31,7 @@ async def audit(
     kind: Annotated[AuditKind | None, typer.Option(help="The kind of entry.")] = None,
     what: Annotated[str | None, typer.Option("--what", "--action", help="The action, such as reply.")] = None,
     verdict: Annotated[Literal["allowed", "held", "refused"] | None, typer.Option(help="What was decided.")] = None,
-    recipient: Annotated[str | None, typer.Option(help="Only mail to this address.")] = None,
+    recipient: Annotated[str | None, typer.Option(help="Only mail to this address or domain.")] = None,
     since: Annotated[str | None, typer.Option(help="All entries from a date, a time, or 2h ago.")] = None,
     limit: Annotated[
         int | None, typer.Option("--limit", "-n", min=1, help="The newest N (100), or with --since the first N.")
@@ -139,6 +139,11 @@ def _print(entries: list[AuditEntry]) -> None:
     for entry in entries:
         place = f"{entry.tenant}.{entry.mailbox}" if entry.mailbox else entry.tenant
         named = {"rule": entry.rule, "to": ",".join(entry.recipients), "id": entry.outgoing}
+        named |= {
+            "approved_by": entry.approved_by,
+            "corrected_by": entry.corrected_by,
+            "missed": ",".join(entry.missed),
+        }
         named |= {"person": entry.person, "turn": entry.turn, "correspondent": entry.correspondent}
         named["times"] = str(entry.count) if entry.count > 1 else None
         words = [f"{entry.time.astimezone():%Y-%m-%d %H:%M:%S}", f"{entry.verdict:7}", entry.who, entry.what, place]

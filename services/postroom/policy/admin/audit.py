@@ -7,7 +7,7 @@ from contextlib import aclosing
 from datetime import datetime
 
 from postroom.contract import subjects
-from postroom.contract.audit import AuditEntry
+from postroom.contract.audit import AuditEntry, is_meant
 from postroom.contract.ids import ID_PATTERN
 from postroom.contract.operations import AuditPage, ReadAudit
 from postroom.contract.pages import fitting
@@ -21,12 +21,11 @@ _LOOKED_AT = 20_000
 
 def matches(entry: AuditEntry, query: ReadAudit) -> bool:
     wanted = (query.mailbox, query.what, query.verdict)
-    recipient = (query.recipient or "").casefold()
     return (
         all(want in (None, have) for want, have in zip(wanted, (entry.mailbox, entry.what, entry.verdict), strict=True))
         and query.who in (None, entry.who, entry.who.partition(".")[2])
         and (query.since is None or entry.time >= query.since)
-        and (not recipient or any(recipient in address.casefold() for address in entry.recipients))
+        and (not query.recipient or any(is_meant(query.recipient, address) for address in entry.recipients))
     )
 
 

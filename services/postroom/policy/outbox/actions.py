@@ -1,4 +1,4 @@
-"""Look into the outbox, and decide on what is in it. Agents see their own mailboxes' mail, and operators all."""
+"""Look into the outbox, and withdraw from it. Agents see their own mailboxes' mail, and operators all."""
 
 import asyncio
 import contextlib
@@ -11,41 +11,26 @@ from functools import partial
 from typing import NamedTuple
 
 from postroom.contract import requests as ask
-from postroom.contract.admission import readmit
-from postroom.contract.errors import Conflict, Forbidden, Invalid, NotFound, Unavailable
+from postroom.contract.errors import Forbidden, Invalid, NotFound, Unavailable
 from postroom.contract.ids import MailboxRef
-from postroom.contract.lifecycle import Step, advance, overdue
+from postroom.contract.lifecycle import Step, advance
 from postroom.contract.outbox import OutboxRecord, turn_owner
-from postroom.contract.outgoing import IN_FLIGHT, Outgoing, State
-from postroom.contract.pages import chunk_of, fitting, is_under
-from postroom.contract.results import Outbox, Previewed
+from postroom.contract.outgoing import IN_FLIGHT, Outgoing, State, place_in_listing
+from postroom.contract.pages import fitting, is_under
+from postroom.contract.results import Outbox
 from postroom.contract.scopes import Scope
 from postroom.policy.access import agent_of, authorize
 from postroom.policy.call import Call
 from postroom.policy.grants import Grant
 from postroom.policy.outbox.clearance import Clearance
 from postroom.policy.outbox.limiter import ComposeLimiter
-from postroom.policy.outbox.preview import digest_of, preview, text_of
+from postroom.policy.outbox.preview import text_of
 from postroom.policy.outbox.records import WAITING, Listed, Records
-from postroom.runtime.audit import Audit
 from postroom.runtime.registry import Registry
 from postroom.runtime.service import Service, wait_for_event
 
-_STEPS = {
-    "approve": Step.APPROVE,
-    "reject": Step.REJECT,
-    "outbox_retry": Step.RETRY,
-    "outbox_cancel": Step.CANCEL,
-    "outbox_confirm": Step.CONFIRM,
-}
-_REASONS = {
-    Step.REJECT: "An approver rejected it.",
-    Step.CANCEL: "An operator cancelled it.",
-    Step.CONFIRM: "An operator confirmed that it was delivered.",
-}
-_NO_SUCH = "No outgoing mail with this id is visible to this key. `list_outbox` gives the ids."
+NO_SUCH = "No outgoing mail with this id is visible to this key. `list_outbox` gives the ids."
 _FOLLOW_UP_SECONDS = 2
-_REPEATED_CLICK = timedelta(minutes=1)
 _MOST_WAITING = 20
 
 
@@ -62,88 +47,44 @@ class OutboxActions:
     _records: Records
     _clearance: Clearance
     _limiter: ComposeLimiter
-    _audit: Audit
 
     async def get(self, call: Call, request: ask.GetOutgoing) -> Outgoing:
-        record = await self._find(call, request)
+        record = await self.find(call, request)
         if not (record.is_scheduled and record.outgoing.thread_id):
             return record.outgoing
         # No event tells of a colleague's mail in Sent, so the thread is read now.
         await self._clearance.review(record.mailbox, record.outgoing.thread_id)
-        return (await self._find(call, request)).outgoing
+        return (await self.find(call, request)).outgoing
 
     async def listing(self, call: Call, request: ask.ListOutbox) -> Outbox:
         await self._records.mirror.sync()
         before = _place(request.before) if request.before else None
         owner = _turn_owner(call)
-        found = (
+        visible = await self._visible(call, request)
+        found = [
             each
-            for mailbox in await self._visible(call, request)
+            for mailbox in (self._called(call, visible, request.search) if request.search else visible)
             for each in self._records.listed.get(mailbox, {}).values()
-            if request.state in (None, each.state)
-            and (before is None or each[:2] < before)
-            and owner in (None, each.turn_owner)
-        )
-        newest: list[Listed] = heapq.nlargest(request.limit + 1, found)
+            if request.state in (None, each.state) and owner in (None, each.turn_owner)
+        ]
+        newest = heapq.nlargest(request.limit + 1, (each for each in found if before is None or each[:2] < before))
         records = await asyncio.gather(*(self._records.read(each.key) for each in newest[: request.limit]))
         current = [record.outgoing for record in records if record and request.state in (None, record.outgoing.state)]
         shown = fitting(current)
         last: Outgoing | Listed | None = newest[request.limit - 1] if len(newest) > request.limit else None
         if len(shown) < len(current):
             last = shown[-1]
-        return Outbox(outgoing=shown, next=f"{last.created.isoformat()} {last.id}" if last else None)
-
-    async def preview(self, call: Call, request: ask.Preview) -> Previewed:
-        record = await self._find(call, request)
-        if record.body is None or record.outgoing.state not in ("held", "uncertain", "failed"):
-            raise Conflict(f"It is {record.outgoing.state}, and waits for no decision.", outgoing=record.outgoing)
-        async with self._limiter.reserve(call.caller, request):
-            body = await self._records.bodies.get(record.body)
-            if request.raw_offset is None:
-                return await self._limiter.run(call.caller, lambda: preview(record, body))
-        return Previewed(outgoing=record.outgoing, digest=digest_of(record), raw=chunk_of(body, request.raw_offset))
-
-    async def decide(self, call: Call, request: ask.Decide) -> Outgoing:
-        """Of any number who decide at once, one compare-and-set wins, and the others get `conflict`."""
-        await self._registry.sync()
-        step, seen = _STEPS[call.action.name], await self._find(call, request)
-
-        def take_step(record: OutboxRecord | None) -> OutboxRecord:
-            if record is None or record.tag != seen.tag:
-                raise NotFound(_NO_SUCH)
-            now = datetime.now(UTC)
-            reason = request.reason or _REASONS.get(step)
-            after = advance(overdue(record, now) or record, step, now, reason=reason, decided_by=call.actor)
-            if request.digest not in (None, digest_of(record)):
-                raise Conflict("digest: this is not the mail that was previewed.", outgoing=record.outgoing)
-            _check_attempt(record, step, request.attempt, now)
-            if step in (Step.APPROVE, Step.RETRY):
-                self._check_may_go(call, after)
-            return after
-
-        mail = (await self._records.table.change(seen.key, take_step) or seen).outgoing
-        entry = call.entry(
-            "approval",
-            recipients=[each.address for each in mail.recipients],
-            verdict="refused" if step in (Step.REJECT, Step.CANCEL) else "allowed",
-            outgoing=mail.id,
-            detail=request.reason,
-        )
-        try:
-            await self._audit.record(entry)
-        except Unavailable:
-            self._audit.note(entry)
-        return mail
+        return Outbox(outgoing=shown, next=place_in_listing(last.created, last.id) if last else None, total=len(found))
 
     async def cancel(self, call: Call, request: ask.OneOutgoing) -> Outgoing:
         """It and the sender's step to `sending` are compare-and-sets, so a mail that is cancelled never goes out."""
-        seen = await self._find(call, request)
+        seen = await self.find(call, request)
         if seen.caller != call.caller:
             raise Forbidden("An agent can cancel only its own mail.")
 
         def withdraw(record: OutboxRecord | None) -> OutboxRecord:
             if record is None or record.tag != seen.tag:
-                raise NotFound(_NO_SUCH)
+                raise NotFound(NO_SUCH)
             if record.outgoing.state is State.CANCELLED:
                 return record
             reason = "The agent cancelled it."
@@ -186,30 +127,31 @@ class OutboxActions:
                 await wait_for_event(changed, min(left, 2))
         return mail
 
-    def _check_may_go(self, call: Call, record: OutboxRecord) -> None:
-        """An approval lifts a hold, and no other rule."""
-        mailbox = self._registry.mailbox(record.mailbox)
-        if record.caller == call.caller:
-            raise Forbidden("An agent cannot approve its own mail.")
-        if mailbox is None or record.body is None:
-            raise Conflict("Its mailbox has been removed." if record.body else "Its bytes are no longer kept.")
-        for delivery in record.outgoing.recipients:
-            if delivery.state == "pending":
-                readmit(mailbox, delivery)
-
-    async def _find(self, call: Call, request: ask.OneOutgoing) -> OutboxRecord:
+    async def find(self, call: Call, request: ask.OneOutgoing) -> OutboxRecord:
         visible = await self._visible(call, request)
         if not re.fullmatch(r"[0-9a-f]{32}", outgoing_id := request.id.strip().lower()):
-            raise NotFound(_NO_SUCH)
+            raise NotFound(NO_SUCH)
         key: str | None = f"{call.caller.tenant}.{outgoing_id}"
         if call.caller.is_operator:
             await self._records.mirror.sync()
             key = self._records.key_of(outgoing_id)
         record = await self._records.read(key) if key else None
         if record is None or record.phase != "committed" or not self._may_see(call, request, record, visible):
-            raise NotFound(_NO_SUCH)
+            raise NotFound(NO_SUCH)
         call.mailbox = record.mailbox
         return record
+
+    def _called(self, call: Call, visible: list[MailboxRef], search: str) -> list[MailboxRef]:
+        def is_called(ref: MailboxRef) -> bool:
+            mailbox = self._registry.mailbox(ref)
+            addresses = (mailbox.address, *mailbox.aliases) if mailbox else ()
+            return search.strip().casefold() in (*ref, str(ref), *map(str.casefold, addresses))
+
+        found = list(filter(is_called, visible))
+        overseen = (ref for ref, _ in self._registry.mailboxes() if call.oversees(ref.tenant))
+        if not found and not (call.is_overseer and any(map(is_called, overseen))):
+            raise NotFound("search: no mailbox that this key may see has that name or address.")
+        return found
 
     def _may_see(self, call: Call, request: ask.OneOutgoing, record: OutboxRecord, visible: list[MailboxRef]) -> bool:
         if call.is_overseer:
@@ -241,22 +183,6 @@ class OutboxActions:
 
 def _turn_owner(call: Call) -> str | None:
     return turn_owner(call.caller.agent, call.turn.correspondent) if call.turn else None
-
-
-def _check_attempt(record: OutboxRecord, step: Step, attempt: int | None, now: datetime) -> None:
-    """A retry can end as uncertain again within milliseconds, and a second click would then send a third copy."""
-    mail = record.outgoing
-    if attempt is None:
-        was_just_retried = record.retried is not None and now - record.retried < _REPEATED_CLICK
-        is_stale = step is Step.RETRY and mail.state is State.UNCERTAIN and was_just_retried
-    else:
-        is_stale = attempt != mail.attempts
-    if is_stale:
-        raise Conflict(
-            f"attempt: its latest attempt is {mail.attempts}, and this decision may be about another, so nothing was "
-            f"done. If you mean that one, give attempt {mail.attempts}.",
-            outgoing=mail,
-        )
 
 
 def _place(cursor: str) -> tuple[datetime, str]:

@@ -36,7 +36,7 @@ _MARK_SEVERAL = {Work.MARK_SEEN: actions.MARK_SEEN, Work.MARK_UNSEEN: actions.MA
 _RESERVED_SECONDS = 10
 _BYTES_PER_SECOND = 200_000
 _GIVE_UP = timedelta(days=7)
-_AUDITED = frozenset({State.HELD, State.UNCERTAIN, State.EXPIRED, State.CANCELLED, State.FAILED})
+_AUDITED = frozenset({State.HELD, State.UNCERTAIN, State.EXPIRED, State.CANCELLED, State.FAILED, State.SENT})
 
 
 def is_reserved(record: OutboxRecord, now: datetime) -> bool:
@@ -187,16 +187,21 @@ class FollowUpWork:
 
 def _entry(mail: Outgoing) -> AuditEntry:
     """Without the reason of a failure, in which a mail server may quote the mail."""
+    is_sent = mail.state is State.SENT
+    has_bounced = is_sent and any(each.bounced for each in mail.recipients)
     return AuditEntry(
         kind="send",
-        who="service.policy",
-        what=mail.state,
+        who=f"{mail.tenant}.{mail.agent}" if is_sent and not has_bounced else "service.policy",
+        what="bounced" if has_bounced else mail.state,
         tenant=mail.tenant,
         mailbox=mail.mailbox,
         recipients=[each.address for each in mail.recipients],
-        verdict="refused" if mail.state in UNDELIVERED else "held",
+        verdict="allowed" if is_sent else "refused" if mail.state in UNDELIVERED else "held",
         outgoing=mail.id,
-        detail=None if mail.state is State.FAILED else mail.reason,
+        approved_by=mail.approved_by,
+        corrected_by=mail.corrected_by,
+        missed=[each.address for each in mail.recipients if each.state != "sent" and mail.has_reached_anyone],
+        detail=mail.message_id if is_sent else None if mail.state is State.FAILED else mail.reason,
     )
 
 

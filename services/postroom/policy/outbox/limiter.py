@@ -25,6 +25,7 @@ class ComposeLimiter:
         is_bulky = (
             isinstance(request, ask.Forward | ask.SendDraft | ask.Preview)
             or getattr(request, "rsvp", None)
+            or (isinstance(request, ask.Approve) and request.body)
             or (isinstance(request, ask.Content) and (request.attachments or len(request.body) > _LONG_BODY))
         )
         return self._bulky[caller.tenant] if is_bulky else contextlib.nullcontext()

@@ -19,6 +19,7 @@ from postroom.contract.lifecycle import FINAL, overdue
 from postroom.contract.outbox import OutboxRecord, Work
 from postroom.contract.outgoing import State
 from postroom.policy.outbox.claims import RECORD_LIFE, Claims
+from postroom.policy.outbox.corrections import first_name
 from postroom.policy.outbox.follow_up_work import IN_STORES, FollowUpWork, is_reserved
 from postroom.policy.outbox.history import MailboxHistory
 from postroom.policy.outbox.records import Records
@@ -168,7 +169,7 @@ class Sweeper:
         async with self._slots:
             record = await self._records.read(key)
             if record and record.body and has_spare_body(record, datetime.now(UTC)):
-                await self._records.bodies.delete(record.body.name)
+                await self._records.bodies.delete(first_name(record.body))
                 await self._records.table.change(key, without)
 
     async def _wake_forgotten(self) -> None:

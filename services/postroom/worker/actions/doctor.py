@@ -13,7 +13,7 @@ from postroom.runtime.secret import NoSecret
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.actions.scan import Scan
 from postroom.worker.fixes import fix_for
-from postroom.worker.imap.faults import Refused, ServerFault
+from postroom.worker.imap.faults import LoginRefused, Refused, ServerFault
 from postroom.worker.imap.folders import INBOX
 from postroom.worker.imap.login import Dialler
 from postroom.worker.imap.query import EVERYTHING
