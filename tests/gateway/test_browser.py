@@ -1,12 +1,14 @@
 """The console in Chromium. With POSTROOM_SCREENSHOTS set to a folder, a picture of each page is left there."""
 
+import base64
 import os
 import shutil
 
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from postroom.gateway.console.rendering import INVISIBLE
+from postroom.gateway.console.letter import INVISIBLE
+from tests.support.conversations import SupportDesk
 from tests.support.waiting import TIMEOUT, eventually
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -87,10 +89,10 @@ async def test_hostile_mail_stays_text_and_is_approved_by_keyboard_alone(office,
 
     await page.get_by_label("Reason").press("Enter")
     await page.reload()
-    await expect(page.get_by_role("status")).to_contain_text("Held.")
+    await expect(page.locator("#state .badge")).to_have_text("held")
     await tab_to(page, "Approve")
     await page.keyboard.press("Enter")
-    await expect(page.locator("dd", has_text=office.ref("boss"))).to_be_visible()
+    await expect(page.locator("#decided")).to_contain_text("Approved")
     assert len(await eventually(office.received)) == 1
 
     await tab_to(page, "Sign out")
@@ -99,23 +101,47 @@ async def test_hostile_mail_stays_text_and_is_approved_by_keyboard_alone(office,
     assert await page.context.cookies() == []
 
 
-async def test_every_page_is_legible_in_light_and_dark_and_fits_a_phone(stack, office, page):
-    helper = await office.connect()
-    held = await helper.call("send", mailbox="support", to=office.partner, subject="W" * 200, body="w" * 400)
-    office.deliver(subject="W" * 200)
-    thread_id = (await helper.next_message()).thread_id
-    await helper.call("hand_off", mailbox="support", thread_id=thread_id, note="w" * 200)
-    await sign_in(page, stack.admin_key)
-    backgrounds, threads = set(), f"threads?mailbox={office.id}"
-    for path in ("mailboxes", "held", threads, "outbox", "audit", f"mail/{office.id}/support/{held.id}"):
+async def test_every_page_is_legible_in_light_and_dark_and_fits_a_phone(stack, make_tenant, page):
+    acme = await make_tenant(apply=False, agents={"helper": {"mailboxes": {"support": ["read", "write"]}}})
+    acme.id, acme.domain, acme.partners, acme.partner = "lampshop", "lampshop.test", "mail.test", "ada@mail.test"
+    acme.mailboxes["support"] = {"name": "Lamp Shop", "approval": ["send", "reply"], "signature": "Lamp Shop support"}
+    acme.mailboxes["support"]["send_to"] = [acme.partners, acme.domain]
+    acme.agents |= {"grace": {"admin": True}, "notify": {"webhook": {"url": "https://hooks.lampshop.test/mail"}}}
+    await acme.apply()
+    desk, grace = await SupportDesk.open(acme), await acme.connect("grace")
+    helper = desk.agent
+    await grace.call("put_mailbox", id="sales", settings={"address": "sales@lampshop.test"})
+
+    first = desk.write("Hello,\n\nmy lamp came today with a dent in the shade.\n\nAda", subject="Order 1042")
+    sent = await helper.call(
+        "reply", uid=(await desk.announced(first)).uid, body="I am sorry, Ada. Does it still work?"
+    )
+    await grace.call("approve", id=sent.id, wait=30)
+    asked = await desk.announced(desk.write("It does. Can I have 20 EUR back and keep the lamp?", after=first))
+    wide = await helper.call("send", to=acme.partner, subject="W" * 200, body="w" * 400)
+    upload = await helper.call("upload", filename="credit-note.pdf", data=base64.b64encode(b"%PDF" * 9000).decode())
+    body = "Yes, that is fine.\n\n| Item | Refund |\n|---|--:|\n| Desk lamp, brass | **20.00 EUR** |"
+    more = {"bcc": "refunds@lampshop.test", "attachments": [{"upload": upload.id}]}
+    held = await helper.call("reply", uid=asked.uid, body=body, **more)
+    handed = await desk.announced(desk.write("Please call me.", subject="Forty lamps for a hotel"))
+    await helper.call("hand_off", thread_id=handed.thread_id, note="They ask for a price that I may not give.")
+
+    await sign_in(page, acme.key("grace"))
+    backgrounds, mail = set(), "mail/lampshop/support"
+    paths = {name: name for name in ("mailboxes", "held", "threads", "outbox", "keys", "webhooks", "usage")}
+    paths |= {"audit": f"audit?recipient={acme.partner}", "mailbox": "mailboxes/lampshop/support"}
+    paths |= {"mail": f"{mail}/{held.id}", "correct": f"{mail}/{held.id}/correct", "wide": f"{mail}/{wide.id}"}
+    for name, path in paths.items():
         assert (await page.goto(f"/console/{path}")).ok
-        await expect(page.locator("tbody tr, #recipients li").first).to_be_visible()
+        await expect(page.locator("tbody tr, .card").first).to_be_visible()
         for scheme, size in (("light", DESK), ("dark", PHONE)):
             await page.emulate_media(color_scheme=scheme)
             await page.set_viewport_size(size)
+            if folder := os.environ.get("POSTROOM_SCREENSHOTS"):
+                await page.screenshot(path=f"{folder}/{name}-{scheme}.png", full_page=True)
             assert await page.evaluate("document.documentElement.scrollWidth") <= size["width"], path
             assert await page.evaluate(WORST_CONTRAST) >= 4.5, (path, scheme)
             backgrounds.add(await page.evaluate("getComputedStyle(document.body).backgroundColor"))
-            if folder := os.environ.get("POSTROOM_SCREENSHOTS"):
-                await page.screenshot(path=f"{folder}/{path.partition('/')[0]}-{scheme}.png", full_page=True)
+        if name in ("mail", "wide"):
+            await expect(page.locator("#body p").first).to_be_in_viewport()
     assert len(backgrounds) == 2

@@ -28,6 +28,17 @@ def page_of(outgoing):
     return f"/console/mail/{outgoing.tenant}/{outgoing.mailbox}/{outgoing.id}"
 
 
+def link_in(answer, selector):
+    return LexborHTMLParser(answer.text).css_first(selector).attributes["href"]
+
+
+async def submit(client, answer, selector, **typed):
+    """Post one form of a page, with its hidden fields and what a person typed or pressed."""
+    form = LexborHTMLParser(answer.text).css_first(selector)
+    hidden = {field.attributes["name"]: field.attributes["value"] for field in form.css("input[type=hidden]")}
+    return await client.post(form.attributes["action"], data=hidden | typed)
+
+
 async def hold(office, mailbox="support", **mail):
     helper = await office.connect()
     return await helper.call("send", **{"mailbox": mailbox, "to": office.partner, "body": "Hello."} | mail)
@@ -96,7 +107,7 @@ async def test_an_approver_sees_and_decides_only_its_own_mailboxes(office, signe
 
 async def test_a_key_that_may_only_read_sees_that_a_mail_is_held_and_is_offered_no_decision(office, signed_in):
     page = await (await signed_in(office.key("helper"))).get(page_of(await hold(office)))
-    assert texts(page, "[role=status]")[0].startswith("Held.")
+    assert texts(page, "#state .badge") == ["held"]
     assert texts(page, ".letter, .decision") == []
 
 
@@ -122,10 +133,12 @@ async def test_a_decision_needs_its_own_sessions_token_its_own_site_and_the_dige
     assert (await admin.call("outbox", mailbox=office.ref(), id=held.id)).state == "held"
 
     rejected = await boss.post(page_of(held), data=form | {"decision": "reject", "reason": "Too curt."})
-    assert texts(rejected, "[role=status]")[0].startswith("Rejected.")
-    assert "Too curt." in rejected.text
+    assert texts(rejected, "#decided b") == ["Rejected"]
     late = await boss.post(page_of(held), data=form)
-    assert (late.status_code, texts(late, "[role=status]")) == (409, texts(rejected, "[role=status]"))
+    assert (late.status_code, texts(late, "#state")) == (409, ["rejected Too curt."])
+    assert texts(late, "[role=alert]") == [
+        f"{office.ref('boss')} already rejected this. Your decision changed nothing."
+    ]
     assert office.received() == []
 
 
@@ -143,11 +156,13 @@ async def test_the_page_shows_every_recipient_and_part_and_its_download_is_what_
     operator = await signed_in(stack.admin_key)
     page = await operator.get(page_of(held))
     assert texts(page, "#recipients bdi") == [office.partner, hidden]
+    assert (texts(page, "#recipients li:last-child .badge"), texts(page, "#body strong")) == (["Bcc"], ["Up"])
+    assert texts(page, "#recipients li:first-child .badge") == []
     plain, html = texts(page, "pre")
     assert (plain, "<strong>Up</strong>" in html) == ("**Up**", True)
     assert "a.bin" in texts(page, ".letter h3")[-1]
     raw = (await operator.get(f"{page_of(held)}/raw")).content
-    assert sorted(texts(page, ".letter dt")) == sorted(message_from_bytes(raw).keys())
+    assert sorted(texts(page, "#headers dt")) == sorted(message_from_bytes(raw).keys())
 
     await operator.post(page_of(held), data=hidden_fields(page) | {"decision": "approve"})
     await eventually(office.received)
@@ -172,7 +187,7 @@ async def test_an_operator_is_warned_before_sending_uncertain_mail_again_and_can
     assert "could send it twice" in page.text
     assert texts(page, "pre")[0] == "Hello."
     done = await operator.post(page_of(lost), data=hidden_fields(page) | {"decision": "outbox_cancel"})
-    assert texts(done, "[role=status]")[0].startswith("Cancelled.")
+    assert texts(done, "#state .badge") == ["cancelled"]
 
 
 async def test_mailboxes_are_searched_and_shown_a_page_at_a_time(stack, make_tenant, signed_in):
@@ -180,7 +195,7 @@ async def test_mailboxes_are_searched_and_shown_a_page_at_a_time(stack, make_ten
     tenant = await make_tenant({name: {} for name in names}, {}, store_secrets=False)
     operator = await signed_in(stack.admin_key)
     first = await operator.get("/console/mailboxes", params={"search": f" {tenant.id.upper()} ", "state": "unhealthy"})
-    second = await operator.get(LexborHTMLParser(first.text).css_first("[rel=next]").attributes["href"])
+    second = await operator.get(link_in(first, "[rel=next]"))
     assert texts(first, "tbody th a") == [tenant.ref(name) for name in names[:ROWS]]
     assert texts(second, "tbody th a") == [tenant.ref(name) for name in names[ROWS:]]
     assert texts(second, "[rel=next]") == []

@@ -56,7 +56,7 @@ DOWNLOADS = (
 )
 
 
-async def as_file(parts: AsyncIterator[Chunk], filename: str) -> Response:
+async def as_file(parts: AsyncIterator[Chunk], filename: str, media_type: str = OCTETS) -> Response:
     """An attachment keeps its own name. The first chunk is read here, while a refusal can still set the status."""
     first = await anext(parts)
 
@@ -69,7 +69,7 @@ async def as_file(parts: AsyncIterator[Chunk], filename: str) -> Response:
 
     name = getattr(first, "filename", filename) or ""
     headers = {"content-length": str(first.size), "content-disposition": disposition(name)}
-    return StreamingResponse(content(), headers=headers, media_type=OCTETS)
+    return StreamingResponse(content(), headers=headers, media_type=media_type)
 
 
 def disposition(filename: str) -> str:

@@ -1,19 +1,23 @@
 """Render a page. Every value is escaped, and a character that draws nothing is shown as a mark, wherever it stands."""
 
 import hashlib
+import re
 from datetime import UTC, datetime
 from importlib.resources import files
 from typing import Any
 from urllib.parse import quote, urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 from starlette.responses import HTMLResponse
 
 from postroom.contract.outgoing import Outgoing
+from postroom.gateway.console import wording
+from postroom.gateway.console.letter import INVISIBLE, from_markdown, letter_of
 from postroom.mail.characters import Warnings, visible
 
-INVISIBLE = "⟦invisible characters⟧"
+PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+"""The types of attachment that a page draws. None of them can hold a script."""
 CSP = (
     "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
@@ -23,10 +27,13 @@ STATIC = {
 }
 
 _TONES = {
-    "good": ("watching", "sent", "allowed"),
-    "busy": ("polling", "starting", "queued", "sending", "pending"),
-    "wary": ("held", "uncertain", "paused"),
-    "bad": ("auth_failed", "no_secret", "unreachable", "unowned", "failed", "refused"),
+    "good": ("watching", "sent", "allowed", "active", "ok"),
+    "busy": ("polling", "starting", "queued", "sending", "scheduled", "untried", "being answered"),
+    "wary": ("held", "uncertain", "paused", "partly sent", "retrying", "warning", "new", "Bcc"),
+    "bad": (
+        *("auth_failed", "no_secret", "unreachable", "unowned", "failing", "disabled", "unserved"),
+        *("failed", "refused", "bounced", "no longer allowed"),
+    ),
 }
 _SPANS = ((86400 * 2, 86400, "days"), (3600 * 2, 3600, "hours"), (120, 60, "min"), (0, 1, "s"))
 
@@ -36,12 +43,18 @@ def link(page: str, **query: object) -> str:
     return f"/console/{page}" + (f"?{given}" if given else "")
 
 
-def mail_link(tenant: str, mailbox: str, outgoing_id: str) -> str:
-    return link("/".join(quote(step, safe="") for step in ("mail", tenant, mailbox, outgoing_id)))
+def mail_link(tenant: str, mailbox: str, outgoing_id: str, page: str | None = None, /, **query: object) -> str:
+    return link(
+        "/".join(quote(step, safe="") for step in ("mail", tenant, mailbox, outgoing_id, page) if step), **query
+    )
 
 
-def link_to(outgoing: Outgoing) -> str:
-    return mail_link(outgoing.tenant, outgoing.mailbox, outgoing.id)
+def link_to(outgoing: Outgoing, page: str | None = None, /, **query: object) -> str:
+    return mail_link(outgoing.tenant, outgoing.mailbox, outgoing.id, page, **query)
+
+
+def mailbox_link(tenant: str, mailbox: str) -> str:
+    return link(f"mailboxes/{tenant}/{mailbox}")
 
 
 def distance(time: datetime, now: datetime) -> str:
@@ -50,6 +63,11 @@ def distance(time: datetime, now: datetime) -> str:
         return "just now"
     span = next(f"{abs(seconds) / unit:.0f} {name}" for least, unit, name in _SPANS if abs(seconds) >= least)
     return f"in {span}" if seconds > 0 else f"{span} ago"
+
+
+def _with_code(advice: str) -> Markup:
+    """Advice that is also printed in a terminal has its commands between backticks."""
+    return Markup(re.sub("`([^`]*)`", r"<code>\1</code>", str(escape(_revealed(advice)))))
 
 
 def _revealed(value: object) -> object:
@@ -72,6 +90,8 @@ _templates.globals.update(
     link=link,
     link_to=link_to,
     mail_link=mail_link,
+    mailbox_link=mailbox_link,
+    pictures=PICTURES,
     tones={state: tone for tone, states in _TONES.items() for state in states},
     static={
         name: link(f"static/{name}", v=hashlib.sha256(content).hexdigest()[:12])
@@ -83,6 +103,14 @@ _templates.filters.update(
     utc=lambda time: f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S}",
     number="{:,}".format,
     words=lambda name: name.replace("_", " "),
+    with_code=_with_code,
+    letter=letter_of,
+    markdown=from_markdown,
+    reworded=wording.reworded,
+    outcome=wording.outcome,
+    outcome_for=wording.outcome_for,
+    summary=wording.summary,
+    rule_in_words=wording.rule_in_words,
 )
 
 

@@ -14,25 +14,30 @@ from starlette.types import Receive, Scope, Send
 
 from postroom.contract.errors import Forbidden, NotFound, PostroomError, Unauthenticated
 from postroom.contract.people import token_login
-from postroom.gateway.console import pages
-from postroom.gateway.console.pages import Viewer
+from postroom.gateway.console.pages import audit, keys, mail, mailboxes, outbox, tenant, threads, webhooks
 from postroom.gateway.console.rendering import STATIC, render
 from postroom.gateway.console.session import Cookies, Session
 from postroom.gateway.console.single_sign_on import CALLBACK, START, SingleSignOn
+from postroom.gateway.console.viewer import Viewer
+from postroom.gateway.console.wording import explained
 from postroom.gateway.http import STATUS, is_cross_origin, read_body
 from postroom.gateway.pool import ConnectionPool
 
 HOME = "/console"
 _MAX_FORM_BYTES = 16 * 1024
+_MAX_TEXT_FORM_BYTES = 1024 * 1024
 _OWN_PAGE = re.compile(r"/console(/[\w-]+)*(\?[\w%&=+.-]*)?", re.ASCII)
 _MAIL = "/console/mail/{tenant}/{mailbox}/{id}"
 _FORGED = "This form did not come from this console session, so nothing was done. Open the page again."
+_ENDED = "Your session had ended, so nothing was done. Sign in, and you will be back at that page to do it again."
+
+Page = Callable[[Viewer], Awaitable[Response]]
 
 
-async def _read_form(request: Request) -> dict[str, str]:
+async def _read_form(request: Request, limit: int = _MAX_FORM_BYTES) -> dict[str, str]:
     if is_cross_origin(request):
         raise Forbidden(_FORGED)
-    return dict(parse_qsl((await read_body(request, _MAX_FORM_BYTES)).decode(errors="replace")))
+    return dict(parse_qsl((await read_body(request, limit)).decode(errors="replace")))
 
 
 def _own_page(wanted: str | None) -> str:
@@ -54,6 +59,10 @@ def _sign_in_page(sign_on: SingleSignOn | None, wanted: str | None, error: Postr
     )
 
 
+async def _missing(_: Viewer) -> Response:
+    raise NotFound("The console has no such page.")
+
+
 class _SessionEndpoint:
     """An endpoint that has the session's connection until its page is sent. It never looks at a bearer key."""
 
@@ -62,29 +71,34 @@ class _SessionEndpoint:
         pool: ConnectionPool,
         cookies: Cookies,
         sign_on: SingleSignOn | None,
-        page: Callable[[Viewer], Awaitable[Response]],
+        page: Page,
+        form_bytes: int,
     ) -> None:
         self._pool = pool
         self._cookies = cookies
         self._sign_on = sign_on
         self._page = page
+        self._form_bytes = form_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         here = request.url.path + (f"?{request.url.query}" if request.url.query else "")
         viewer, begun = None, False
         if (session := self._cookies.read(request)) is None:
+            if request.method == "POST":
+                return await _sign_in_page(self._sign_on, here, Unauthenticated(_ENDED))(scope, receive, send)
             at_home = request.url.path == HOME
             ask = RedirectResponse(f"{HOME}?{urlencode({'next': here})}", 303)
             return await (_sign_in_page(self._sign_on, request.query_params.get("next")) if at_home else ask)(
                 scope, receive, send
             )
         try:
-            form = await _read_form(request) if request.method == "POST" else {}
+            form = await _read_form(request, self._form_bytes) if request.method == "POST" else {}
             if request.method == "POST" and not session.made(form):
                 raise Forbidden(_FORGED)
             async with self._pool.use(session.key) as connection:
                 viewer = Viewer(request, session, connection, form, self._pool.tenant_lock(connection))
+                await viewer.read_grant()
                 response = await self._page(viewer)
                 begun = True
                 return await response(scope, receive, send)
@@ -92,13 +106,17 @@ class _SessionEndpoint:
             if begun:
                 raise
             if isinstance(error, Unauthenticated):
-                response = _sign_in_page(self._sign_on, here, error)
+                response = _sign_in_page(
+                    self._sign_on, here, Unauthenticated(_ENDED) if request.method == "POST" else error
+                )
                 if self._sign_on and request.method == "GET" and token_login(session.key):
                     # An ID token may last only minutes. While the provider's own session lasts, it asks nothing.
                     response.headers["refresh"] = f"0; url={_sign_on_link(here)}"
                 self._cookies.clear(response)
             else:
-                response = render("refused", STATUS[error.code], viewer=viewer, problem=error.message, code=error.code)
+                response = render(
+                    "refused", STATUS[error.code], viewer=viewer, problem=explained(error), code=error.code
+                )
         return await response(scope, receive, send)
 
 
@@ -139,7 +157,11 @@ def console_routes(pool: ConnectionPool, cookies: Cookies, sign_on: SingleSignOn
     async def sign_out(request: Request) -> Response:
         """It needs no connection, so it works while the fleet does not."""
         response, session = RedirectResponse(HOME, 303), cookies.read(request)
-        if session and session.made(await _read_form(request)):
+        # A tab from an earlier session has an old token. Here the browser's word that the page is ours is enough.
+        is_vouched_for = any(name in request.headers for name in ("origin", "sec-fetch-site"))
+        if session and not (session.made(await _read_form(request)) or is_vouched_for):
+            return render("sign_out", 403, csrf=session.csrf)
+        if session:
             cookies.clear(response)
         return response
 
@@ -152,8 +174,12 @@ def console_routes(pool: ConnectionPool, cookies: Cookies, sign_on: SingleSignOn
         content, kind = STATIC[request.path_params["name"]]
         return Response(content, headers={"cache-control": "max-age=86400"}, media_type=kind)
 
-    def page(path: str, answer: Callable[[Viewer], Awaitable[Response]], method: str = "GET") -> Route:
-        return Route(path, _SessionEndpoint(pool, cookies, sign_on, answer), methods=[method])
+    def page(path: str, answer: Page, method: str = "GET", form_bytes: int = _MAX_FORM_BYTES) -> Route:
+        return Route(path, _SessionEndpoint(pool, cookies, sign_on, answer, form_bytes), methods=[method])
+
+    def with_form(path: str, show: Page, submit: Page, form_bytes: int = _MAX_FORM_BYTES) -> list[Route]:
+        """A form is posted to its own page, so that signing in again leads back there."""
+        return [page(path, show), page(path, submit, "POST", form_bytes)]
 
     return [
         *(Route(path, go_home) for path in ("/", "/console/sign-in")),
@@ -161,15 +187,19 @@ def console_routes(pool: ConnectionPool, cookies: Cookies, sign_on: SingleSignOn
         *(_sign_on_routes(pool, cookies, sign_on) if sign_on else ()),
         Route("/console/sign-out", sign_out, methods=["POST"]),
         Route("/console/static/{name}", static),
-        page(HOME, pages.home),
-        page("/console/mailboxes", pages.mailboxes),
-        page("/console/held", pages.held),
-        page("/console/threads", pages.threads),
-        page("/console/threads", pages.hand_back, "POST"),
-        page("/console/outbox", pages.outbox),
-        page("/console/audit", pages.audit),
-        page(_MAIL, pages.mail),
-        page(_MAIL, pages.decide, "POST"),
-        page(f"{_MAIL}/raw", pages.raw),
-        page("/console/{rest:path}", pages.missing),
+        page(HOME, outbox.home),
+        page("/console/held", outbox.held),
+        page("/console/outbox", outbox.outbox),
+        *with_form(_MAIL, mail.show, mail.decide),
+        *with_form(f"{_MAIL}/correct", mail.show, mail.decide, _MAX_TEXT_FORM_BYTES),
+        page(f"{_MAIL}/raw", mail.raw),
+        page(f"{_MAIL}/part/{{index:int}}", mail.part),
+        *with_form("/console/threads", threads.show, threads.hand_back),
+        page("/console/audit", audit.show),
+        *with_form("/console/mailboxes", mailboxes.listing, mailboxes.add),
+        *with_form("/console/mailboxes/{tenant}/{mailbox}", mailboxes.show, mailboxes.change, _MAX_TEXT_FORM_BYTES),
+        *with_form("/console/keys", keys.show, keys.change),
+        *with_form("/console/webhooks", webhooks.show, webhooks.change),
+        page("/console/usage", tenant.usage),
+        page("/console/{rest:path}", _missing),
     ]

@@ -1,0 +1,57 @@
+"""The agents' webhooks: their state, their addresses and their signing secrets."""
+
+from starlette.responses import Response
+
+from postroom.contract import operations
+from postroom.contract.errors import Invalid, NotFound
+from postroom.contract.ids import Caller
+from postroom.contract.webhooks import WebhookSecret
+from postroom.gateway.console.pages.tenant import chosen_tenant, stored_tenant
+from postroom.gateway.console.viewer import Viewer
+
+
+async def show(viewer: Viewer, done: str | None = None, secret: WebhookSecret | None = None) -> Response:
+    tenant = chosen_tenant(viewer)
+    health = await viewer.attempt(viewer.ask(operations.HEALTH, target=tenant, limit=1))
+    stored = await viewer.attempt(stored_tenant(viewer, tenant)) if tenant else None
+    agents = [f"{tenant}.{name}" for name in sorted(stored.settings.agents)] if stored else []
+    filters = viewer.query("tenant")
+    return await viewer.render("webhooks", health=health, agents=agents, done=done, secret=secret, filters=filters)
+
+
+async def change(viewer: Viewer) -> Response:
+    viewer.require_overseer()
+    return await show(viewer, *await viewer.attempt(_changed(viewer)) or (None, None))
+
+
+async def _changed(viewer: Viewer) -> tuple[str, WebhookSecret | None]:
+    agent = Caller.parse(viewer.form.get("agent", "").strip().lower())
+    match viewer.form.get("do"):
+        case "set":
+            await _put(viewer, agent, viewer.form.get("url", ""))
+            secret = await viewer.ask(operations.WEBHOOK_SECRET, agent=str(agent))
+            return f"The feed of {agent} is now posted there, signed with this secret.", secret
+        case "remove":
+            await _put(viewer, agent, None)
+            return f"The feed of {agent} is no longer posted.", None
+        case "retry":
+            await viewer.ask(operations.FEED_REPLAY, agent=str(agent))
+            return f"What waits for {agent} is being posted again.", None
+        case "reveal":
+            secret = await viewer.ask(operations.WEBHOOK_SECRET, agent=str(agent))
+            return f"The posts for {agent} are signed with this secret.", secret
+        case "rotate":
+            secret = await viewer.ask(operations.WEBHOOK_SECRET, agent=str(agent), rotate=True)
+            return f"This is the new secret of {agent}. For a day, posts are signed with the old one too.", secret
+    raise Invalid("The form does not say what to do.")
+
+
+async def _put(viewer: Viewer, agent: Caller, url: str | None) -> None:
+    stored = await stored_tenant(viewer, agent.tenant)
+    if agent.agent not in stored.settings.agents:
+        raise NotFound(f"There is no agent {agent}.")
+    settings = stored.settings.agents[agent.agent].model_dump(mode="json", exclude_defaults=True)
+    settings["webhook"] = None if url is None else settings.get("webhook", {}) | {"url": url}
+    await viewer.ask(
+        operations.PUT_AGENT, tenant=agent.tenant, id=agent.agent, settings=settings, if_revision=stored.revision
+    )
