@@ -126,5 +126,5 @@ async def test_a_key_can_be_generated_with_no_fleet(postroom):
 
 
 def test_the_manual_has_every_exit_code():
-    page = (ROOT / "docs/cli.md").read_text()
-    assert not [error for error, code in exits.BY_ERROR.items() if f"| {code} | `{error}`" not in page]
+    page = (ROOT / "docs/reference/actions.md").read_text()
+    assert not [error for error, code in exits.BY_ERROR.items() if f"| `{error}` | {code} |" not in page]

@@ -1,16 +1,23 @@
 """The pages of docs/reference/, drawn from the code. `scripts/reference` writes them."""
 
+import ast
 import importlib
+import inspect
+import itertools
 from pathlib import Path
 
 from prometheus_client.metrics import MetricWrapperBase
 
+from postroom.cli import exits
 from postroom.contract import events, lifecycle, message
 from postroom.contract.actions import ACTIONS
 from postroom.contract.errors import ERRORS
 from postroom.contract.fleet import Fleet
 from postroom.contract.operations import OPERATIONS, OVERSIGHT
-from postroom.runtime import settings
+from postroom.gateway.http import STATUS
+from postroom.mail import limits
+from postroom.mailroom.rules import Rules
+from postroom.runtime import settings, stores
 from tests.docs.schema_tables import Tables, quoted, table
 
 FOLDER = Path(__file__).parents[2] / "docs/reference"
@@ -36,7 +43,10 @@ def actions_page():
         "All but `mailboxes` and the feed's four take `mailbox`, the mailbox's id. An agent with one may leave it out.",
         " · ".join(f"[{name}](#{name})" for name in ACTIONS),
         "## Errors",
-        table(["Code", "Meaning"], [[f"`{code}`", error.__doc__] for code, error in ERRORS.items()]),
+        table(
+            ["Code", "Exit code", "HTTP status", "Meaning"],
+            [[f"`{code}`", exits.BY_ERROR[code], STATUS[code], error.__doc__] for code, error in ERRORS.items()],
+        ),
         "## Requests",
         *(part for action in ACTIONS.values() for part in _action(action, tables, with_scope=True)),
         "## Results and parts",
@@ -152,6 +162,54 @@ def metrics_page():
     return page
 
 
+def mailroom_page():
+    tables = Tables()
+    return [
+        "# The mailroom's rules file",
+        "[The mailroom](../mailroom.md) has examples. Where a list is expected, one value may stand alone.",
+        tables.fields(Rules),
+        *tables.linked_sections(with_defaults=True, level="##"),
+    ]
+
+
+def _described(module):
+    """The name, value and docstring of each constant that has a docstring."""
+    for first, second in itertools.pairwise(ast.parse(inspect.getsource(module)).body):
+        match first, second:
+            case ast.Assign(targets=[ast.Name(id=name)]), ast.Expr(value=ast.Constant(value=str(text))):
+                yield name, getattr(module, name), text
+
+
+def mail_limits_page():
+    def amount(value):
+        unit = next((unit for unit in ("MIB", "KIB") if value % getattr(limits, unit) == 0), None)
+        return f"{value // getattr(limits, unit):,} {unit[0]}iB" if unit else f"{value:,}"
+
+    rows = [[f"`{name}`", amount(value), text] for name, value, text in _described(limits)]
+    return [
+        "# Limits on reading mail",
+        "[How mail is read](../mail.md#limits) says what happens past one.",
+        table(["Name", "Limit", "Applies to"], rows),
+    ]
+
+
+def stores_page():
+    def age(seconds):
+        return f"{seconds / stores.DAY:g} d" if seconds >= stores.DAY else f"{seconds:g} s" if seconds else ""
+
+    texts = {value.name: text for _, value, text in _described(stores) if isinstance(value, stores.Store)}
+    rows = [
+        [f"`{each.name}`", f"{each.share:.1%}", age(each.max_age), texts[each.name.removeprefix("KV_")]]
+        for each in stores.STREAMS
+    ]
+    return [
+        "# Stores",
+        "These are the fleet's streams and buckets in JetStream. [Architecture](../architecture.md#what-is-stored)\n"
+        "gives the rules that they share.",
+        table(["Stream", "Part of `POSTROOM_STORAGE_MB`", "Age limit", "Keys and content"], rows),
+    ]
+
+
 def pages():
     made = {
         "actions.md": actions_page(),
@@ -160,6 +218,9 @@ def pages():
         "fleet-file.md": fleet_page(),
         "settings.md": settings_page(),
         "metrics.md": metrics_page(),
+        "mailroom-rules.md": mailroom_page(),
+        "mail-limits.md": mail_limits_page(),
+        "stores.md": stores_page(),
     }
     note = "<!-- Written by scripts/reference, from the code. -->"
     return {name: "\n\n".join([note, *filter(None, parts)]) + "\n" for name, parts in made.items()}

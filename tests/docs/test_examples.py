@@ -44,8 +44,9 @@ async def acme(stack, make_tenant, postroom, page):
 
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
 async def test_the_examples_of_a_page_run_from_top_to_bottom(page, acme, postroom):
+    tenant = "shop" if page.name == "tutorial.md" else "acme"  # The tutorial's stack has the demo's acme already.
     for block in blocks(page):
-        code = re.sub(r"(?<![a-z])acme\b", acme.id, block.code.replace("partner.test", acme.partners))
+        code = re.sub(rf"(?<![a-z]){tenant}\b", acme.id, block.code.replace("partner.test", acme.partners))
         expected = int(block.value) if block.mark == "exits" else 0
         if block.mark == "file":
             (postroom.folder / block.value).parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,8 @@
-"""Write header fields and bodies so that any text stays text: no value can end its field or begin another."""
+"""Write header fields and bodies so that any text stays text: no value can end its field or begin another.
+
+Python's `email` package does not keep that promise. On 3.11.7 it turns the subject `=?utf-8?q?=0ABcc:_eve@evil.test?=`
+into a real Bcc line, does the same in a file name, and encodes a long In-Reply-To so that it no longer threads.
+"""
 
 import base64
 import re

@@ -63,15 +63,21 @@ class Conditions(Input):
     """All that are given must hold. Within one, any entry may match."""
 
     sender: AddressList = ()
+    """Every From address fits an address, a domain, `*.domain` or `*`, as in the fleet file."""
     domain: Listed[Domain] = ()
-    """The sender's domain, or a domain above it."""
+    """Every From address is in this domain, or below it."""
     recipient: AddressList = ()
+    """An address in To, Cc, Delivered-To or X-Original-To fits."""
     subject: Several[Pattern] = ()
+    """The pattern is found in the subject."""
     header: dict[HeaderName, Annotated[Several[Pattern], Field(min_length=1)]] = Field({})
+    """The pattern is found in each named header. `"*"` asks only that the header is there."""
     machine: Annotated[Words[Machine | Literal["any", "none"]], _switch("any", "none")] = ()
+    """`true`, `false`, or the kinds of machine mail."""
     attachments: Annotated[Several[Pattern] | None, _switch("*", ())] = None
-    """Patterns for a file name or media type. Empty means that there is no attachment."""
+    """`true`, `false`, or a pattern that covers a file name or media type. Pictures in the text do not count."""
     authenticated: bool | None = None
+    """The mail has, or lacks, an aligned pass. Without this condition, From can be forged."""
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
@@ -88,8 +94,11 @@ _ANYTHING = Conditions.model_construct()
 
 class Actions(Input):
     move: Destination | None = None
+    """A missing folder is created. `/` marks a subfolder on any server. `Junk` and `Archive` mean the server's own."""
     flag: Annotated[Listed[Annotated[Flag, AfterValidator(_not_deleted)]], _switch("\\Flagged", ())] = ()
+    """`true` for a star, or a list of keywords."""
     mark_read: bool = False
+    """Mark the mail as read."""
     archive: bool = False
     """Write the mail to the archive on disk."""
     keep: bool = False
@@ -126,10 +135,13 @@ class ModelSettings(Input):
     characters: int = Field(8000, ge=100, le=200_000)
     """How much of the body, and of each attachment, the model is shown."""
     read_attachments: bool = True
+    """Whether the model may read the mail's attachments, three at most. Turn it off if it cannot call tools."""
     constrain: bool = False
     """Have the server hold the answer to the labels, by a JSON schema. Small models need it."""
     temperature: float | None = Field(0, ge=0, le=2)
+    """Set it to `null` for a model that refuses the setting."""
     on_failure: Literal["stay", "pass_on"] = "stay"
+    """`pass_on` also sends unlabelled mail to `pass_to`, so that the next agent does not depend on the model."""
 
     @field_validator("url")
     @classmethod
@@ -150,12 +162,15 @@ class Rules(Input):
     folders: Listed[Folder] = Field(("INBOX",), min_length=1)
     """The folders whose mail is sorted."""
     rules: Annotated[tuple[Rule, ...], BeforeValidator(lambda value: () if value is None else value)] = ()
+    """The first rule that matches decides."""
     shipped_rules: bool = False
     """Whether the shipped rules follow these."""
     pass_to: Destination | None = None
-    """Where kept mail goes on to."""
+    """Where kept mail goes on to, if it arrived unread. `run` creates the folder."""
     model: ModelSettings | None = None
+    """A model that labels the mail that no rule matches."""
     interests: Several[Name] = ()
+    """`digest` asks the model which of these each mail serves, and puts such mail first, with an excerpt."""
 
     @model_validator(mode="after")
     def _ends(self) -> Self:

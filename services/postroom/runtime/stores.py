@@ -85,7 +85,9 @@ EVENTS = Stream(
     },
     holds="events",
 )
+"""Every event, with one consumer for each agent's feed."""
 OUTBOX = Stream("OUTBOX", 0.005, 0, {"subjects": ["outbox.>"], "retention": "workqueue"})
+"""Wake-ups for the senders, each with only the id of an Outgoing."""
 AUDIT = Stream(
     "AUDIT",
     0.12,
@@ -101,6 +103,7 @@ AUDIT = Stream(
     holds="the audit trail",
     divided=0.6,
 )
+"""The audit trail. It is the only store that drops its oldest entries when it is full."""
 
 REGISTRY = Bucket("registry", 0.005, mirrored=True)
 """`tenant.<tenant>`, `key.<key id>`, `pause.<target>` and `removed.<target>`."""
@@ -109,7 +112,7 @@ FLEET = Bucket("fleet", 0.015)
 MEMBERS = Bucket("members", 0.001, MEMBERSHIP_SECONDS)
 """`<service>.<id>` for each live worker and policy."""
 CURSORS = Bucket("cursors", 0.01)
-"""`<tenant>.<mailbox>.<folder digest>`."""
+"""`<tenant>.<mailbox>.<folder digest>`: how far the folder has been announced."""
 RECORDS = Bucket("outbox", 0.06, mirrored=True, holds="the records of outgoing mail")
 """`<tenant>.<id>`: an OutboxRecord."""
 BODIES = Bucket("bodies", 0.20, holds="unsent mail")
@@ -117,17 +120,18 @@ BODIES = Bucket("bodies", 0.20, holds="unsent mail")
 BOUNCES = Bucket("bounces", 0.002, 30 * DAY, mirrored=True, holds="bounces")
 """`<tenant>.<mailbox>.<outgoing id>`: a Bounce that policy has yet to put on the Outgoing."""
 UPLOADS = Bucket("uploads", 0.076, UPLOAD_SECONDS, holds="uploads")
+"""Attachments on their way into a mail."""
 ONCE = Bucket("once", 0.035, 90 * DAY, holds="the Once lock")
 """`<tenant>.<mailbox>.<fingerprint digest>`: the reply that a mail has had.
 `<tenant>.<mailbox>.replaced.<digest>`: our Message-ID, by the one that the provider put in its place."""
 BUDGETS = Bucket("budgets", 0.015, 2 * DAY, holds="budgets")
-"""`<tenant>.<mailbox>.<what is counted>`."""
+"""`<tenant>.<mailbox>.<what is counted>`: the budgets, and each mailbox's pace."""
 DEAD_LETTERS = Bucket("aside", 0.01, 30 * DAY, holds="dead letters")
 """`<tenant>.<agent>.<mailbox>.<event id>`: events that an agent failed on five times."""
 TURNS = Bucket("turns", 0.025, mirrored=True, holds="turns and timers")
 """`<tenant>.<mailbox>.<thread id>.<agent>`: a TurnRecord."""
 THREADS = Bucket("threads", 0.035, holds="the thread index")
-"""`<tenant>.<mailbox>.<folder digest>.<segment>`."""
+"""`<tenant>.<mailbox>.<folder digest>.<segment>`: the thread index."""
 HAND_OFFS = Bucket("hand-offs", 0.005, 400 * DAY, holds="hand-offs")
 """`<tenant>.<mailbox>.<thread id>`: a HandOff."""
 WEBHOOKS = Bucket("webhooks", 0.005, mirrored=True, holds="the webhooks' queues")
@@ -137,7 +141,7 @@ LOGINS = Bucket("logins", 0.001, mirrored=True)
 TOKENS = Bucket("tokens", 0.002, DAY, mirrored=True, holds="logins by token")
 """`<tenant>.<token hash>`: what an OpenID Connect token says of its holder."""
 LEASES = Bucket("leases", 0.008, DAY)
-"""Keys start with `<tenant>.`."""
+"""Who holds which lease, and the hashes of connect links. Keys start with `<tenant>.`."""
 FEEDS = Bucket("feeds", 0.001)
 """`<tenant>.<agent>`: up to when the agent has finished its events."""
 SHARES = Bucket("shares", 0.004)
