@@ -9,6 +9,7 @@ from postroom.runtime.streams import subject_counts
 from tests.support.conversations import TURNS, SupportDesk
 from tests.support.core import core_bus
 from tests.support.waiting import TIMEOUT
+from tests.worker.proxy import Proxy
 
 AUTO_REPLY = {"Auto-Submitted": "auto-replied"}
 
@@ -129,6 +130,22 @@ async def test_a_turn_that_nobody_heard_costs_no_try(desk):
     await gone.call("mailboxes")
     desk.write("One.")
     assert (await desk.claim()).attempt == 1
+
+
+async def test_a_slow_mail_server_does_not_make_next_overrun_and_costs_no_try(stack, make_tenant):
+    async with Proxy(stack.mail) as proxy:
+        tenant = await make_tenant(agents={"helper": TURNS}, store_secrets=False)
+        tenant.write_secret(email_url=proxy.url)
+        await tenant.apply(store_secrets=False)
+        desk, withheld = await SupportDesk.open(tenant), []
+        await desk.announced(desk.write("One."))
+        proxy.on_command = lambda link, line: (withheld.append((link, line)) or b"") if b" STATUS " in line else None
+        assert not await desk.due()
+        assert withheld
+        proxy.on_command = lambda link, line: None
+        for link, line in withheld:
+            link.server.write(line)
+        assert (await desk.claim()).attempt == 1
 
 
 async def test_backfill_gives_turns_for_the_mail_from_before_the_grant(open_desk, admin):

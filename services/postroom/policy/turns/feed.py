@@ -2,8 +2,9 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from postroom.contract import requests as ask
@@ -21,8 +22,9 @@ from postroom.runtime.service import Service, wait_for_event
 from postroom.runtime.turns import TurnRecords
 
 _AT_ONCE = 16
-_FINDING_SECONDS = 5
-"""How long past its wait a call goes on through records that turn out to need nothing."""
+_FINDING_SECONDS = 3
+"""How long past its wait a call reads threads. Clients give up soon after, and a turn would then cost a try unseen."""
+_Offering = asyncio.Task[Offer | None]
 
 
 @dataclass(eq=False)
@@ -34,13 +36,15 @@ class TurnFeed:
     _dead_letters: DeadLetters
     _receipts: Receipts
     _keys: TurnKeys
+    _late: dict[Caller, set[_Offering]] = field(default_factory=lambda: defaultdict(set))
+    """Readings of a slow mailbox that their call could not wait for. The agent's next call takes them over."""
 
     async def sync(self) -> None:
         await self._view.mirror.sync()
 
     def due_in(self, caller: Caller) -> float:
         """Seconds until the first of the agent's records is due."""
-        due = self._view.schedules[caller].first_due()
+        due = 0 if self._late[caller] else self._view.schedules[caller].first_due()
         return float("inf") if due is None else max(due - time.time(), 0)
 
     async def wait(self, caller: Caller, until: float) -> None:
@@ -107,13 +111,30 @@ class TurnFeed:
 
     async def _offer(self, call: Call, request: ask.Next) -> list[Offer]:
         schedule, deadline = self._view.schedules[call.caller], time.monotonic() + _FINDING_SECONDS
-        while time.monotonic() < deadline:
-            if not (due := [ref for _ in range(min(request.max, _AT_ONCE)) if (ref := schedule.take(time.time()))]):
+        late, most = self._late[call.caller], min(request.max, _AT_ONCE)
+        while (left := deadline - time.monotonic()) > 0:
+            adopted = [late.pop() for _ in range(min(most, len(late)))]
+            due = [ref for _ in range(most - len(adopted)) if (ref := schedule.take(time.time()))]
+            tasks = adopted + [asyncio.create_task(self._offers.make(ref, request.claim, call.keys)) for ref in due]
+            if not tasks:
                 break
-            made = await asyncio.gather(*(self._offers.make(ref, request.claim, call.keys) for ref in due))
-            if offers := list(filter(None, made)):
+            await asyncio.wait(tasks, timeout=left)
+            for task in tasks:
+                if not task.done():
+                    late.add(task)
+                    self._service.spawn(self._put_back_unless_adopted(task, late), "finishing a late turn")
+            offers = [offer for task in tasks if task.done() and (offer := task.result())]
+            for offer in offers if adopted else ():  # The call that began it may have asked for another claim.
+                await self.extend(TurnReceipt(offer.ref, offer.claim.id), request.claim)
+            if offers:
                 return offers
         return []
+
+    async def _put_back_unless_adopted(self, task: _Offering, late: set[_Offering]) -> None:
+        offer = await task
+        if task in late:
+            late.remove(task)
+            await self._put_back([offer] if offer else [])
 
     def _claimed(self, offer: Offer) -> bytes:
         claimed = Claimed(
