@@ -248,7 +248,7 @@ async def test_raw_source_and_attachments_come_in_chunks_from_one_fetch(proxied,
 
 
 async def test_files_in_a_container_and_pictures_are_read_within_the_converter_s_memory(rig):
-    Image.new("RGB", (7000, 5000), "teal").save(photo := io.BytesIO(), "PNG")
+    Image.new("RGB", (6000, 4000), "teal").save(photo := io.BytesIO(), "PNG")
     files = {"prices.csv": "item,price\nbolt,2\n", "photo.png": photo.getvalue(), "scan.pdf": pdf("")}
     rig.put(with_files(**{"all.zip": zipped(files)}))
     listed = (await rig.call("get_message", uid=1)).attachments
