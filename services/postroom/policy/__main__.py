@@ -16,7 +16,7 @@ from postroom.policy.people.token_logins import TokenLogins
 from postroom.policy.provision import create_stores
 from postroom.policy.replicas import Replicas
 from postroom.policy.settings import PolicySettings
-from postroom.policy.wiring import Wiring
+from postroom.policy.wiring import start_parts
 from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus
 from postroom.runtime.membership import RENEW_SECONDS, Member
@@ -49,26 +49,17 @@ async def serve(service: Service, settings: PolicySettings) -> None:
         return ((agent and agent.requests_per_second) or usual) / max(len(replicas.live), 1)
 
     membership = service.every(RENEW_SECONDS, stay_a_member, "renewing the membership")
-    wiring = Wiring(core, registry, keyring, replicas, shares, audit, settings)
-    await wiring.start()
+    parts = await start_parts(core, registry, keyring, replicas, shares, audit, settings)
     tokens = TokenLogins(core, registry, shares, settings)
     await tokens.start()
-    turns = TurnLogins(registry, keyring, tokens, wiring.turn_view, wiring.turn_keys)
+    turns = TurnLogins(registry, keyring, tokens, parts.turn_view, parts.turn_keys)
     disconnector = Disconnector(system, registry, keyring, turns, tokens, throttles)
     await disconnector.start()
     prefilter = Prefilter(throttles, turns, tokens, disconnector, audit, rate_of)
     agents = await Bus.connect(service, settings, "policy-door", filtering_client(prefilter.admits))
     await require_filtering(agents.client)
     requests = dispatcher.Dispatcher(
-        agents,
-        registry,
-        keyring,
-        turns,
-        tokens,
-        throttles,
-        audit,
-        handlers=wiring.handlers(),
-        outcome_of=wiring.outbox.outcome,
+        agents, registry, keyring, turns, tokens, throttles, audit, handlers=parts.handlers, outcome_of=parts.outcome_of
     )
     await agents.listen(dispatcher.SUBJECT, requests.respond)
     seed = settings.callout_seed.get_secret_value()

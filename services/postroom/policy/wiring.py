@@ -1,10 +1,12 @@
 """Build policy's parts, start their background work, and find the handler of every action."""
 
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
 from postroom.contract.actions import ACTIONS
 from postroom.contract.internal import CLEAR_MAIL
 from postroom.contract.operations import OPERATIONS
+from postroom.contract.outgoing import Outgoing
 from postroom.contract.requests import Submission
 from postroom.policy.admin.audit import AuditReader
 from postroom.policy.admin.connect_links import ConnectLinks
@@ -76,146 +78,128 @@ from postroom.runtime.stores import DAY
 from postroom.runtime.turns import TurnRecords
 
 _HOUR = 3600
+_DECISIONS = ("approve", "reject", "outbox_retry", "outbox_cancel", "outbox_confirm")
 
 
-@dataclass
-class Wiring:
-    bus: Bus
-    registry: Registry
-    keyring: Keyring
-    replicas: Replicas
-    shares: Shares
-    audit: Audit
-    settings: PolicySettings
+class ForIngress(NamedTuple):
+    """What policy needs to let callers in and to answer them."""
 
-    def __post_init__(self) -> None:
-        bus, registry = self.bus, self.registry
-        self.workers = Workers(bus, registry)
-        self.storage = StorageWatch(registry, self.shares)
-        self.budgets = Budgets(bus, self.shares)
-        self.records = Records(bus)
-        self.consumers = Consumers(bus)
-        self.turns = TurnRecords(bus, registry, self.shares)
-        self.turn_view = TurnView(bus)
-        self.turn_keys = TurnKeys(self.settings.callout_seed.get_secret_value())
-        self.dead_letters = DeadLetters(bus, self.shares, self.turns)
-        self.retention = Retention(bus, registry, self.consumers, self.workers, self.settings.events_days * DAY)
-        self.claims = Claims(bus, registry, self.records, self.budgets)
-        events = Events(bus, self.shares)
-        self.notices = Notices(registry, events, self.settings.public_url)
-        self.work = FollowUpWork(
-            bus, registry, self.records, self.claims, self.workers, self.turns, events, self.notices, self.audit
-        )
-        self.history = MailboxHistory(self.workers, self.records, self.claims)
-        self.clearance = Clearance(registry, self.records, self.claims, self.history, self.workers)
-        self.limiter = ComposeLimiter()
-        self.outbox = OutboxActions(bus.service, registry, self.records, self.clearance, self.limiter)
-        corrections = Corrections(registry, self.records, self.limiter, self.shares, self.settings)
-        self.decisions = Decisions(
-            registry, self.records, self.outbox, corrections, self.clearance, self.workers, self.limiter, self.audit
-        )
-        self.keys = KeyAdmin(bus, registry, self.keyring, self.audit)
-        self.locks = FleetLocks(bus)
-        self.erasure = Erasure(
-            bus, registry, self.records, self.turns, self.locks, self.keys, self.consumers, self.audit
-        )
-        self._wire_feeds()
+    handlers: dict[str, Handler]
+    outcome_of: Callable[[Outgoing, float], Awaitable[Outgoing]]
+    turn_view: TurnView
+    turn_keys: TurnKeys
 
-    async def start(self) -> None:
-        await self.records.mirror.start()
-        await self.turn_view.mirror.start()
-        sweeper = Sweeper(self.bus, self.registry, self.records, self.claims, self.work, self.history, self.replicas)
-        sweeper.start()
-        self.retention.start()
-        await self.posts.start()
-        await Bounces(self.bus, self.records).start()
-        await self.bus.serve(CLEAR_MAIL, self.clearance.clear)
-        every, kept = self.bus.service.every, self.settings.removal_seconds
-        every(1, self.workers.replicas.refresh, "listing the workers")
-        every(_HOUR, sweeper.forget_old, "dropping old outbox records")
-        every(_HOUR, self.turns.erase_old, "dropping old turn records")
-        every(_HOUR, self.erasure.erase_leftovers, "dropping leftovers")
-        every(min(kept, 60), lambda: self.erasure.erase_overdue(kept), "erasing removed mailboxes")
-        gauges = Gauges(self.bus, self.registry, self.records)
-        every(1, gauges.of_outbox, "measuring the outbox")
-        every(2, lambda: gauges.of_workers(self.workers.replicas), "counting unowned mailboxes")
-        every(5, lambda: gauges.of_feeds(self.consumers, self.turn_view, self.dead_letters), "measuring the feeds")
-        every(1, lambda: gauges.of_retention(self.retention.used), "measuring the feeds' age")
-        every(2, lambda: gauges.of_webhooks(self.webhook_states.of()), "counting the webhooks")
-        trimming = Trimming(self.bus, self.registry, self.shares, self.consumers, self.dead_letters, self.replicas)
-        every(2, trimming.trim_all, "erasing finished events")
-        every(2, self.storage.find_crowded, "finding crowded stores")
-        every(15, self.storage.measure, "measuring the tenants' shares")
-        every(15, gauges.of_stores, "measuring the stores")
 
-    def handlers(self) -> dict[str, Handler]:
-        handlers = self._for_agents() | self._for_operators()
-        return handlers | {name: self.posts.noting_answers(handlers[name]) for name in ("reply", "hand_off")}
+async def start_parts(
+    bus: Bus,
+    registry: Registry,
+    keyring: Keyring,
+    replicas: Replicas,
+    shares: Shares,
+    audit: Audit,
+    settings: PolicySettings,
+) -> ForIngress:
+    """Each part is given the parts that it uses, so it is built below them."""
+    service, seed, hosts = bus.service, settings.callout_seed.get_secret_value(), settings.host_rules()
+    workers = Workers(bus, registry)
+    budgets = Budgets(bus, shares)
+    storage = StorageWatch(registry, shares)
+    mailboxes = MailboxActions(registry, workers, budgets, storage)
+    turns = TurnRecords(bus, registry, shares)
+    events = Events(bus, shares)
+    notices = Notices(registry, events, settings.public_url)
 
-    def _for_agents(self) -> dict[str, Handler]:
-        bus, registry, settings, outbox = self.bus, self.registry, self.settings, self.outbox
-        mailboxes = MailboxActions(registry, self.workers, self.budgets, self.storage)
-        uploads = Uploads(bus, registry, self.budgets, self.shares, settings)
-        sources = Sources(self.workers, uploads, settings.max_mail_mb)
-        proposer = Proposer(sources, Originals(sources, self.turns), self.claims, self.limiter)
-        drafts = Drafts(registry, proposer, self.records.bodies, self.shares, self.workers)
-        acceptance = Acceptance(
-            registry, self.records, self.claims, proposer, self.history, self.work, self.shares, self.audit, settings
-        )
-        repeats = Repeats(bus, registry, self.shares, acceptance.submit)
-        return {
-            **dict.fromkeys(ACTIONS, mailboxes.by_worker),
-            **{name: repeats.submit for name, action in ACTIONS.items() if issubclass(action.request, Submission)},
-            **_named_after_actions(
-                MailWaits(self.bus, self.registry, self.workers),
-                mailboxes,
-                drafts,
-                uploads,
-                self.feed,
-                HandOffs(registry, self.workers, self.turns, self.clearance, self.notices, self.audit),
-            ),
-            **_named_after_actions(ThreadActions(registry, self.workers, outbox, self.records)),
-            "cancel": outbox.cancel,
-            "outbox": outbox.get,
-            "list_outbox": outbox.listing,
-            "preview": self.decisions.preview,
-            "approve": self.decisions.decide,
-            "reject": self.decisions.decide,
-        }
+    # Mail on its way out.
+    records = Records(bus)
+    claims = Claims(bus, registry, records, budgets)
+    work = FollowUpWork(bus, registry, records, claims, workers, turns, events, notices, audit)
+    history = MailboxHistory(workers, records, claims)
+    clearance = Clearance(registry, records, claims, history, workers)
+    limiter = ComposeLimiter()
+    uploads = Uploads(bus, registry, budgets, shares, settings)
+    sources = Sources(workers, uploads, settings.max_mail_mb)
+    proposer = Proposer(sources, Originals(sources, turns), claims, limiter)
+    acceptance = Acceptance(registry, records, claims, proposer, history, work, shares, audit, settings)
+    repeats = Repeats(bus, registry, shares, acceptance.submit)
+    outbox = OutboxActions(service, registry, records, clearance, limiter)
+    corrections = Corrections(registry, records, limiter, shares, settings)
+    decisions = Decisions(registry, records, outbox, corrections, clearance, workers, limiter, audit)
+    sweeper = Sweeper(bus, registry, records, claims, work, history, replicas)
 
-    def _wire_feeds(self) -> None:
-        service, view, dead_letters = self.bus.service, self.turn_view, self.dead_letters
-        receipts = Receipts(self.settings.callout_seed.get_secret_value())
-        events = EventFeed(self.bus, self.registry, self.consumers, self.retention, dead_letters, receipts)
-        offers = Offers(self.turns, view, self.workers, self.clearance, dead_letters)
-        turns = TurnFeed(service, self.turns, view, offers, dead_letters, receipts, self.turn_keys)
-        self.feed = Feed(service, self.registry, events, turns, receipts)
-        self.webhooks = webhooks = WebhookRecords(self.bus, self.registry)
-        queue = EventQueue(self.bus, self.registry, webhooks, events, dead_letters, self.shares)
-        schedule = RetrySchedule(self.settings.webhook_wait_factor)
-        self.posts = WebhookPosts(self.bus, self.registry, self.replicas, webhooks, queue, turns, receipts, schedule)
-        self.webhook_states = WebhookStates(webhooks, lambda: self.posts.is_served)
+    # Events and turns on their way to agents.
+    consumers = Consumers(bus)
+    dead_letters = DeadLetters(bus, shares, turns)
+    retention = Retention(bus, registry, consumers, workers, settings.events_days * DAY)
+    trimming = Trimming(bus, registry, shares, consumers, dead_letters, replicas)
+    receipts = Receipts(seed)
+    event_feed = EventFeed(bus, registry, consumers, retention, dead_letters, receipts)
+    turn_view, turn_keys = TurnView(bus), TurnKeys(seed)
+    offers = Offers(turns, turn_view, workers, clearance, dead_letters)
+    turn_feed = TurnFeed(service, turns, turn_view, offers, dead_letters, receipts, turn_keys)
+    webhooks = WebhookRecords(bus, registry)
+    queue = EventQueue(bus, registry, webhooks, event_feed, dead_letters, shares)
+    schedule = RetrySchedule(settings.webhook_wait_factor)
+    posts = WebhookPosts(bus, registry, replicas, webhooks, queue, turn_feed, receipts, schedule)
+    webhook_states = WebhookStates(webhooks, lambda: posts.is_served)
 
-    def _for_operators(self) -> dict[str, Handler]:
-        bus, registry, audit = self.bus, self.registry, self.audit
-        writer = TenantWriter(bus, registry, self.consumers, self.dead_letters, self.webhooks, self.keys, audit)
-        hosts = self.settings.host_rules()
-        return _named_after_actions(
-            FleetAdmin(bus, registry, self.locks, writer, self.consumers, self.keys, hosts),
-            TenantAdmin(registry, self.locks, writer, self.keys, hosts),
-            WebhookSecrets(registry, self.webhooks, audit),
-            ConnectLinks(bus, registry, audit),
-            UsageReport(bus, registry, self.shares, self.records),
-            *(
-                self.keys,
-                self.erasure,
-                AuditReader(bus),
-                Health(bus, registry, self.workers.replicas, self.webhook_states),
-            ),
-            SendingAdmin(bus, registry, self.records, self.claims, self.work, self.workers, audit),
-            FeedAdmin(registry, self.consumers, self.turn_view, self.dead_letters, self.posts, self.workers, audit),
-            LoginAdmin(bus, registry, self.workers, audit),
-        ) | dict.fromkeys(("outbox_retry", "outbox_cancel", "outbox_confirm"), self.decisions.decide)
+    # The fleet.
+    keys = KeyAdmin(bus, registry, keyring, audit)
+    locks = FleetLocks(bus)
+    erasure = Erasure(bus, registry, records, turns, locks, keys, consumers, audit)
+    writer = TenantWriter(bus, registry, consumers, dead_letters, webhooks, keys, audit)
+
+    await records.mirror.start()
+    await turn_view.mirror.start()
+    sweeper.start()
+    retention.start()
+    await posts.start()
+    await Bounces(bus, records).start()
+    await bus.serve(CLEAR_MAIL, clearance.clear)
+
+    every, kept, gauges = service.every, settings.removal_seconds, Gauges(bus, registry, records)
+    every(1, workers.replicas.refresh, "listing the workers")
+    every(_HOUR, sweeper.forget_old, "dropping old outbox records")
+    every(_HOUR, turns.erase_old, "dropping old turn records")
+    every(_HOUR, erasure.erase_leftovers, "dropping leftovers")
+    every(min(kept, 60), lambda: erasure.erase_overdue(kept), "erasing removed mailboxes")
+    every(1, gauges.of_outbox, "measuring the outbox")
+    every(2, lambda: gauges.of_workers(workers.replicas), "counting unowned mailboxes")
+    every(5, lambda: gauges.of_feeds(consumers, turn_view, dead_letters), "measuring the feeds")
+    every(1, lambda: gauges.of_retention(retention.used), "measuring the feeds' age")
+    every(2, lambda: gauges.of_webhooks(webhook_states.of()), "counting the webhooks")
+    every(2, trimming.trim_all, "erasing finished events")
+    every(2, storage.find_crowded, "finding crowded stores")
+    every(15, storage.measure, "measuring the tenants' shares")
+    every(15, gauges.of_stores, "measuring the stores")
+
+    handlers: dict[str, Handler] = dict.fromkeys(ACTIONS, mailboxes.by_worker)
+    handlers |= {name: repeats.submit for name, action in ACTIONS.items() if issubclass(action.request, Submission)}
+    handlers |= {"cancel": outbox.cancel, "outbox": outbox.get, "list_outbox": outbox.listing}
+    handlers |= dict.fromkeys(_DECISIONS, decisions.decide)
+    handlers |= _named_after_actions(
+        mailboxes,
+        MailWaits(bus, registry, workers),
+        ThreadActions(registry, workers, outbox, records),
+        Drafts(registry, proposer, records.bodies, shares, workers),
+        uploads,
+        decisions,
+        Feed(service, registry, event_feed, turn_feed, receipts),
+        HandOffs(registry, workers, turns, clearance, notices, audit),
+        FleetAdmin(bus, registry, locks, writer, consumers, keys, hosts),
+        TenantAdmin(registry, locks, writer, keys, hosts),
+        WebhookSecrets(registry, webhooks, audit),
+        ConnectLinks(bus, registry, audit),
+        UsageReport(bus, registry, shares, records),
+        keys,
+        erasure,
+        AuditReader(bus),
+        Health(bus, registry, workers.replicas, webhook_states),
+        SendingAdmin(bus, registry, records, claims, work, workers, audit),
+        FeedAdmin(registry, consumers, turn_view, dead_letters, posts, workers, audit),
+        LoginAdmin(bus, registry, workers, audit),
+    )
+    handlers |= {name: posts.noting_answers(handlers[name]) for name in ("reply", "hand_off")}
+    return ForIngress(handlers, outbox.outcome, turn_view, turn_keys)
 
 
 def _named_after_actions(*parts: object) -> dict[str, Handler]:
