@@ -13,9 +13,8 @@ import urllib3.connection
 from postroom.cli.deployment.vault import VaultAccess
 from postroom.contract.errors import Invalid
 from postroom.deploy.kubernetes import create_secret
-from postroom.runtime.nats_tls import nats_tls
 from postroom.runtime.settings import MailSettings
-from postroom.runtime.tls import trusting
+from postroom.runtime.tls import nats_tls, trusting
 from postroom.runtime.vault import Vault
 
 

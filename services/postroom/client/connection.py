@@ -21,7 +21,7 @@ from postroom.contract.ids import Caller
 from postroom.contract.keys import caller_of
 from postroom.contract.people import MAX_TOKEN_BYTES, token_login
 from postroom.contract.wire import Empty, Model
-from postroom.runtime.nats_tls import nats_tls
+from postroom.runtime.tls import nats_tls
 
 TIMEOUT = 45.0
 """Longer than policy itself waits for a mail server."""

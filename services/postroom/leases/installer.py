@@ -76,9 +76,8 @@ class Installer:
             await self._links.find(token)  # The mailbox may have been removed and purged meanwhile.
             servers = " and ".join(str(each.server) for each in (secret.imap_login, secret.transport_login) if each)
             await self._audit.record(audit_entry("connect", *link.ref, f"a new secret, for {servers}"))
-            await asyncio.shield(
-                self._store(link, fields, grant)
-            )  # A time limit must not part a secret from its grant.
+            # A time limit must not part a secret from its grant.
+            await asyncio.shield(self._store(link, fields, grant))
         can_send, stored = secret.transport_login is not None, link.stored
         return Connected(**link.ref._asdict(), address=stored.address, can_send=can_send, return_url=stored.return_url)
 

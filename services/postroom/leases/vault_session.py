@@ -126,9 +126,8 @@ class VaultSession:
                 self._refusal = f"The leases service cannot log in to Vault. {error.message}"
                 self._refusal += " This secret id is tried again in an hour, and a new one at once." * is_stale
                 self._refused_login = login
-                self._refused_until = time.monotonic() + (
-                    _REFUSED_SECRET_ID_PAUSE if is_stale else _REFUSED_LOGIN_PAUSE
-                )
+                pause = _REFUSED_SECRET_ID_PAUSE if is_stale else _REFUSED_LOGIN_PAUSE
+                self._refused_until = time.monotonic() + pause
                 raise Unavailable(self._refusal) from None
             if token != self._token:
                 log.info("logged in to vault", ttl=self._ttl)

@@ -130,9 +130,8 @@ def classify(header: Header, senders: list[str], subject: str) -> Machine | None
     if any(map(_DAEMON.match, names)) or _DAEMON_NAME.match(header.first("from")) or _BOUNCE_SUBJECT.match(subject):
         return "bounce"
     is_system = no_return or is_postmaster or any(_ROLE.match(name) or _EXCHANGE.match(name) for name in names)
-    if _FAILURE_PREFIX.match(subject) and (
-        is_system or submitted not in ("", "no") or not any("@" in s for s in senders)
-    ):
+    is_nobody = not any("@" in sender for sender in senders)
+    if _FAILURE_PREFIX.match(subject) and (is_system or submitted not in ("", "no") or is_nobody):
         return "bounce"
     if any(name in fields for name in _AUTO_REPLY_HEADERS) or any(
         header.keyword(name) == value for name, value in _AUTO_REPLY_VALUES.items() if name in fields

@@ -19,9 +19,9 @@ from postroom.policy.replicas import Replicas
 from postroom.policy.turns.view import TurnView
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
-from postroom.runtime.nats_tls import certificate_expiry
 from postroom.runtime.registry import Registry
 from postroom.runtime.streams import missing_copies, stream_info, used_ratio
+from postroom.runtime.tls import certificate_expiry
 
 _UNFINISHED = (State.HELD, State.QUEUED, State.SENDING, State.UNCERTAIN)
 

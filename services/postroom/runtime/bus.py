@@ -20,9 +20,9 @@ from postroom.contract.errors import PostroomError, RateLimited, TooLarge, Unava
 from postroom.contract.internal import Endpoint
 from postroom.contract.wire import MAX_PAYLOAD, Model
 from postroom.runtime.logs import log
-from postroom.runtime.nats_tls import nats_tls
 from postroom.runtime.service import Service, report_fault
 from postroom.runtime.settings import CoreSettings
+from postroom.runtime.tls import nats_tls
 
 TIMEOUT = 5.0
 LOGIN_SUFFIX = "-v2"

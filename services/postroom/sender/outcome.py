@@ -54,11 +54,8 @@ def pause_in(results: Results) -> Result | None:
 
 def start_data(record: OutboxRecord, refused: Results, now: datetime, **details: Unpack[Details]) -> OutboxRecord:
     """The `sending` record. It has the answers to RCPT, which a crash would otherwise lose."""
-    details |= {
-        "recipients": _recipients(record, refused),
-        "attempts": record.outgoing.attempts + 1,
-        "not_before": None,
-    }
+    details["recipients"] = _recipients(record, refused)
+    details |= {"attempts": record.outgoing.attempts + 1, "not_before": None}
     details["deferred"] = [address for address, result in refused.items() if result.kind == "deferred"]
     return advance(record, Step.START_DATA, now, **details)
 

@@ -90,6 +90,5 @@ class Health:
 
 def _is_wanted(request: GetHealth, name: str, mailbox: Mailbox, state: HealthState) -> bool:
     in_state = state not in _HEALTHY if request.state == "unhealthy" else request.state in (None, state)
-    return (
-        in_state and (request.search or "").strip().casefold() in f"{name} {mailbox.address} {mailbox.name}".casefold()
-    )
+    searched = (request.search or "").strip().casefold()
+    return in_state and searched in f"{name} {mailbox.address} {mailbox.name}".casefold()

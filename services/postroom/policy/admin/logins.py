@@ -53,15 +53,11 @@ class LoginAdmin:
             await known_target(self._registry, str(ref))
         elif request.full:
             raise Invalid("mailbox: the full test is of one mailbox. Name it, as <tenant>.<mailbox>.")
-        checks = (
-            []
-            if call.is_admin
-            else [
-                _asked("nats", "NATS", self._stores()),
-                _asked("workers", "worker", self._live_workers()),
-                _asked("vault", "leases", self._bus.call(internal.CHECK_VAULT, Empty(), timeout=30)),
-            ]
-        )
+        checks: list[Awaitable[list[Finding]]] = []
+        if not call.is_admin:
+            checks.append(_asked("nats", "NATS", self._stores()))
+            checks.append(_asked("workers", "worker", self._live_workers()))
+            checks.append(_asked("vault", "leases", self._bus.call(internal.CHECK_VAULT, Empty(), timeout=30)))
         if ref:
             smtp = self._bus.call(internal.CHECK_SMTP, internal.ForMailbox(**ref._asdict()), timeout=35)
             checks.append(_asked("imap", "worker", self._workers.call(ref, internal.CHECK_IMAP, Empty(), timeout=35)))

@@ -6,6 +6,7 @@ NATS fixes a connection's permissions at login. A client that is cut off connect
 import asyncio
 import json
 from collections import deque
+from dataclasses import dataclass
 from typing import Any
 
 from nats.aio.msg import Msg
@@ -24,28 +25,22 @@ _TURN_SECONDS = 0.25
 _FOLLOWED = 64
 
 
+@dataclass(eq=False)
 class Disconnector:
-    def __init__(
-        self,
-        system: Bus,
-        registry: Registry,
-        keyring: Keyring,
-        turns: TurnLogins,
-        tokens: TokenLogins,
-        throttles: Throttles,
-    ) -> None:
-        self._system = system
-        self._registry = registry
-        self._keyring = keyring
-        self._turns = turns
-        self._tokens = tokens
-        self._throttles = throttles
-        self._inbox = system.client.new_inbox()
+    _system: Bus
+    _registry: Registry
+    _keyring: Keyring
+    _turns: TurnLogins
+    _tokens: TokenLogins
+    _throttles: Throttles
+
+    def __post_init__(self) -> None:
+        self._inbox = self._system.client.new_inbox()
         self._due = asyncio.Event()
         self._again: asyncio.TimerHandle | None = None
         self._of_turns: dict[Caller, deque[tuple[str, int]]] = {}
         """The server and id of the latest connections that this replica let in with each turn key."""
-        registry.on_change(self.look_now)
+        self._registry.on_change(self.look_now)
 
     async def start(self) -> None:
         async def on_page(message: Msg) -> None:

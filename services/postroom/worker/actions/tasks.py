@@ -75,9 +75,8 @@ async def save_mail(bodies: Blobs, context: ActionContext, request: internal.Sav
     saved = Saved(folder=folder.name, message_id=request.message_id)
     if not (found := await _find(context, [folder], request.message_id)):
         connection, flags = await context.connection(), [SEEN, DRAFT] if request.role == "drafts" else [SEEN]
-        async with context.reader.memory.for_whole_mail(
-            connection.share_key, 2 * request.body.size
-        ):  # imaplib copies it.
+        size = 2 * request.body.size  # imaplib copies it.
+        async with context.reader.memory.for_whole_mail(connection.share_key, size):
             told = await connection.append(folder, await bodies.get(request.body), flags)
         if told:
             return saved.model_copy(update={"uidvalidity": told[0], "uid": told[1]})
