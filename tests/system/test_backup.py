@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import random
 import shutil
 from collections import Counter
 from contextlib import asynccontextmanager
@@ -13,12 +14,17 @@ import pytest
 
 from postroom.deploy.backup import take
 from postroom.runtime import stores
+from postroom.runtime.blobs import Blobs
+from postroom.runtime.streams import scan
 from tests.support.conversations import TURNS
-from tests.support.outbox import reaches, settled
+from tests.support.core import core_bus
+from tests.support.outbox import edit_record, reaches, settled
 from tests.support.waiting import eventually
 
 SERVICES = ("policy", "leases", "worker", "sender")
 NAMED = {"mailboxes": {"sales": ["read", "write"]}}
+IDLE = {"mailboxes": {"idle": ["read", "write"]}}
+"""For agents that work only after the restore, so that no mailbox flag hides a lost event or turn."""
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +109,8 @@ async def outbox(admin, tenant):
 async def test_a_backup_taken_under_traffic_loses_nothing_and_repeats_nothing(
     stack, make_tenant, operator, monkeypatch
 ):
-    tenant = await make_tenant({"support": {}, "sales": {}}, {"helper": TURNS, "seller": NAMED}, apply=False)
+    agents = {"helper": TURNS, "seller": NAMED, "reader": IDLE, "talker": TURNS | IDLE}
+    tenant = await make_tenant({"support": {}, "sales": {}, "idle": {}}, agents, apply=False)
     for settings in tenant.mailboxes.values():
         settings["unmetered"] = [tenant.partners]
     await tenant.apply()
@@ -112,13 +119,27 @@ async def test_a_backup_taken_under_traffic_loses_nothing_and_repeats_nothing(
     admin = await tenant.connect(key=stack.admin_key)
     leaked = await admin.call("key_create", agent=tenant.ref("seller"))
 
+    reader, unread = await tenant.connect("reader"), []
+    live = await reader.subscribe("idle")
+    await admin.call("pause", target=tenant.ref("idle"))
+    paused = await reader.call("send", subject="Paused", **mail)
+
+    async def has_no_bytes(outgoing):
+        return not (await edit_record(stack, outgoing, lambda record: record)).body
+
     async def offer(subject, **more):
         return await helper.call("send", subject=subject, **mail, **more)
 
     async def between(store):
         """Each store is copied only when more mail has come, and been answered, since the one before it."""
+        unread.append(f"Before {store.name}")
+        tenant.deliver("idle", subject=unread[-1])
+        await live.next("message", subject=unread[-1])
         traffic.write()
         await traffic.all_answered()
+        if store is stores.BODIES:  # Its record was copied as queued, and its bytes are erased before they are copied.
+            await admin.call("resume", target=tenant.ref("idle"))
+            await eventually(lambda: has_no_bytes(paused))
         if store is stores.RECORDS:  # Its timer is set after the turns were copied, and noted as set on its record.
             await settled(stack, await offer("In between", expect_reply_within=1, wait=30))
             await eventually(lambda: traffic.timers["In between"])
@@ -155,10 +176,20 @@ async def test_a_backup_taken_under_traffic_loses_nothing_and_repeats_nothing(
     with pytest.raises(Exception, match="Authorization Violation"):
         await tenant.connect(key=leaked.key)
 
+    await admin.call("resume", target=tenant.ref("idle"))
+    await reaches(await tenant.connect("reader"), paused, "sent")
+    for name in ("reader", "talker"):
+        agent, missing = await tenant.connect(name), set(unread)
+        while missing:
+            missing.discard((await agent.next_event()).data.get("subject"))
+
     async def nothing_waits():
         states = {each.state for each in await outbox(admin, tenant) if each.id != kept.id}
+        working = (tenant.ref("helper"), tenant.ref("seller"))
         feeds = (await admin.call("feed_list", target=tenant.id)).feeds
-        return states <= {"sent", "cancelled"} and not any(feed.backlog + feed.claimed for feed in feeds)
+        return states <= {"sent", "cancelled"} and not any(
+            feed.backlog + feed.claimed for feed in feeds if feed.agent in working
+        )
 
     async with traffic.answering():
         traffic.write()
@@ -166,7 +197,7 @@ async def test_a_backup_taken_under_traffic_loses_nothing_and_repeats_nothing(
         await eventually(lambda: traffic.timers["In between"])
         await eventually(nothing_waits, timeout=120)
     received = Counter(each["Subject"] for each in tenant.received())
-    assert received == Counter([*(f"Re: {subject}" for subject in traffic.written), "In between", "Soon"])
+    assert received == Counter([*(f"Re: {subject}" for subject in traffic.written), "In between", "Soon", "Paused"])
     states = {each.id: each.state for each in await outbox(admin, tenant)}
     assert (states[kept.id], states[withdrawn.id]) == ("queued", "cancelled")
 
@@ -249,3 +280,22 @@ async def test_old_backups_are_removed_and_a_damaged_one_is_refused(operator):
     (made / "EVENTS.tar.s2").write_bytes(b"")
     assert "EVENTS.tar.s2 is damaged" in (await operator("restore", made, "--replace", exits=None)).err
     assert "holds none" in (await operator("restore", "backups/notes", exits=None)).err
+
+
+async def test_large_stores_whose_keys_are_overwritten_meanwhile_come_back_whole(make_stack, operator):
+    """More than NATS sends without an acknowledgement, and a bucket of several blocks that keep being emptied."""
+    stack, noise = make_stack([]), random.Random(0).randbytes
+    operator.set(POSTROOM_URL=stack.nats_url, POSTROOM_NATS_PASSWORD=stack.state.nats_passwords["policy"])
+    keys, value = [f"{stores.THREADS.prefix}acme.{number}" for number in range(200)], noise(100_000)
+    async with core_bus(stack) as bus:
+        blob = await Blobs(bus, stores.BODIES).put("acme.support.large", noise(40 * 2**20))
+        for key in keys:
+            await bus.store(key, value)
+        backup = asyncio.create_task(operator("backup", "backups"))
+        for key in itertools.takewhile(lambda _: not backup.done(), itertools.cycle(keys)):
+            await bus.store(key, value)
+        await backup
+        await operator("restore", "backups", "--replace")
+        assert len(await Blobs(bus, stores.BODIES).get(blob)) == blob.size
+        found = {each.subject: each.data async for each in scan(bus, stores.THREADS.stream.name, ">", batch=20)}
+    assert sorted(key for key, data in found.items() if data == value) == sorted(keys)
