@@ -230,6 +230,7 @@ async def test_a_person_signs_on_across_two_gateways_and_stays_signed_on_past_th
     await eventually(has_expired, interval=0.5)
     await page.reload(wait_until="commit")
     await page.get_by_role("button", name="Approve").first.click()
+    await page.get_by_role("status").get_by_role("link", name="Your refund").click()
     await expect(page.get_by_role("main")).to_contain_text(f"{NAMED} as {office.ref('boss')}")
     await page.get_by_role("button", name="Sign out").click()
     await expect(page.get_by_label("API key")).to_be_visible()
