@@ -1,4 +1,4 @@
-"""What Postroom promises on any server. Each test's docstring is its row in docs/mail-servers.md."""
+"""What Postroom promises on any server. Each test's docstring is its row in the table of scripts/test-servers."""
 
 import asyncio
 import base64

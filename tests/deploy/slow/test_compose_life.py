@@ -1,4 +1,4 @@
-"""What docs/compose.md, docs/rotation.md and docs/backup.md promise of a Compose project, on local processes."""
+"""What docs/compose.md and docs/backup.md promise of a Compose project, on local processes."""
 
 import json
 import shutil

@@ -71,7 +71,7 @@ def nats_config(
             if peer:  # NATS would convert the streams but not its Raft logs, and then start with neither key.
                 raise Invalid(
                     f"Only a single node can move its files to a new key. Remove {stored.PREVIOUS_ENCRYPTION_KEY}, "
-                    "and replace the cluster's volumes one at a time, as docs/rotation.md says."
+                    "and replace the cluster's volumes one at a time, as docs/helm.md says."
                 )
             previous_key = credential(stored.PREVIOUS_ENCRYPTION_KEY)
     server = None
