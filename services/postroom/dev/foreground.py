@@ -64,7 +64,7 @@ def running_fleet(folder: Path, fleet: Fleet | None, workers: int, say: Say) -> 
     stack = Stack(folder, inherited_options(workers))
     description = stack.folder / "dev.json"
     description.unlink(missing_ok=True)
-    say(f"Starting NATS, Vault, a mail server and the five services in {folder}")
+    say(f"Starting NATS, Vault, a mail server and the services in {folder}")
     with stack:
         try:
             update_secret_urls(stack)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @pytest.fixture(scope="session")
 def postroom_stack(tmp_path_factory: pytest.TempPathFactory) -> Iterator["Stack"]:
-    """NATS, Vault, a mail server and the five services, shared by all tests."""
+    """NATS, Vault, a mail server and the services, shared by all tests."""
     with ExitStack() as held:
         with _failing_plainly():
             from postroom.dev.foreground import inherited_options

@@ -27,7 +27,7 @@ class PolicySettings(CoreSettings, HostSettings, OidcSettings):
     storage_mb: int = Field(8192, ge=64)
     """The JetStream storage that the streams and buckets share, on each server."""
     events_mb: float | None = Field(None, gt=0)
-    """The bound of the EVENTS stream, in place of its 40% of the storage."""
+    """The bound of the EVENTS stream, in place of its usual part of the storage."""
     events_days: float = Field(7, gt=0)
     """How long events are kept."""
     hold_seconds: float = Field(3 * 86400, gt=0)
