@@ -140,7 +140,7 @@ class Node:
                 if key["key"] in (data := self.secret(key["name"])) or not key.get("optional"):
                     environment[each["name"]] = data[key["key"]]
             else:
-                environment[each["name"]] = each["value"]
+                environment[each["name"]] = each.get("value", "")  # The API server leaves an empty one out.
         arguments = [*spec.get("command", ENTRYPOINT), *spec.get("args", ())]
         arguments = [re.sub(r"\$\((\w+)\)", lambda found: environment[found[1]], each) for each in arguments]
         # Only root may listen on port 80, so its proxy is on 10080.
