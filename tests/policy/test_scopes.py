@@ -8,7 +8,7 @@ from tests.support.outbox import arrival, settled
 SCOPES = [scope.value for scope in Scope if scope is not Scope.WRITE]
 NEEDS = {
     "read": "folders status quota has_unread list_unread list_messages search get_message get_thread get_raw "
-    "get_attachment outbox list_outbox list_threads",
+    "get_attachment outbox list_outbox list_threads wait_for_mail",
     "organize": "mark_seen mark_unseen flag move copy archive junk create_folder",
     "delete": "trash expunge move",
     "draft": "draft delete_draft upload",
@@ -25,11 +25,12 @@ NEEDS = {
 
 def arguments(action, tenant):
     given = {"uid": 1, "index": 0, "id": "0" * 32, "to_folder": "Work", "folder": "Work", "data": "", "receipts": []}
-    given |= {"to": tenant.partner, "body": "Hello", "thread_id": "0" * 32}
+    given |= {"to": tenant.partner, "body": "Hello", "thread_id": "0" * 32, "wait": 0}
     fields = action.request.model_fields
     wanted = {name for name, field in fields.items() if field.is_required()}
     wanted |= {"uid"} if "uids" in fields or action.name in ("reply", "get_thread") else set()
     wanted |= {"index"} if "index" in fields else set()
+    wanted |= {"wait"} if action.name == "wait_for_mail" else set()
     wanted |= {"to"} if "bcc" in fields and "to" in fields else set()
     return {name: given[name] for name in wanted} | ({"waiting_on": "person"} if "waiting_on" in fields else {})
 
