@@ -5,6 +5,7 @@ A form counts only if the browser does not say that another site sent it, and it
 
 import re
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from urllib.parse import parse_qsl, urlencode
 
 from starlette.requests import Request
@@ -63,22 +64,15 @@ async def _missing(_: Viewer) -> Response:
     raise NotFound("The console has no such page.")
 
 
+@dataclass(eq=False)
 class _SessionEndpoint:
     """An endpoint that has the session's connection until its page is sent. It never looks at a bearer key."""
 
-    def __init__(
-        self,
-        pool: ConnectionPool,
-        cookies: Cookies,
-        sign_on: SingleSignOn | None,
-        page: Page,
-        form_bytes: int,
-    ) -> None:
-        self._pool = pool
-        self._cookies = cookies
-        self._sign_on = sign_on
-        self._page = page
-        self._form_bytes = form_bytes
+    _pool: ConnectionPool
+    _cookies: Cookies
+    _sign_on: SingleSignOn | None
+    _page: Page
+    _form_bytes: int
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
@@ -87,11 +81,9 @@ class _SessionEndpoint:
         if (session := self._cookies.read(request)) is None:
             if request.method == "POST":
                 return await _sign_in_page(self._sign_on, here, Unauthenticated(_ENDED))(scope, receive, send)
-            at_home = request.url.path == HOME
-            ask = RedirectResponse(f"{HOME}?{urlencode({'next': here})}", 303)
-            return await (_sign_in_page(self._sign_on, request.query_params.get("next")) if at_home else ask)(
-                scope, receive, send
-            )
+            if request.url.path == HOME:
+                return await _sign_in_page(self._sign_on, request.query_params.get("next"))(scope, receive, send)
+            return await RedirectResponse(f"{HOME}?{urlencode({'next': here})}", 303)(scope, receive, send)
         try:
             form = await _read_form(request, self._form_bytes) if request.method == "POST" else {}
             if request.method == "POST" and not session.made(form):
