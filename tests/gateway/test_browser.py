@@ -10,6 +10,7 @@ from playwright.async_api import async_playwright, expect
 from postroom.gateway.console.letter import INVISIBLE
 from tests.support.conversations import SupportDesk
 from tests.support.waiting import TIMEOUT, eventually
+from tests.support.webhook_receiver import Receiver
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(
@@ -44,6 +45,12 @@ async def page(stack):
         yield page
         await browser.close()
     assert page.oddities == []
+
+
+@pytest.fixture
+def receiver():
+    with Receiver() as listening:
+        yield listening
 
 
 async def sign_in(page, key):
@@ -101,12 +108,12 @@ async def test_hostile_mail_stays_text_and_is_approved_by_keyboard_alone(office,
     assert await page.context.cookies() == []
 
 
-async def test_every_page_is_legible_in_light_and_dark_and_fits_a_phone(stack, make_tenant, page):
+async def test_every_page_is_legible_in_light_and_dark_and_fits_a_phone(make_tenant, receiver, page):
     acme = await make_tenant(apply=False, agents={"helper": {"mailboxes": {"support": ["read", "write"]}}})
     acme.id, acme.domain, acme.partners, acme.partner = "lampshop", "lampshop.test", "mail.test", "ada@mail.test"
     acme.mailboxes["support"] = {"name": "Lamp Shop", "approval": ["send", "reply"], "signature": "Lamp Shop support"}
     acme.mailboxes["support"]["send_to"] = [acme.partners, acme.domain]
-    acme.agents |= {"grace": {"admin": True}, "notify": {"webhook": {"url": "https://hooks.lampshop.test/mail"}}}
+    acme.agents |= {"grace": {"admin": True}, "notify": {"webhook": {"url": receiver.url}}}
     await acme.apply()
     desk, grace = await SupportDesk.open(acme), await acme.connect("grace")
     helper = desk.agent

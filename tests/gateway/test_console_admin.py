@@ -5,6 +5,7 @@ import pytest
 
 from tests.gateway.test_console import link_in, submit, texts
 from tests.support.waiting import TIMEOUT, eventually
+from tests.support.webhook_receiver import Receiver
 
 
 @pytest.fixture
@@ -34,6 +35,9 @@ async def test_an_admin_adds_a_mailbox_and_connects_it_by_its_link(stack, tenant
         return texts(await owner.get(page.url), "#state") == ["watching"]
 
     await eventually(is_watched)
+    await submit(owner, page, "#grant", do="grant", agent=tenant.ref("helper"), access="read")
+    grant = (await (await tenant.connect()).call("mailboxes")).mailboxes
+    assert {each.mailbox: "send" in each.scopes for each in grant} == {"sales": False, "support": True}
 
 
 async def test_saving_keeps_the_other_settings_and_never_undoes_a_newer_change(tenant, owner, admin):
@@ -48,12 +52,16 @@ async def test_saving_keeps_the_other_settings_and_never_undoes_a_newer_change(t
     assert "paused" in texts(paused, "#state .badge")
 
 
-async def test_a_wrong_password_is_shown_with_its_fix_and_is_forgotten_once_mended(tenant, owner, admin):
+async def test_a_wrong_password_is_shown_with_its_fix_and_is_forgotten_once_mended(
+    stack, tenant, owner, admin, signed_in
+):
     tenant.write_secret(email_token=f"{tenant.address()}:wrong")
     await admin.call("lease_revoke", target=tenant.ref())
     await tenant.wait_until("auth_failed")
     listed = await owner.get("/console/mailboxes")
     assert "app password" in texts(listed, ".fix")[0]
+    by_operator = await (await signed_in(stack.admin_key)).get("/console/mailboxes", params={"search": tenant.id})
+    assert texts(by_operator, ".fix code")[0] == f"postroom secret set {tenant.ref()}"
     page = await owner.get(link_in(listed, ".fix a"))
     assert "app password" in texts(await submit(owner, page, "#connect form", do="check"), "#findings .fix")[0]
 
@@ -74,11 +82,12 @@ async def test_an_admin_makes_and_revokes_a_key_sets_a_webhook_and_sees_the_usag
 
     page, helper = await owner.get("/console/webhooks"), tenant.ref("helper")
     assert (await submit(owner, page, ".adding", do="set", agent=helper, url="nowhere")).status_code == 400
-    page = await submit(owner, page, ".adding", do="set", agent=helper, url="https://agent.example.test/mail")
-    assert texts(page, ".made code") == [(await admin.call("webhook_secret", agent=helper)).secret]
-    assert texts(page, "tbody th small") == ["agent.example.test"]
-    assert texts(await submit(owner, page, "td form", do="rotate"), ".made code") != texts(page, ".made code")
-    assert texts(await submit(owner, page, "td form", do="remove"), ".empty") == ["No agent has a webhook."]
+    with Receiver() as receiver:
+        page = await submit(owner, page, ".adding", do="set", agent=helper, url=receiver.url)
+        assert texts(page, ".made code") == [(await admin.call("webhook_secret", agent=helper)).secret]
+        assert texts(page, "tbody th small") == ["127.0.0.1"]
+        assert texts(await submit(owner, page, "td form", do="rotate"), ".made code") != texts(page, ".made code")
+        assert texts(await submit(owner, page, "td form", do="remove"), ".empty") == ["No agent has a webhook."]
 
     await admin.call("put_tenant", tenant=tenant.id, quota={"agents": 5})
     assert texts(await owner.get("/console/usage"), ".meters p")[-2:] == ["1 no quota", "2 of 5"]

@@ -171,6 +171,7 @@ def test_a_mails_html_can_load_nothing_lead_nowhere_and_hide_nothing(source, dra
     [
         ("1. [Hi](https://a.test/?b&c)", '<ol><li><a href="https://a.test/?b&amp;c">Hi</a></li></ol>', [False, False]),
         ("Hi\n\n[unused]: secret", "<p>Hi</p>", [True, False]),
+        ("Hi\n\n[Hi]: 411-111", "<p>Hi</p>", [True, False]),
         ("Hi", "<p>Hi</p><!-- secret -->", [False, True]),
         ("Hi", '<p><a href="Hi" title="secret">Hi</a></p>', [False, True]),
     ],

@@ -5,7 +5,9 @@ link's address is spelled out.
 """
 
 import re
+from collections import Counter
 from dataclasses import dataclass
+from html import unescape
 
 import nh3
 from markdown_it import MarkdownIt
@@ -25,8 +27,9 @@ _ATTRIBUTES = {"td": _CELL, "th": _CELL, "ol": {"start"}}
 _MOST_TAGS = 8000
 """Parsing is quadratic in how deep they nest."""
 _ALIGNMENT = re.compile(r"text-align:(left|center|right)")
-_WORD = re.compile(r"(?!\d{1,3}\b)[^\W_]+")
-"""Not the number of a list's item, which the browser draws."""
+_WORD = re.compile(r"[^\W_]+")
+_ITEM_NUMBER = re.compile(r"^[ >]{0,40}\d{1,3}[.)] ", re.MULTILINE)
+"""In HTML the browser draws it, and it is not in the text."""
 _MARKDOWN = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
 
 
@@ -45,11 +48,11 @@ def letter_of(parts: list[PreviewPart]) -> Letter:
     drawn = next((part for part in forms if part.content_type == "text/html"), None)
     if drawn is None or (html := safe_html(drawn.text or "")) is None:
         return Letter(None, [(part, True) for part in forms])
-    shown = _words(html.striptags()) | _words(re.sub("<[^>]*>", " ", html))
+    shown = _words(html.striptags()) | _words(unescape(re.sub("<[^>]*>", " ", html)))
 
     def says_more(part: PreviewPart) -> bool:
         text = part.text or ""
-        return _has_undrawn(text) if part is drawn else not _words(text) <= shown
+        return _has_undrawn(text) if part is drawn else bool(_words(_ITEM_NUMBER.sub("", text)) - shown)
 
     return Letter(html, [(part, says_more(part)) for part in forms])
 
@@ -87,5 +90,5 @@ def _has_undrawn(source: str) -> bool:
     )
 
 
-def _words(text: str) -> set[str]:
-    return set(_WORD.findall(text))
+def _words(text: str) -> Counter[str]:
+    return Counter(_WORD.findall(text))

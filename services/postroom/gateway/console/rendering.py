@@ -102,7 +102,7 @@ _templates.filters.update(
     distance=lambda time: distance(time, datetime.now(UTC)),
     utc=lambda time: f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S}",
     number="{:,}".format,
-    words=lambda name: name.replace("_", " "),
+    words=wording.in_words,
     with_code=_with_code,
     letter=letter_of,
     markdown=from_markdown,

@@ -12,6 +12,7 @@ _BUDGETS = {
     "correspondent_per_day": "mails a day",
     "mailbox_per_day": "recipients a day",
 }
+_STATES = {"auth_failed": "login refused", "no_secret": "not connected", "unowned": "no worker"}
 _STEPS_LEFT = {"sent_copy": "No copy was filed in Sent.", "remove_draft": "Its draft is still in Drafts."}
 _FIELDS = {"id": "Name", "send_to": "Allowed recipients", "name": "Display name", "body": "Text", "url": "URL"}
 
@@ -32,6 +33,7 @@ _REWORDED: dict[str, str | Callable[[re.Match[str]], str]] = {
         found[1], "The mail that it answers could not be marked in the mailbox."
     ),
     r"^No outgoing mail with this id.*": "There is no such mail, or your key may not see it. Mail is kept for 30 days.",
+    r"^Vault has no secret at .*": "It has been given no login yet.",
     r"^The mailbox has no thread with.*": "That thread is no longer in the mailbox.",
     r"^(search: no mailbox|That mailbox is outside).*": "None of your mailboxes has that name or address.",
     r"^(`\w+` (needs|is)|This agent is confined|Without the read scope).*": "Your key does not allow this.",
@@ -42,6 +44,10 @@ _REWORDED: dict[str, str | Callable[[re.Match[str]], str]] = {
         f"{_FIELDS.get(found[1], found[1].replace('_', ' ').capitalize())}: "
     ),
 }
+
+
+def in_words(name: str) -> str:
+    return _STATES.get(name) or name.replace("_", " ")
 
 
 def reworded(text: str | None) -> str:

@@ -6,13 +6,14 @@ from starlette.responses import RedirectResponse, Response
 
 from postroom.contract import operations
 from postroom.contract.errors import Conflict, Invalid, NotFound
-from postroom.contract.ids import MailboxRef
+from postroom.contract.ids import Caller, MailboxRef
 from postroom.gateway.console.pages import ROWS
-from postroom.gateway.console.pages.tenant import stored_tenant
+from postroom.gateway.console.pages.tenant import change_agent, stored_tenant
 from postroom.gateway.console.rendering import mailbox_link
 from postroom.gateway.console.viewer import Viewer
 
 _STATES = ("watching", "polling", "starting", "unowned", "unreachable", "auth_failed", "no_secret")
+_ACCESSES = {"read": ["read"], "read and write": ["read", "write"], "approve": ["approve"], "none": []}
 
 
 async def listing(viewer: Viewer) -> Response:
@@ -43,6 +44,8 @@ async def show(viewer: Viewer, **outcome: Any) -> Response:
         settings=settings,
         revision=stored.revision,
         agents={name: each.scopes(ref.mailbox) for name, each in stored.settings.agents.items()},
+        grantable=[f"{ref.tenant}.{name}" for name, each in sorted(stored.settings.agents.items()) if not each.admin],
+        accesses=_ACCESSES,
         **{"done": None, "warnings": [], "connect": None, "findings": None} | outcome,
     )
 
@@ -82,9 +85,20 @@ async def _changed(viewer: Viewer, ref: MailboxRef) -> dict[str, Any]:
         case "resume":
             await viewer.ask(operations.RESUME, target=str(ref))
             return {"done": "This mailbox's own pause is over."}
+        case "grant" if (access := viewer.form.get("access")) in _ACCESSES:
+            await _grant(viewer, ref, _ACCESSES[access])
+            return {"done": "The agent's access is set."}
         case "save":
             return {"done": "Saved.", "warnings": await _saved(viewer, ref)}
     raise Invalid("The form does not say what to do.")
+
+
+async def _grant(viewer: Viewer, ref: MailboxRef, scopes: list[str]) -> None:
+    def changes(settings: dict[str, Any]) -> dict[str, Any]:
+        others = {name: held for name, held in settings.get("mailboxes", {}).items() if name != ref.mailbox}
+        return {"mailboxes": others | ({ref.mailbox: scopes} if scopes else {})}
+
+    await change_agent(viewer, Caller(ref.tenant, viewer.form.get("agent", "").removeprefix(f"{ref.tenant}.")), changes)
 
 
 async def _saved(viewer: Viewer, ref: MailboxRef) -> list[str]:

@@ -1,8 +1,13 @@
 """Which tenant a page is about, its settings, and what it uses of its quota."""
 
+from collections.abc import Callable
+from typing import Any
+
 from starlette.responses import Response
 
 from postroom.contract import operations
+from postroom.contract.errors import NotFound
+from postroom.contract.ids import Caller
 from postroom.contract.tenants import StoredTenant
 from postroom.gateway.console.viewer import Viewer
 
@@ -21,6 +26,18 @@ async def stored_tenant(viewer: Viewer, tenant: str) -> StoredTenant:
         first.settings.mailboxes.update(page.settings.mailboxes)
         first.settings.agents.update(page.settings.agents)
     return first
+
+
+async def change_agent(viewer: Viewer, agent: Caller, changes: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
+    """`changes` gives the settings to replace. The others stay, and nobody's change in between is lost."""
+    stored = await stored_tenant(viewer, agent.tenant)
+    if agent.agent not in stored.settings.agents:
+        raise NotFound(f"There is no agent {agent}.")
+    settings = stored.settings.agents[agent.agent].model_dump(mode="json", exclude_defaults=True)
+    settings |= changes(settings)
+    await viewer.ask(
+        operations.PUT_AGENT, tenant=agent.tenant, id=agent.agent, settings=settings, if_revision=stored.revision
+    )
 
 
 async def usage(viewer: Viewer) -> Response:

@@ -12,7 +12,6 @@ from postroom.contract.results import GrantedMailbox, Threads
 from postroom.gateway.console.pages import ROWS
 from postroom.gateway.console.rendering import link
 from postroom.gateway.console.viewer import Viewer
-from postroom.gateway.console.wording import explained
 
 _MAILBOXES_READ = 10
 """Each is read afresh, so a page covers only a few."""
@@ -23,7 +22,7 @@ class Waiting(NamedTuple):
     page: Threads
     held: dict[str | None, Outgoing]
     """By thread, an answer that waits for approval."""
-    problem: str | None = None
+    is_read: bool = True
 
 
 async def show(viewer: Viewer) -> Response:
@@ -70,6 +69,6 @@ async def _waiting_in(viewer: Viewer, mailbox: str) -> Waiting:
         page, held = await viewer.ask(actions.LIST_THREADS, **asked), []
         if page.threads:
             held = (await viewer.ask(actions.LIST_OUTBOX, mailbox=mailbox, state=State.HELD, limit=200)).outgoing
-    except (Unavailable, RateLimited, Forbidden, NotFound, Invalid) as error:
-        return Waiting(mailbox, Threads(threads=[]), {}, explained(error))
+    except (Unavailable, RateLimited, Forbidden, NotFound, Invalid):
+        return Waiting(mailbox, Threads(threads=[]), {}, is_read=False)
     return Waiting(mailbox, page, {mail.thread_id: mail for mail in held})

@@ -3,10 +3,10 @@
 from starlette.responses import Response
 
 from postroom.contract import operations
-from postroom.contract.errors import Invalid, NotFound
+from postroom.contract.errors import Invalid
 from postroom.contract.ids import Caller
 from postroom.contract.webhooks import WebhookSecret
-from postroom.gateway.console.pages.tenant import chosen_tenant, stored_tenant
+from postroom.gateway.console.pages.tenant import change_agent, chosen_tenant, stored_tenant
 from postroom.gateway.console.viewer import Viewer
 
 
@@ -28,11 +28,12 @@ async def _changed(viewer: Viewer) -> tuple[str, WebhookSecret | None]:
     agent = Caller.parse(viewer.form.get("agent", "").strip().lower())
     match viewer.form.get("do"):
         case "set":
-            await _put(viewer, agent, viewer.form.get("url", ""))
+            url = {"url": viewer.form.get("url", "")}
+            await change_agent(viewer, agent, lambda settings: {"webhook": settings.get("webhook", {}) | url})
             secret = await viewer.ask(operations.WEBHOOK_SECRET, agent=str(agent))
             return f"The feed of {agent} is now posted there, signed with this secret.", secret
         case "remove":
-            await _put(viewer, agent, None)
+            await change_agent(viewer, agent, lambda _: {"webhook": None})
             return f"The feed of {agent} is no longer posted.", None
         case "retry":
             await viewer.ask(operations.FEED_REPLAY, agent=str(agent))
@@ -44,14 +45,3 @@ async def _changed(viewer: Viewer) -> tuple[str, WebhookSecret | None]:
             secret = await viewer.ask(operations.WEBHOOK_SECRET, agent=str(agent), rotate=True)
             return f"This is the new secret of {agent}. For a day, posts are signed with the old one too.", secret
     raise Invalid("The form does not say what to do.")
-
-
-async def _put(viewer: Viewer, agent: Caller, url: str | None) -> None:
-    stored = await stored_tenant(viewer, agent.tenant)
-    if agent.agent not in stored.settings.agents:
-        raise NotFound(f"There is no agent {agent}.")
-    settings = stored.settings.agents[agent.agent].model_dump(mode="json", exclude_defaults=True)
-    settings["webhook"] = None if url is None else settings.get("webhook", {}) | {"url": url}
-    await viewer.ask(
-        operations.PUT_AGENT, tenant=agent.tenant, id=agent.agent, settings=settings, if_revision=stored.revision
-    )
