@@ -40,9 +40,7 @@ CHECKS = {
     "search_by_bcc": [(_SHOWN, " or any(map(_PRIVATE_NAME.fullmatch, query.headers))", "")],
     "search_text": [(_SHOWN, "return replace(query, text=None, visible_text=query.text)", "return query")],
     "folder_names": [(_SHOWN, "name if name in known else opaque_name(key, name)", "name")],
-    "folder_count": [
-        ("worker/actions/status.py", "context.confinement and name not in roles and is_opaque(name)", "False")
-    ],
+    "folder_count": [("worker/actions/status.py", "context.confinement and is_opaque(name)", "False")],
     "thread_index": [
         ("worker/threads/members.py", "else correspondent_index(context))", "else current_index(context))")
     ],

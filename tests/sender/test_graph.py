@@ -166,10 +166,10 @@ async def test_what_is_not_the_mails_fault_makes_it_wait(outbox, graph, step, re
     graph.script[step] = []
 
     async def is_sent():
-        await outbox.announce()
-        return graph.sent
+        await outbox.announce()  # Each notice also ends an attempt that is under way, so they must not come too often.
+        return await eventually(lambda: graph.sent, timeout=10)
 
-    await eventually(is_sent, interval=0.5)
+    await eventually(is_sent)
     await outbox.reaches(record, "sent")
     assert (len(graph.sent), graph.drafts) == (1, [])
 

@@ -140,7 +140,7 @@ async def test_410_disables_it_and_a_backlog_longer_than_the_queue_comes_in_orde
     await eventually(lambda: stack.metric("policy-0", "postroom_webhooks", tenant=desk.tenant.id, state="disabled"))
     count = MAX_QUEUED + 5
     for number in range(1, count):
-        desk.write(str(number), after=first)
+        await asyncio.to_thread(desk.write, str(number), after=first)  # NATS drops a client whose loop stands still.
     await feed_of(desk, claimed=MAX_QUEUED, backlog=5)
     assert len(receiver.posts) == 1
     receiver.answer = lambda post: 204
