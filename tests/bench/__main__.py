@@ -11,6 +11,7 @@ from pathlib import Path
 
 from postroom.dev.errors import StackError
 from tests.bench import mails, report
+from tests.bench.changes import changes
 from tests.bench.compare import QUICK, Plan, compare
 from tests.bench.figures import rounded
 from tests.bench.neighbours import neighbours
@@ -32,6 +33,7 @@ RUNS = """runs:
   soak        memory, sockets and Vault tokens over 20 minutes, on 100 mailboxes
   turns       how soon a turn is offered once its thread has settled
   timers      the idle cost of 100,000 timers, and how late those that come due are
+  changes     what one put_mailbox costs in a tenant of 10 mailboxes, and of 10,000
   turn-keys   what a turn key adds, how soon it ends, and what 10,000 leave behind
 """
 
@@ -69,6 +71,8 @@ async def run(given: argparse.Namespace, folder: Path) -> dict:
             return await neighbours(folder, count or 100, 1 if quick else 3, mail)
         case "turns":
             return await turns(folder, count or 20, 50 if quick else 150)
+        case "changes":
+            return await changes(folder, [10, count or 10_000], 50 if quick else 300)
         case "timers":
             return await (timers(folder, 2000, 100, 20, 4) if quick else timers(folder, 100_000, 1000, 60, 12))
         case "turn-keys":

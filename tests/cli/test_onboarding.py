@@ -15,7 +15,8 @@ async def tenant(make_tenant):
     return await make_tenant({"bot": {}}, apply=False)
 
 
-async def test_a_mailbox_is_added_to_the_local_stack_with_an_agent_that_starts_from_now(stack, tenant, postroom):
+async def test_a_mailbox_is_added_to_the_local_stack_with_an_agent_that_starts_from_now(stack, tenant, admin, postroom):
+    await admin.call("put_tenant", tenant=tenant.id, quota={"agents": 5})
     (postroom.folder / ".postroom").mkdir()
     (postroom.folder / ".postroom/dev.json").write_text(json.dumps(describe(stack)))
     (env := postroom.folder / ".env").write_text("OTHER=kept")
@@ -34,6 +35,7 @@ async def test_a_mailbox_is_added_to_the_local_stack_with_an_agent_that_starts_f
     assert len((await postroom("list", "--all", "--json")).json.messages) == 2
     assert sorted((await postroom("mailboxes", "--json")).json.mailboxes[0].scopes) == ["draft", "read"]
     await postroom("reply", 2, "--body", "Hi", exits=4)
+    assert (await admin.call("usage", tenant=tenant.id)).quota.agents == 5
 
 
 async def test_a_wrong_password_or_a_name_in_use_changes_nothing(stack, make_tenant, postroom):

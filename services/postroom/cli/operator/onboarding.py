@@ -18,7 +18,7 @@ from postroom.cli.operator.credentials import (
 )
 from postroom.cli.operator.logins import provider_tls, try_logins
 from postroom.client.connection import Connection
-from postroom.client.fleet import apply_fleet, stored_fleet
+from postroom.client.fleet import apply_fleet, fleet_and_revision
 from postroom.client.settings import ENV_FILE, ClientSettings, read_env_file
 from postroom.contract import operations
 from postroom.contract.addresses import normal_address
@@ -105,7 +105,8 @@ async def add(
             unread = None if no_test else await try_logins(secret, provider_tls(settings))
         if new:
             new.store(vault, ref)
-        await apply_fleet(operator, await _with_mailbox(operator, ref, mailbox, caller, grant))
+        grown, revision = await _with_mailbox(operator, ref, mailbox, caller, grant)
+        await apply_fleet(operator, grown, if_revision=revision)
         await operator.call(operations.MAILBOX_RETRY, Target(target=str(ref)))
         made = await operator.call(operations.KEY_CREATE, CreateKey(agent=str(caller), label="mailbox add"))
     _append(env_file, settings.env_file_for(fleet_url, made.key))
@@ -152,19 +153,19 @@ def _known_server(ref: MailboxRef, address: str, name: str | None, settings: Cli
     raise Invalid(f"{unknown} is not known. Give --url mail.example.com, or a --provider: {', '.join(PROVIDERS)}.")
 
 
-async def _with_mailbox(operator: Connection, ref: MailboxRef, mailbox: Mailbox, caller: Caller, grant: Agent) -> Fleet:
-    """The stored tenant with the new mailbox and agent. What an interrupted run has added is no obstacle."""
-    try:
-        tenant = (await stored_fleet(operator, ref.tenant)).tenants.get(ref.tenant, Tenant())
-    except NotFound:
-        tenant = Tenant()
+async def _with_mailbox(
+    operator: Connection, ref: MailboxRef, mailbox: Mailbox, caller: Caller, grant: Agent
+) -> tuple[Fleet, int]:
+    """The stored tenant with the new mailbox and agent, and its revision. An interrupted run is no obstacle."""
+    fleet, revision = await fleet_and_revision(operator, ref.tenant)
+    tenant = fleet.tenants.get(ref.tenant, Tenant())
     stored = tenant.mailboxes.get(ref.mailbox, mailbox)
     if stored.model_copy(update={"since": mailbox.since}) != mailbox:
         raise Conflict(f"{ref} exists, as {stored.address}. Choose another --id, or use `postroom secret set {ref}`.")
     if tenant.agents.get(caller.agent, grant) != grant:
         raise Conflict(f"The agent {caller} exists, with another grant. Choose another --agent.")
-    grown = Tenant(mailboxes=tenant.mailboxes | {ref.mailbox: mailbox}, agents=tenant.agents | {caller.agent: grant})
-    return Fleet(tenants={ref.tenant: grown})
+    added = {"mailboxes": tenant.mailboxes | {ref.mailbox: mailbox}, "agents": tenant.agents | {caller.agent: grant}}
+    return Fleet(tenants={ref.tenant: tenant.model_copy(update=added)}), revision
 
 
 def _check_env_file(path: Path, url: str) -> None:
