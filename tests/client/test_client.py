@@ -189,7 +189,9 @@ async def test_the_loop_rides_out_a_lost_connection(tenant, client):
 
 async def test_a_send_with_no_answer_names_the_key_that_makes_a_repeat_safe(tenant):
     async with client_of(tenant, patience=0) as client:
-        client.connection.nats.request = lambda *_: asyncio.wait_for(asyncio.Future(), 0)  # An answer that is lost.
+        client.connection.nats.request = lambda *_, **__: asyncio.wait_for(
+            asyncio.Future(), 0
+        )  # An answer that is lost.
         with pytest.raises(Unavailable, match=r"idempotency key [0-9a-f]{32}") as failure:
             await client.send(tenant.partner, "Hi", "Hi.")
     assert not failure.value.retryable

@@ -58,7 +58,9 @@ async def test_headers_are_read_together_as_they_are_read_in_place():
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits a process's data")
 async def test_a_mail_that_needs_more_memory_gets_it_and_past_that_is_still_announced(caplog):
     hungry = mail(
-        content=multipart("alternative", part("text/plain", "plain"), part("text/html", "<br>" * 400_000 + "end"))
+        content=multipart(
+            "alternative", part("text/plain", "plain"), part("text/html", "<i>x</i><br>" * 60_000 + "<p>end")
+        )
     )
     failures = []
     async with Converter(1, timeout=100, on_failure=failures.append) as converter:

@@ -37,7 +37,7 @@ async def test_policy_does_not_start_unless_its_client_reads_through_the_filter(
 async def test_a_foreign_reply_subject_that_gets_past_the_filter_is_neither_served_nor_answered(reply):
     parts = Mock()
     handlers = dict.fromkeys(ACTIONS | OPERATIONS, parts.handler)
-    dispatcher = Dispatcher(*[parts] * 6, handlers=handlers, outcome_of=parts.outcome)
+    dispatcher = Dispatcher(*[parts] * 7, handlers=handlers, outcome_of=parts.outcome)
     await dispatcher.respond(SimpleNamespace(subject="postroom.api.acme.helper.send", reply=reply, data=b"{}"))
     assert parts.mock_calls == []
 

@@ -8,9 +8,8 @@ from postroom.contract.errors import Conflict
 from postroom.deploy.backup import manifest as files
 from postroom.deploy.backup.manifest import Change, Manifest
 from postroom.deploy.backup.reconcile import Decisions, Repeated, reconcile
-from postroom.deploy.backup.snapshots import load_snapshot
 from postroom.policy.migration import running_services
-from postroom.runtime import stores
+from postroom.runtime import snapshots, stores
 from postroom.runtime.bus import Bus
 from postroom.runtime.streams import scan
 
@@ -19,7 +18,7 @@ async def restore_backup(
     bus: Bus, folder: Path, manifest: Manifest, decisions: Decisions, *, replace: bool
 ) -> Repeated:
     """`decisions` holds what an export of the audit trail shows. The trails in NATS are added to it."""
-    present = {stream.name for stream in stores.STREAMS}.intersection((await bus.api("STREAM.NAMES"))["streams"] or ())
+    present = {stream.name for stream in stores.STREAMS}.intersection(await snapshots.stream_names(bus))
     if stores.MEMBERS.stream.name in present and (running := await running_services(bus)):
         raise Conflict(f"Stop the services before a restore. These are running: {', '.join(running)}.")
     if present and not replace:
@@ -34,24 +33,23 @@ async def restore_backup(
     outbox = manifest.outbox | {"num_replicas": 1, "metadata": metadata}
     unfinished = outbox | {"metadata": metadata | {stores.RESTORING: "true"}}
     if stores.OUTBOX.name in present:
-        await bus.api(f"STREAM.DELETE.{stores.OUTBOX.name}")
-    await bus.api(f"STREAM.CREATE.{stores.OUTBOX.name}", unfinished)
+        await snapshots.delete_stream(bus, stores.OUTBOX.name)
+    await snapshots.create_stream(bus, unfinished)
     for name in present - kept - {stores.OUTBOX.name}:
-        await bus.api(f"STREAM.DELETE.{name}")
+        await snapshots.delete_stream(bus, name)
     for name in manifest.streams.keys() - kept:
         await _load(bus, folder, manifest, name)
     for config in manifest.feeds:
-        request = {"stream_name": stores.EVENTS.name, "config": config}
-        await bus.api(f"CONSUMER.CREATE.{stores.EVENTS.name}.{config['durable_name']}", request)
+        await snapshots.create_consumer(bus, stores.EVENTS.name, config)
     await _read_trail(bus, decisions)
     repeated = await reconcile(bus, manifest, decisions)
-    await bus.api(f"STREAM.UPDATE.{stores.OUTBOX.name}", outbox)
+    await snapshots.update_stream(bus, outbox)
     return repeated
 
 
 async def _trail_continues(bus: Bus, manifest: Manifest) -> bool:
     """Whether NATS still has the trail that was backed up. It then knows more than its copy, and is kept."""
-    found = await bus.api(f"STREAM.INFO.{stores.AUDIT.name}")
+    found = await snapshots.stream_json(bus, stores.AUDIT.name)
     is_older = datetime.fromisoformat(found["state"]["first_ts"]) < manifest.started
     return bool(
         is_older and found["state"]["messages"] and found["state"]["last_seq"] >= manifest.marks[stores.AUDIT.name]
@@ -60,7 +58,9 @@ async def _trail_continues(bus: Bus, manifest: Manifest) -> bool:
 
 async def _load(bus: Bus, folder: Path, manifest: Manifest, name: str) -> None:
     saved = manifest.streams[name]
-    await load_snapshot(bus, saved.config | {"num_replicas": 1}, saved.state, files.snapshot_file(folder, name))
+    await snapshots.load_snapshot(
+        bus, saved.config | {"num_replicas": 1}, saved.state, files.snapshot_file(folder, name)
+    )
     if (changes := files.changes_file(folder, name)).name in manifest.sha256:
         with changes.open() as lines:
             for change in map(Change.model_validate_json, lines):

@@ -19,10 +19,10 @@ from postroom.contract.backoff import Backoff
 from postroom.contract.errors import Invalid, Unavailable
 from postroom.deploy.backup import manifest as files
 from postroom.deploy.backup.manifest import Change, Manifest, SavedStream
-from postroom.deploy.backup.snapshots import save_snapshot
 from postroom.deploy.folders import locked
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
+from postroom.runtime.snapshots import save_snapshot, stream_json
 from postroom.runtime.stores import Bucket, Store
 from postroom.runtime.streams import last_seq, list_consumers, scan
 
@@ -79,7 +79,7 @@ async def _write(bus: Bus, folder: Path) -> Manifest:
         format=stores.FORMAT,
         started=started,
         marks=marks,
-        outbox=(await bus.api(f"STREAM.INFO.{stores.OUTBOX.name}"))["config"],
+        outbox=(await stream_json(bus, stores.OUTBOX.name))["config"],
         streams=streams,
         feeds=feeds,
         sha256=files.digests_in(folder),

@@ -1,4 +1,7 @@
-"""JetStream's protocol for moving one stream to a file and back. nats-py has no call for either."""
+"""Move a stream to a file and back, which nats-py has no call for.
+
+A backup keeps settings as the server's own JSON, because nats-py's models would drop the fields that they do not know.
+"""
 
 import json
 from pathlib import Path
@@ -49,3 +52,28 @@ async def load_snapshot(bus: Bus, config: dict[str, Any], state: dict[str, Any],
         raise Unavailable(f"NATS refused the snapshot of {name}: {error.get('description')}.")
     if answer["state"]["last_seq"] < state["last_seq"]:
         raise Unavailable(f"The snapshot of {name} lacks its newest messages. Restore another backup.", retryable=False)
+
+
+async def stream_names(bus: Bus) -> list[str]:
+    return (await bus.api("STREAM.NAMES"))["streams"] or []
+
+
+async def stream_json(bus: Bus, name: str) -> dict[str, Any]:
+    """Its `config` and `state`."""
+    return await bus.api(f"STREAM.INFO.{name}")
+
+
+async def create_stream(bus: Bus, config: dict[str, Any]) -> None:
+    await bus.api(f"STREAM.CREATE.{config['name']}", config)
+
+
+async def update_stream(bus: Bus, config: dict[str, Any]) -> None:
+    await bus.api(f"STREAM.UPDATE.{config['name']}", config)
+
+
+async def delete_stream(bus: Bus, name: str) -> None:
+    await bus.api(f"STREAM.DELETE.{name}")
+
+
+async def create_consumer(bus: Bus, stream: str, config: dict[str, Any]) -> None:
+    await bus.api(f"CONSUMER.CREATE.{stream}.{config['durable_name']}", {"stream_name": stream, "config": config})
