@@ -1,5 +1,6 @@
 """Reach into the services' own NATS account, with a service's own user and permissions."""
 
+import asyncio
 from contextlib import asynccontextmanager
 
 from postroom.runtime import stores
@@ -26,7 +27,7 @@ async def core_bus(stack, user="policy"):
 
 async def create_stores(stack):
     """What policy does at its start, for a stack that runs without it."""
-    async with core_bus(stack) as bus:
+    async with asyncio.timeout(150), core_bus(stack) as bus:  # It runs in a thread, which no test timeout ends.
         for stream in stores.STREAMS:
             config = stores.stream_config(stream, STORAGE_BYTES, stack.options.nats_nodes)
             await retry_until_available(lambda config=config: stores.ensure_stream(bus, config), "JetStream")

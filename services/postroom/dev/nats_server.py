@@ -1,10 +1,13 @@
 """Real nats-server nodes, configured by the same function as in production."""
 
+import json
+import urllib.request
 from pathlib import Path
 
 from postroom.dev import servers
+from postroom.dev.errors import StackError
 from postroom.dev.ports import LOOPBACK, Ports
-from postroom.dev.process import Command, Supervisor, answers
+from postroom.dev.process import Command, Process, Supervisor, answers, wait_for
 from postroom.dev.state import write_private
 from postroom.runtime.nats_config import (
     RESERVABLE_BYTES,
@@ -16,6 +19,10 @@ from postroom.runtime.nats_config import (
     render_nats_config,
 )
 
+_JOINING_SECONDS = 10
+_JOINING_TRIES = 6
+_WITHOUT_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
 
 class NatsServers:
     def __init__(
@@ -26,6 +33,7 @@ class NatsServers:
         self.monitor_urls = [f"http://{LOOPBACK}:{ports[f'{name}-monitor']}" for name in names]
         program = servers.require(servers.NATS).path
         password = new_password()
+        self._nodes: dict[str, Process] = {}
         folder.mkdir(exist_ok=True)
         for name, monitor in zip(names, self.monitor_urls, strict=True):
             cluster = None
@@ -36,4 +44,27 @@ class NatsServers:
             server = Server(str(folder / name), listen, http, name, cluster, max_store_bytes=RESERVABLE_BYTES)
             config = folder / f"{name}.conf"
             write_private(config, render_nats_config(server, credentials))
-            supervisor.add(name, Command([program, "--config", config], answers(f"{monitor}/healthz")))
+            self._nodes[name] = supervisor.add(
+                name, Command([program, "--config", config], answers(f"{monitor}/healthz"))
+            )
+
+    def wait_for_cluster(self) -> None:
+        """When nodes first start together, NATS 2.10 can leave one out of JetStream for good, although it is healthy.
+
+        No stream of three copies can then be made. The node joins when it is started again.
+        """
+        for _ in range(_JOINING_TRIES):
+            if len(self._nodes) == 1 or wait_for(lambda: self._peers() == self._nodes.keys(), _JOINING_SECONDS):
+                return
+            for name in self._nodes.keys() - (self._peers() or self._nodes.keys()):
+                self._nodes[name].restart()
+        raise StackError("The NATS nodes did not form one JetStream cluster.")
+
+    def _peers(self) -> set[str]:
+        """The nodes that JetStream's leader counts. Empty while there is no leader."""
+        for url in self.monitor_urls:
+            with _WITHOUT_PROXY.open(f"{url}/jsz", timeout=30) as answer:
+                cluster = json.load(answer).get("meta_cluster", {})
+            if peers := cluster.get("replicas"):  # Only the leader lists the others.
+                return {cluster["leader"], *(peer["name"] for peer in peers)}
+        return set()

@@ -97,6 +97,7 @@ class Stack:
                 self.add_replica(service, wait=False)
         for server in servers:
             server.wait_until_ready()
+        self.nats.wait_for_cluster()
         self.vault.provision()
         for _ in range(services.count("leases")):
             self.add_replica("leases", wait=False)
