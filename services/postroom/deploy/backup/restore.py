@@ -11,7 +11,7 @@ from postroom.deploy.backup.reconcile import Decisions, Repeated, reconcile
 from postroom.policy.migration import running_services
 from postroom.runtime import snapshots, stores
 from postroom.runtime.bus import Bus
-from postroom.runtime.streams import scan
+from postroom.runtime.streams import purge, scan
 
 
 async def restore_backup(
@@ -30,11 +30,14 @@ async def restore_backup(
 
     # Every stream starts with one copy, so a backup fits any NATS. Policy adds the other copies at its start.
     metadata = {"postroom_format": str(manifest.format)}
-    outbox = manifest.outbox | {"num_replicas": 1, "metadata": metadata}
-    unfinished = outbox | {"metadata": metadata | {stores.RESTORING: "true"}}
-    if stores.OUTBOX.name in present:
-        await snapshots.delete_stream(bus, stores.OUTBOX.name)
-    await snapshots.create_stream(bus, unfinished)
+    unfinished = {"metadata": metadata | {stores.RESTORING: "true"}}
+    if stores.OUTBOX.name in present:  # It is never deleted: a policy that waits would take that for a new fleet.
+        outbox = (await snapshots.stream_json(bus, stores.OUTBOX.name))["config"]
+        await snapshots.update_stream(bus, outbox | unfinished)
+        await purge(bus, stores.OUTBOX.name, "outbox.>")
+    else:
+        outbox = manifest.outbox | {"num_replicas": 1}
+        await snapshots.create_stream(bus, outbox | unfinished)
     for name in present - kept - {stores.OUTBOX.name}:
         await snapshots.delete_stream(bus, name)
     for name in manifest.streams.keys() - kept:
@@ -43,7 +46,7 @@ async def restore_backup(
         await snapshots.create_consumer(bus, stores.EVENTS.name, config)
     await _read_trail(bus, decisions)
     repeated = await reconcile(bus, manifest, decisions)
-    await snapshots.update_stream(bus, outbox)
+    await snapshots.update_stream(bus, outbox | {"metadata": metadata})
     return repeated
 
 
