@@ -29,7 +29,7 @@ CALLED_AS = {
     "extend": "claim",
     "stage_fleet": "apply_fleet",
     "apply": "apply_fleet",
-    "fleet": "stored_fleet",
+    "fleet": "fleet_and_revision",
 }
 COMMANDS_SOURCE = "".join(path.read_text() for path in Path(postroom.cli.__file__).parent.rglob("*.py"))
 

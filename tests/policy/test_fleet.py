@@ -131,10 +131,10 @@ async def test_the_audit_trail_has_every_decision_key_and_lease_and_no_content(s
     start = (await admin.call("audit", limit=1)).next
     following = asyncio.create_task(admin.call("audit", tenant=tenant.id, what="send", after=start, wait=30))
     sent = await agent.call("send", to=tenant.partner, subject="Confidential", body="Confidential")
+    assert [entry.outgoing for entry in (await following).entries] == [sent.id]
     await agent.refusal("send", to=[*friends, "eve@evil.test"], subject="Confidential", body="Confidential")
     await agent.refusal("expunge", uid=1)
     await agent.call("search", text="Confidential")
-    assert [entry.outgoing for entry in (await following).entries] == [sent.id]
 
     helper = tenant.ref("helper")
     expected = {
