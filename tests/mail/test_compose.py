@@ -9,7 +9,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from postroom.mail.compose import File, Letter, compose, finish_draft, next_thread_index, threading_of
+from postroom.mail.compose import File, HeaderFields, compose, finish_draft, next_thread_index, threading_of
 from tests.support.mail_parts import mail, part, read
 
 NOW = datetime(2025, 7, 1, tzinfo=UTC)
@@ -26,8 +26,8 @@ def parsed(raw):
     return email.message_from_bytes(raw, policy=email.policy.default)
 
 
-def written(**fields):
-    return compose(Letter(**USUAL | fields))
+def written(body="", format="markdown", attachments=(), **fields):
+    return compose(HeaderFields(**USUAL | fields), body, format=format, attachments=attachments)
 
 
 def test_markdown_goes_out_as_plain_and_as_html_with_nothing_to_run_or_fetch():
@@ -51,9 +51,9 @@ def test_international_names_and_domains_need_no_eight_bit_header():
 
 
 def test_bcc_is_written_only_into_a_draft():
-    letter = Letter(**USUAL, bcc=[("", "boss@acme.test")])
-    assert b"boss" not in compose(letter)
-    assert parsed(compose(letter, keep_bcc=True))["Bcc"] == "boss@acme.test"
+    header = HeaderFields(**USUAL, bcc=[("", "boss@acme.test")])
+    assert b"boss" not in compose(header)
+    assert parsed(compose(header, keep_bcc=True))["Bcc"] == "boss@acme.test"
 
 
 @pytest.mark.parametrize("address", ["ada", "a@a.test\r\nBcc: e@evil.test", "a@a.test, e@evil.test", "a@a.test>"])

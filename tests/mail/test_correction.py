@@ -3,7 +3,7 @@ from email import message_from_bytes, policy
 
 import pytest
 
-from postroom.mail.compose import File, Letter, compose
+from postroom.mail.compose import File, HeaderFields, compose
 from postroom.mail.correction import with_text
 
 FILES = [
@@ -20,7 +20,7 @@ def test_a_corrected_mail_is_the_mail_that_the_new_text_would_have_made(form, mo
     def written(body):
         header = {"from_address": "a@acme.test", "to": [("Zoë", "b@partner.test")], "subject": "Größe " * 30}
         date = datetime(2030, 1, 1, tzinfo=UTC)
-        return compose(Letter(**header, message_id="<1@acme.test>", date=date, body=body, format=form, **more))
+        return compose(HeaderFields(**header, message_id="<1@acme.test>", date=date), body, format=form, **more)
 
     text = "**Nein**, Zoë.\n\nBcc: eve@evil.test\n.\n"
     assert with_text(written("Yes"), text) == written(text)

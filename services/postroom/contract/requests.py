@@ -287,6 +287,7 @@ class Content(InMailbox):
 
 
 class Submission(InMailbox):
+    # When and how to send: the fields that send, reply, forward and send_draft have in common.
     idempotency_key: str | None = Field(None, min_length=1, max_length=256)
     """A repeat with the same key returns the first Outgoing and sends nothing."""
     repeat_window: float = Field(0, ge=0, le=3600)

@@ -1,6 +1,6 @@
-"""Turn a letter, or a stored draft, into the exact bytes to send.
+"""Turn a header and a text, or a stored draft, into the exact bytes to send.
 
-The bytes name only the recipients that the caller is told of. The same letter always gives the same bytes.
+The bytes name only the recipients that the caller is told of. The same input always gives the same bytes.
 """
 
 import base64
@@ -56,24 +56,19 @@ class File:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Letter:
+class HeaderFields:
     from_address: str
     from_name: str | None = None
     to: Sequence[Mailbox] = ()
     cc: Sequence[Mailbox] = ()
     bcc: Sequence[Mailbox] = ()
     subject: str = ""
-    body: str = ""
-    format: Literal["markdown", "text"] = "markdown"
     message_id: str
     """With its angle brackets."""
     date: datetime
-    attachments: Sequence[File] = ()
     in_reply_to: str | None = None
     references: Sequence[str] = ()
     thread_index: str | None = None
-    calendar_reply: str | None = None
-    """An iTIP REPLY, which becomes an alternative to the body (RFC 6047 §2.4)."""
     is_automatic: bool = False
     is_answer: bool = False
 
@@ -87,12 +82,22 @@ class FinishedDraft(NamedTuple):
     in_reply_to: str | None
 
 
-def compose(letter: Letter, *, keep_bcc: bool = False) -> bytes:
-    """Raises ValueError for a malformed address or Message-ID."""
-    calendar = [_text_part("calendar; method=REPLY", letter.calendar_reply)] if letter.calendar_reply else []
-    files = list(map(_file_part, letter.attachments))
-    content = content_of(letter.body, calendar, files, is_markdown=letter.format == "markdown")
-    return _header(letter, keep_bcc=keep_bcc) + content
+def compose(
+    header: HeaderFields,
+    body: str = "",
+    *,
+    format: Literal["markdown", "text"] = "markdown",
+    attachments: Sequence[File] = (),
+    calendar_reply: str | None = None,
+    keep_bcc: bool = False,
+) -> bytes:
+    """Raises ValueError for a malformed address or Message-ID.
+
+    `calendar_reply` is an iTIP REPLY, which becomes an alternative to the body (RFC 6047 §2.4).
+    """
+    calendar = [_text_part("calendar; method=REPLY", calendar_reply)] if calendar_reply else []
+    content = content_of(body, calendar, list(map(_file_part, attachments)), is_markdown=format == "markdown")
+    return _header(header, keep_bcc=keep_bcc) + content
 
 
 def content_of(text: str, other_forms: list[bytes], files: list[bytes], *, is_markdown: bool) -> bytes:
@@ -142,7 +147,7 @@ def finish_draft(
     if header.cut:
         raise ValueError("the draft's header is too long to be read in full")
     to, cc, bcc = (_recipients(header, one) for one in ("To", "Cc", "Bcc"))
-    letter = Letter(
+    new = HeaderFields(
         from_address=address,
         from_name=name,
         to=to,
@@ -162,9 +167,9 @@ def finish_draft(
     ]
     body = draft.source[draft.body_start : draft.end]
     # SMTP carries only CRLF, and a bare line end is how a second mail is smuggled inside the first.
-    finished = b"".join([_header(letter, keep_bcc=False), *described, b"\r\n", crlf(body)])
+    finished = b"".join([_header(new, keep_bcc=False), *described, b"\r\n", crlf(body)])
     to_, cc_, bcc_ = ([address for _, address in mailboxes] for mailboxes in (to, cc, bcc))
-    return FinishedDraft(finished, to_, cc_, bcc_, letter.subject, letter.in_reply_to)
+    return FinishedDraft(finished, to_, cc_, bcc_, new.subject, new.in_reply_to)
 
 
 def _recipients(header: Header, name: str) -> list[Mailbox]:
@@ -179,23 +184,23 @@ def _recipients(header: Header, name: str) -> list[Mailbox]:
     return [(one_line(decode_words(display_name), Warnings()), address) for display_name, address in mailboxes]
 
 
-def _header(letter: Letter, *, keep_bcc: bool) -> bytes:
-    if not (message_id := id_field("Message-ID", [letter.message_id])):
-        raise ValueError(f"{letter.message_id[:100]!r} is not a Message-ID")
+def _header(header: HeaderFields, *, keep_bcc: bool) -> bytes:
+    if not (message_id := id_field("Message-ID", [header.message_id])):
+        raise ValueError(f"{header.message_id[:100]!r} is not a Message-ID")
     fields = [
-        field("Date", [format_datetime(letter.date)]),
-        address_field("From", [(letter.from_name or "", letter.from_address)]),
-        address_field("To", letter.to),
-        address_field("Cc", letter.cc),
-        address_field("Bcc", letter.bcc if keep_bcc else ()),
-        text_field("Subject", letter.subject),
+        field("Date", [format_datetime(header.date)]),
+        address_field("From", [(header.from_name or "", header.from_address)]),
+        address_field("To", header.to),
+        address_field("Cc", header.cc),
+        address_field("Bcc", header.bcc if keep_bcc else ()),
+        text_field("Subject", header.subject),
         message_id,
-        id_field("In-Reply-To", [letter.in_reply_to or ""]),
-        id_field("References", letter.references),
-        field("Thread-Index", [letter.thread_index]) if letter.thread_index else b"",
+        id_field("In-Reply-To", [header.in_reply_to or ""]),
+        id_field("References", header.references),
+        field("Thread-Index", [header.thread_index]) if header.thread_index else b"",
     ]
-    if letter.is_automatic:  # RFC 3834 §5. Exchange's "All" would also suppress the bounces that we want.
-        stamp = "auto-replied" if letter.in_reply_to or letter.is_answer else "auto-generated"
+    if header.is_automatic:  # RFC 3834 §5. Exchange's "All" would also suppress the bounces that we want.
+        stamp = "auto-replied" if header.in_reply_to or header.is_answer else "auto-generated"
         fields += [field("Auto-Submitted", [stamp]), b"X-Auto-Response-Suppress: OOF, AutoReply\r\n"]
     return b"".join([*fields, b"MIME-Version: 1.0\r\n"])
 

@@ -108,7 +108,7 @@ class Acceptance:
         tag = new_tag()
         message_id = message_id_for(outgoing_id, tag, grant.mailbox.address)
         self._check_times(grant, request)
-        mail = await self._proposer.propose(grant, request, message_id)
+        mail, write = await self._proposer.propose(grant, request, message_id)
         mail = replace(mail, confined_to=grant.correspondent, is_scheduled=request.send_at is not None)
         if request.cancel_if_reply and mail.thread_id is None:
             raise Invalid("cancel_if_reply: nobody can answer a mail that starts a thread. Use it with `reply`.")
@@ -121,7 +121,7 @@ class Acceptance:
             mail = replace(mail, answered_by=await self._answered_by(grant, mail), admissions=admissions)
             verdict = await verdict_on(mail, grant, self._claims)
             self._refuse_if_so(call, grant, mail, verdict, dry_run=request.dry_run)
-            body = await self._proposer.render(grant, mail)
+            body = await write()
         # The lock is not for safety: it only keeps this replica's requests from colliding.
         async with self._mailbox_locks[grant.ref]:
             now = datetime.now(UTC)

@@ -1,8 +1,8 @@
-"""Turn each way of asking for a mail into one Proposal, and a Proposal into its bytes."""
+"""Turn each way of asking for a mail into one Proposal, and the way to write its bytes."""
 
 import contextlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -18,7 +18,7 @@ from postroom.contract.intake import is_own
 from postroom.contract.message import Message
 from postroom.contract.outbox import MailRef, outgoing_id_in
 from postroom.contract.scopes import Scope
-from postroom.mail.compose import FinishedDraft, Letter, compose, finish_draft, next_thread_index, threading_of
+from postroom.mail.compose import HeaderFields, compose, finish_draft, next_thread_index, threading_of
 from postroom.mail.invitations import InvitationReply, reply_to_invitation
 from postroom.mail.subjects import forward_subject, reply_subject
 from postroom.policy.grants import Grant, attaches_other_mail
@@ -40,6 +40,8 @@ from postroom.policy.outbox.sources import Sources
 from postroom.policy.outbox.verdict import Proposal
 
 T = TypeVar("T")
+Write = Callable[[], Awaitable[bytes]]
+"""Gives a mail's bytes. It fetches the attachments, so it is called only once the verdict has not refused the mail."""
 
 _FEW = 20
 MAX_BODY = 512 * 1024
@@ -57,7 +59,7 @@ class Proposer:
         self._claims = claims
         self.limiter = limiter
 
-    async def propose(self, grant: Grant, request: ask.Submission, message_id: str) -> Proposal:
+    async def propose(self, grant: Grant, request: ask.Submission, message_id: str) -> tuple[Proposal, Write]:
         match request:
             case ask.Reply():
                 return await self._reply(grant, request, message_id)
@@ -79,28 +81,25 @@ class Proposer:
             )
             to, cc, original = to or senders, [*others, *cc], named.mail
         subject = request.subject or (reply_subject(original.subject) if original else "")
-        letter = _letter(grant, request, envelope(to, cc, typed(request.bcc)), subject, message_id, original)
-        return await self._compose(grant, replace(letter, is_automatic=False), request.attachments, keep_bcc=True)
+        header = _header(grant, request, envelope(to, cc, typed(request.bcc)), subject, message_id, original)
+        return await self._compose(grant, replace(header, is_automatic=False), request)
 
-    def _new_mail(self, grant: Grant, request: ask.Send | ask.Forward, subject: str, message_id: str) -> Proposal:
+    def _new_mail(
+        self, grant: Grant, request: ask.Send | ask.Forward, subject: str, message_id: str
+    ) -> tuple[Proposal, Write]:
         recipients = envelope(typed(request.to), typed(request.cc), typed(request.bcc))
         require_somebody(recipients.addresses, is_answer=False)
-        letter = _letter(grant, request, recipients, subject, message_id)
-        return Proposal(
-            recipients=recipients.addresses,
-            subject=subject,
-            scopes=_SEND,
-            content=letter,
-            attachments=request.attachments,
-        )
+        header = _header(grant, request, recipients, subject, message_id)
+        proposal = Proposal(recipients=recipients.addresses, subject=subject, scopes=_SEND)
+        return proposal, partial(self._compose, grant, header, request)
 
-    async def _forward(self, grant: Grant, request: ask.Forward, message_id: str) -> Proposal:
+    async def _forward(self, grant: Grant, request: ask.Forward, message_id: str) -> tuple[Proposal, Write]:
         original = (await self._sources.describe(grant, request.folder, request.uid, request.uidvalidity)).message
         whole = ask.Attach(folder=request.folder, uid=request.uid, uidvalidity=original.uidvalidity)
         request = request.model_copy(update={"attachments": [whole, *request.attachments]})
         return self._new_mail(grant, request, request.subject or forward_subject(original.subject), message_id)
 
-    async def _reply(self, grant: Grant, request: ask.Reply, message_id: str) -> Proposal:
+    async def _reply(self, grant: Grant, request: ask.Reply, message_id: str) -> tuple[Proposal, Write]:
         original = await self._originals.named_by(grant, request)
         mail = original.mail
         to, cc = await self._reading(grant, mail, partial(_people_of, grant, original, request.reply_all))
@@ -110,7 +109,7 @@ class Proposer:
         if invitation and not grant.turn:
             to = found([invitation.organizer])
         recipients = envelope(to, [*cc, *typed(request.cc)], typed(request.bcc))
-        letter = _letter(grant, request, recipients, reply_subject(mail.subject), message_id, mail)
+        header = _header(grant, request, recipients, reply_subject(mail.subject), message_id, mail)
         once = await self._originals.once_key(grant, mail)
         is_follow_up = original.is_own or await self._follows_an_answer(request, mail, once)
         incoming: Message | None = mail
@@ -126,9 +125,9 @@ class Proposer:
         )
         if is_follow_up and request.send_at:  # One mail may be followed up on several days.
             once += f".at-{int(request.send_at.timestamp())}"
-        return Proposal(
+        proposal = Proposal(
             recipients=recipients.addresses,
-            subject=letter.subject,
+            subject=header.subject,
             scopes=_REPLY | _SEND if is_a_send else _REPLY,
             answers=None if is_follow_up and request.send_at else mail,
             is_follow_up=is_follow_up,
@@ -136,14 +135,13 @@ class Proposer:
             admissions=[first] * is_follow_up + further if first else [],
             once=once,
             again=request.again,
-            content=replace(letter, calendar_reply=invitation.calendar if invitation else None),
-            attachments=request.attachments,
-            in_reply_to=letter.in_reply_to,
+            in_reply_to=header.in_reply_to,
             also_answers=original.earlier_unread,
             thread_id=mail.thread_id,
             latest=original.latest,
             is_conditional=original.is_conditional,
         )
+        return proposal, partial(self._compose, grant, header, request, invitation.calendar if invitation else None)
 
     async def _reading(self, grant: Grant, mail: Message, work: Callable[[], T]) -> T:
         """Do work on a mail's addresses. A stranger can write a thousand, and each may need IDNA."""
@@ -174,13 +172,17 @@ class Proposer:
         except ValueError as error:
             raise Invalid(f"rsvp: {error}.") from None
 
-    async def _send_draft(self, grant: Grant, request: ask.SendDraft, message_id: str) -> Proposal:
+    async def _send_draft(self, grant: Grant, request: ask.SendDraft, message_id: str) -> tuple[Proposal, Write]:
         stored = await self._sources.describe(grant, request.folder, request.uid, request.uidvalidity)
         if stored.role != "drafts":
             raise Invalid("folder: only a mail in the Drafts folder can be sent. To pass other mail on, forward it.")
         raw = await self._sources.whole(grant, stored.message)
         address, date = own_address_in(stored.message.from_, grant.mailbox), request.send_at or datetime.now(UTC)
-        draft = await self.limiter.run(grant.caller, lambda: _finish(grant.mailbox, raw, address, message_id, date))
+        finish = partial(finish_draft, raw, name=grant.mailbox.name, address=address, message_id=message_id, date=date)
+        try:
+            draft = await self.limiter.run(grant.caller, partial(finish, is_automatic=grant.mailbox.mark_automatic))
+        except ValueError as error:
+            raise Invalid(f"uid: {error}.") from None
         recipients = await self.limiter.run(
             grant.caller, lambda: envelope(*map(found, (draft.to, draft.cc, draft.bcc)))
         )
@@ -195,7 +197,7 @@ class Proposer:
                 once = await self._originals.once_key(grant, answered)
         # A sent draft is erased. Moving someone else's mail into Drafts must not become a way to delete it.
         may_erase = Scope.DELETE in grant.scopes or not stored.message.from_ or is_own(grant.mailbox, stored.message)
-        return Proposal(
+        proposal = Proposal(
             recipients=recipients.addresses,
             subject=draft.subject,
             scopes=_REPLY | _SEND if draft.in_reply_to else _SEND,
@@ -205,21 +207,30 @@ class Proposer:
             latest=original.latest if original else None,
             once=once,
             again=request.again,
-            content=draft.bytes,
             in_reply_to=draft.in_reply_to,
             draft=mail_ref(stored.message) if may_erase else None,
         )
 
-    async def render(self, grant: Grant, mail: Proposal) -> bytes:
-        content = mail.content
-        return content if isinstance(content, bytes) else await self._compose(grant, content, mail.attachments)
+        async def write() -> bytes:
+            return draft.bytes
+
+        return proposal, write
 
     async def _compose(
-        self, grant: Grant, letter: Letter, attachments: Sequence[ask.Attach], *, keep_bcc: bool = False
+        self, grant: Grant, header: HeaderFields, content: ask.Content, calendar_reply: str | None = None
     ) -> bytes:
-        letter = replace(letter, attachments=await self._sources.files(grant, attachments))
+        signature = re.sub(r"\A-- ?\r?\n", "", grant.mailbox.signature.strip())
+        write = partial(
+            compose,
+            header,
+            f"{content.body.rstrip()}\n\n-- \n{signature}\n".lstrip("\n") if signature else content.body,
+            format=content.format,
+            attachments=await self._sources.files(grant, content.attachments),
+            calendar_reply=calendar_reply,
+            keep_bcc=isinstance(content, ask.Draft),
+        )
         try:
-            return await self.limiter.run(grant.caller, lambda: compose(letter, keep_bcc=keep_bcc))
+            return await self.limiter.run(grant.caller, write)
         except ValueError as error:
             raise Invalid(f"The mail cannot be written: {error}.") from None
 
@@ -242,21 +253,18 @@ def _from_address(mailbox: Mailbox, original: Message) -> str:
     return own_address_in([*writers, *original.to[:_FEW], *original.cc[:_FEW], *delivered[:_FEW]], mailbox)
 
 
-def _letter(
+def _header(
     grant: Grant, content: ask.Content, to: Envelope, subject: str, message_id: str, original: Message | None = None
-) -> Letter:
+) -> HeaderFields:
     if len(content.body) > MAX_BODY:
         raise TooLarge(f"body: at most {MAX_BODY} characters. Send more as an attachment.")
     in_reply_to, references = threading_of(original) if original else (None, [])
     date = (content.send_at if isinstance(content, ask.Submission) else None) or datetime.now(UTC)
-    signature = re.sub(r"\A-- ?\r?\n", "", grant.mailbox.signature.strip())
-    return Letter(
+    return HeaderFields(
         from_address=_from_address(grant.mailbox, original) if original else grant.mailbox.address,
         from_name=grant.mailbox.name,
         **to._asdict(),
         subject=subject,
-        body=f"{content.body.rstrip()}\n\n-- \n{signature}\n".lstrip("\n") if signature else content.body,
-        format=content.format,
         message_id=message_id,
         date=date,
         thread_index=next_thread_index(original, date) if original else None,
@@ -265,13 +273,3 @@ def _letter(
         is_answer=original is not None,
         is_automatic=grant.mailbox.mark_automatic,
     )
-
-
-def _finish(mailbox: Mailbox, raw: bytes, address: str, message_id: str, date: datetime) -> FinishedDraft:
-    name, is_automatic = mailbox.name, mailbox.mark_automatic
-    try:
-        return finish_draft(
-            raw, name=name, address=address, message_id=message_id, date=date, is_automatic=is_automatic
-        )
-    except ValueError as error:
-        raise Invalid(f"uid: {error}.") from None

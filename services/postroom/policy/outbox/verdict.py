@@ -25,9 +25,7 @@ from postroom.contract.intake import is_listed, may_be_answered
 from postroom.contract.message import Message
 from postroom.contract.outbox import FolderUids, MailRef
 from postroom.contract.outgoing import Delivery, Outgoing
-from postroom.contract.requests import Attach
 from postroom.contract.scopes import Scope
-from postroom.mail.compose import Letter
 from postroom.mail.subjects import bare_subject
 from postroom.policy.spending import DAY, Exhausted, Meter, Window
 
@@ -82,9 +80,6 @@ class Proposal:
     again: bool = False
     answered_by: "Taken | None" = None
     """Set if something other than its Once key shows that `answers` has been answered."""
-    content: Letter | bytes = b""
-    """What to compose, or a draft's finished bytes."""
-    attachments: Sequence[Attach] = ()
     in_reply_to: str | None = None
     draft: MailRef | None = None
     """The draft to erase once it is sent."""
