@@ -17,7 +17,7 @@ from postroom.contract.wire import BlobRef
 from postroom.policy.cpu_share import CpuShare
 from postroom.policy.ingress.prefilter import is_own_inbox
 from postroom.policy.ingress.throttle import QUEUED_BYTES, Throttle, TokenBucket
-from postroom.policy.outbox import limiter
+from postroom.policy.outbox import compose_limiter
 from postroom.policy.outbox.capacity import check_room
 from postroom.policy.outbox.verdict import Proposal, Taken, judge, meters
 from postroom.policy.spending import Exhausted, Meter, Spending, Window
@@ -151,9 +151,9 @@ def test_work_that_fails_is_charged_too():
 
 
 async def test_writing_mail_is_charged_to_its_caller_alone(monkeypatch):
-    monkeypatch.setattr(limiter, "_BURST_SECONDS", 0)
+    monkeypatch.setattr(compose_limiter, "_BURST_SECONDS", 0)
     monkeypatch.setattr("postroom.policy.cpu_share.SHARE", 1e-9)
-    limits, hog = limiter.ComposeLimiter(), Caller("acme", "hog")
+    limits, hog = compose_limiter.ComposeLimiter(), Caller("acme", "hog")
     await limits.run(hog, lambda: sum(range(100_000)))
     with pytest.raises(RateLimited):
         await limits.run(hog, list)

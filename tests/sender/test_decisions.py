@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from postroom.contract.lifecycle import Step, advance
 from postroom.contract.outgoing import Delivery
-from postroom.sender.content import DataEncoder
 from postroom.sender.outcome import Result, Retries, conclude, for_all, pending, start_data
 from postroom.sender.providers import provider_of
+from postroom.sender.stored_mail import DataEncoder
 from tests.support.without_policy import queued_record
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)

@@ -1,7 +1,9 @@
-"""Cut lists and bytes to what fits one answer."""
+"""Cut lists and bytes to what fits one answer, and read an answer within a bound."""
 
-from collections.abc import Callable, Iterable
-from typing import TypeVar
+import contextlib
+import json
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import Any, TypeVar
 
 from postroom.contract.answers import M
 from postroom.contract.operations import Selection
@@ -40,3 +42,21 @@ def is_under(target: str | None, name: str) -> bool:
 def chunk_of(data: bytes, offset: int) -> Chunk:
     end = offset + CHUNK_SIZE
     return Chunk(data=data[offset:end], size=len(data), offset=offset, next_offset=end if end < len(data) else None)
+
+
+async def read_at_most(limit: int, chunks: AsyncIterator[bytes]) -> bytes | None:
+    """All the bytes, or None as soon as they pass the limit."""
+    data = bytearray()
+    async for chunk in chunks:
+        data += chunk
+        if len(data) > limit:
+            return None
+    return bytes(data)
+
+
+def json_object(data: bytes | None) -> dict[str, Any]:
+    """Empty if a server's answer is anything else."""
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(parsed := json.loads(data or b""), dict):
+            return parsed
+    return {}

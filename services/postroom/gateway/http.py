@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from postroom.client.connection import Connection
 from postroom.contract.answers import failure
 from postroom.contract.errors import ErrorCode, Invalid, PostroomError, TooLarge, Unauthenticated
+from postroom.contract.pages import read_at_most
 from postroom.contract.wire import MAX_PAYLOAD
 from postroom.gateway.pool import ConnectionPool
 
@@ -49,16 +50,13 @@ async def read_body(request: Request, limit: int = MAX_PAYLOAD) -> bytes:
     too_large = TooLarge(f"The request is over {limit // 1024} KiB. Send large content in chunks, with `upload`.")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
-    body = bytearray()
     try:
         async with asyncio.timeout(BODY_SECONDS):
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > limit:
-                    raise too_large
+            if (body := await read_at_most(limit, request.stream())) is None:
+                raise too_large
     except TimeoutError:
         raise Invalid(f"The request's body did not arrive within {BODY_SECONDS} seconds.") from None
-    return bytes(body)
+    return body
 
 
 def is_cross_origin(request: Request) -> bool:

@@ -1,7 +1,6 @@
 """Ask an OAuth2 token endpoint (RFC 6749 §3.2). No redirect is followed, and no error holds a credential."""
 
 import asyncio
-import json
 import re
 import ssl
 from collections.abc import Mapping
@@ -13,6 +12,7 @@ from urllib.parse import quote_plus, urlsplit
 import httpx
 
 from postroom.contract.errors import Invalid, Unavailable
+from postroom.contract.pages import json_object, read_at_most
 from postroom.leases.oauth_grant import OAuthGrant, is_loopback
 from postroom.runtime.hosts import HostRules
 
@@ -95,17 +95,9 @@ async def _post(
     else:
         http = httpx.AsyncClient(verify=tls, auth=auth, timeout=SECONDS, trust_env=not is_loopback(grant.endpoint))
     # Never decompressed: a small answer could unpack to any size.
-    body, headers = bytearray(), {"Accept": "application/json", "Accept-Encoding": "identity"}
+    headers = {"Accept": "application/json", "Accept-Encoding": "identity"}
     async with http, http.stream("POST", grant.endpoint, data=form, headers=headers) as response:
-        async for chunk in response.aiter_raw():
-            body += chunk
-            if len(body) > _MAX_ANSWER:
-                return response.status_code, {}
-    try:
-        answer = json.loads(body)
-    except (ValueError, RecursionError):
-        answer = None
-    return response.status_code, answer if isinstance(answer, dict) else {}
+        return response.status_code, json_object(await read_at_most(_MAX_ANSWER, response.aiter_raw()))
 
 
 def _token(value: object) -> str | None:

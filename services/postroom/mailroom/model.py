@@ -15,6 +15,7 @@ import httpx
 from pydantic import BaseModel, Field, ValidationError
 
 from postroom.client import PostroomError
+from postroom.contract.pages import read_at_most
 from postroom.mailroom.rules import ModelSettings
 
 ReadAttachment = Callable[[int], Awaitable[str]]
@@ -138,14 +139,11 @@ class Labeller:
         return answer.content or ""
 
     async def _ask(self, request: dict[str, object]) -> _Answer:
-        answer = bytearray()
         async with self._http.stream("POST", self._url, json=request) as response:
             if response.status_code != httpx.codes.OK:
                 raise NoLabel(f"the model's server answered with status {response.status_code}")
-            async for chunk in response.aiter_bytes():
-                answer += chunk
-                if len(answer) > _MAX_ANSWER_BYTES:
-                    raise NoLabel("the model's answer was too long")
+            if (answer := await read_at_most(_MAX_ANSWER_BYTES, response.aiter_bytes())) is None:
+                raise NoLabel("the model's answer was too long")
         try:
             return _Completion.model_validate_json(answer).choices[0].message
         except ValidationError:

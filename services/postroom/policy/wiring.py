@@ -39,17 +39,17 @@ from postroom.policy.outbox.actions import OutboxActions
 from postroom.policy.outbox.bounces import Bounces
 from postroom.policy.outbox.claims import Claims
 from postroom.policy.outbox.clearance import Clearance
+from postroom.policy.outbox.compose_limiter import ComposeLimiter
 from postroom.policy.outbox.corrections import Corrections
-from postroom.policy.outbox.decisions import Decisions
+from postroom.policy.outbox.decisions import STEP_OF, Decisions
 from postroom.policy.outbox.drafts import Drafts
+from postroom.policy.outbox.fetcher import MailFetcher
 from postroom.policy.outbox.follow_up_work import FollowUpWork
-from postroom.policy.outbox.history import MailboxHistory
-from postroom.policy.outbox.limiter import ComposeLimiter
 from postroom.policy.outbox.originals import Originals
 from postroom.policy.outbox.proposals import Proposer
 from postroom.policy.outbox.records import Records
 from postroom.policy.outbox.repeats import Repeats
-from postroom.policy.outbox.sources import Sources
+from postroom.policy.outbox.sent_history import SentHistory
 from postroom.policy.outbox.sweeper import Sweeper
 from postroom.policy.outbox.uploads import Uploads
 from postroom.policy.replicas import Replicas
@@ -78,7 +78,6 @@ from postroom.runtime.stores import DAY
 from postroom.runtime.turns import TurnRecords
 
 _HOUR = 3600
-_DECISIONS = ("approve", "reject", "outbox_retry", "outbox_cancel", "outbox_confirm")
 
 
 class ForIngress(NamedTuple):
@@ -113,12 +112,12 @@ async def start_parts(
     records = Records(bus)
     claims = Claims(bus, registry, records, budgets)
     work = FollowUpWork(bus, registry, records, claims, workers, turns, events, notices, audit)
-    history = MailboxHistory(workers, records, claims)
+    history = SentHistory(workers, records, claims)
     clearance = Clearance(registry, records, claims, history, workers)
     limiter = ComposeLimiter()
     uploads = Uploads(bus, registry, budgets, shares, settings)
-    sources = Sources(workers, uploads, settings.max_mail_mb)
-    proposer = Proposer(sources, Originals(sources, turns), claims, limiter)
+    fetcher = MailFetcher(workers, uploads, settings.max_mail_mb)
+    proposer = Proposer(fetcher, Originals(fetcher, turns), claims, limiter)
     acceptance = Acceptance(registry, records, claims, proposer, history, work, shares, audit, settings)
     repeats = Repeats(bus, registry, shares, acceptance.submit)
     outbox = OutboxActions(service, registry, records, clearance, limiter)
@@ -175,7 +174,7 @@ async def start_parts(
     handlers: dict[str, Handler] = dict.fromkeys(ACTIONS, mailboxes.by_worker)
     handlers |= {name: repeats.submit for name, action in ACTIONS.items() if issubclass(action.request, Submission)}
     handlers |= {"cancel": outbox.cancel, "outbox": outbox.get, "list_outbox": outbox.listing}
-    handlers |= dict.fromkeys(_DECISIONS, decisions.decide)
+    handlers |= dict.fromkeys(STEP_OF, decisions.decide)
     handlers |= _named_after_actions(
         mailboxes,
         MailWaits(bus, registry, workers),

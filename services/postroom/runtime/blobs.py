@@ -1,6 +1,7 @@
 """Bytes of any size in a bucket, as numbered chunks. A read gives exactly what was written, or raises."""
 
 import hashlib
+from collections.abc import AsyncIterator
 
 from postroom.contract.errors import NotFound
 from postroom.contract.wire import CHUNK_SIZE, BlobRef
@@ -34,10 +35,17 @@ class Blobs:
         return found.data
 
     async def get(self, blob: BlobRef) -> bytes:
-        data = b"".join([await self.get_chunk(blob.name, index) for index in range(-(-blob.size // CHUNK_SIZE))])
-        if blob_ref(blob.name, data) != blob:
-            raise NotFound("The stored bytes are not those that were written.")
-        return data
+        return b"".join([chunk async for chunk in self.chunks(blob)])
+
+    async def chunks(self, blob: BlobRef, first: bytes = b"") -> AsyncIterator[bytes]:
+        """Raises after the last one if the bytes have changed. `first` is the first chunk, if the caller has it."""
+        digest = hashlib.sha256()
+        for index in range(-(-blob.size // CHUNK_SIZE)):
+            chunk = first if first and not index else await self.get_chunk(blob.name, index)
+            digest.update(chunk)
+            yield chunk
+        if digest.hexdigest() != blob.sha256:
+            raise NotFound("The stored bytes are not those that were accepted.")
 
     async def delete(self, name: str) -> None:
         """Erase the blob, or every blob whose name starts with these tokens."""

@@ -11,6 +11,7 @@ from pydantic_settings import NoDecode
 
 from postroom.contract.addresses import split_list
 from postroom.contract.errors import Unavailable
+from postroom.contract.pages import read_at_most
 from postroom.contract.wire import Model
 from postroom.runtime.settings import Settings
 from postroom.runtime.tls import trusting
@@ -102,17 +103,14 @@ class Provider:
 
     async def ask(self, answer: type[M], method: str, url: str, **request: Any) -> M:
         """Raises `Unavailable` unless the body is an `answer`, whatever the status. No redirect is followed."""
-        body = bytearray()
         try:
             async with (
                 asyncio.timeout(_SECONDS),
                 httpx.AsyncClient(verify=self._tls, trust_env=False, timeout=None) as http,
                 http.stream(method, url, **request) as response,
             ):
-                async for chunk in response.aiter_bytes():
-                    body += chunk
-                    if len(body) > _MAX_ANSWER_BYTES:
-                        raise Unavailable(f"The identity provider's answer at {url} is over 1 MiB.")
+                if (body := await read_at_most(_MAX_ANSWER_BYTES, response.aiter_bytes())) is None:
+                    raise Unavailable(f"The identity provider's answer at {url} is over 1 MiB.")
             return answer.model_validate_json(body)
         except ValidationError:
             raise Unavailable(f"{url} gave no OpenID Connect answer (HTTP {response.status_code}).") from None

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from pydantic import Field
 
 from postroom.contract.errors import RateLimited, Unavailable
-from postroom.contract.wire import Model
+from postroom.contract.wire import CHUNK_SIZE, Model
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
@@ -123,8 +123,12 @@ class Shares:
         self._tallies = Table(bus, stores.SHARES, Tally)
         self._shares: dict[tuple[str, str], _Share] = defaultdict(_Share)
 
-    async def take(self, store: Store, tenant: str, size: int, *, messages: int = 1, force: bool = False) -> None:
-        """Book `size` bytes that are about to be written, or raise `OverShare`. With `force` it raises nothing."""
+    async def take(self, store: Store, tenant: str, size: int, *, messages: int = 0, force: bool = False) -> None:
+        """Book `size` bytes that are about to be written, or raise `OverShare`. With `force` it raises nothing.
+
+        By default they are taken to lie in as few `messages` as can hold them.
+        """
+        messages = messages or size // CHUNK_SIZE + 1
         share, size = self._shares[store.stream.name, tenant], size + messages * _OVERHEAD
         async with share.booking:
             if share.credit < size:

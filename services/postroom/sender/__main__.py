@@ -14,11 +14,11 @@ from postroom.runtime.service import Service, run
 from postroom.runtime.tls import trusting
 from postroom.sender.account import Account
 from postroom.sender.connector import Connector
-from postroom.sender.dispatch import Dispatcher
 from postroom.sender.doctor import examine, try_sending
 from postroom.sender.mailbox_queue import MailboxQueue
 from postroom.sender.settings import SenderSettings
 from postroom.sender.submitter import Submitter
+from postroom.sender.wake_ups import WakeUpRouter
 
 _THREADS = 64
 
@@ -37,12 +37,12 @@ async def serve(service: Service, settings: SenderSettings) -> None:
         new_submitter = partial(Submitter, bus, registry, account, settings)
         return MailboxQueue(service, registry, account, new_submitter, settings.smtp_connections)
 
-    dispatcher = Dispatcher(bus, registry, new_queue, settings.waiting_per_mailbox)
-    await dispatcher.start()
+    router = WakeUpRouter(bus, registry, new_queue, settings.waiting_per_mailbox)
+    await router.start()
     await bus.serve(CHECK_SMTP, partial(examine, registry, leases, connector), at_once=64)
     await bus.serve(TRY_SENDING, partial(try_sending, leases, connector), at_once=256)
     await service.serving()
-    await asyncio.gather(dispatcher.drain(), bus.drain())
+    await asyncio.gather(router.drain(), bus.drain())
     await bus.close()
 
 

@@ -18,7 +18,7 @@ from postroom.runtime.refusals import LoginParking
 from postroom.runtime.secret import NoSecret
 from postroom.sender import metrics
 from postroom.sender.connector import Connector
-from postroom.sender.providers import Provider, provider_for
+from postroom.sender.providers import ProviderHabits, provider_for
 from postroom.sender.transport import LoginRefused, Transport, Unreachable
 
 ONLY_READS = "The mailbox only reads: its secret's email_url names no SMTP server."
@@ -39,7 +39,7 @@ class OnlyReads(Exception):
 class Connection:
     transport: Transport
     envelope_from: str | None
-    provider: Provider
+    provider: ProviderHabits
     generation: int
     """The account's when the secret was read. It grows when the lease lapses or the secret changes."""
     login_digest: bytes
@@ -52,7 +52,7 @@ class Account:
         """Runs when parked mail is worth another try, or connections should open or close."""
         self.parked: str | None = None
         """Why mail waits, if it does."""
-        self.provider: Provider | None = None
+        self.provider: ProviderHabits | None = None
         self.parking = LoginParking()
         self._lease: Lease | None = None
         self._generation = 0

@@ -7,7 +7,6 @@ recipients on it, and its immutable id, which becomes that of the copy in Sent, 
 import asyncio
 import base64
 import contextlib
-import json
 import re
 import ssl
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,19 +16,20 @@ from urllib.parse import quote
 
 import httpx
 
+from postroom.contract.pages import json_object, read_at_most
 from postroom.runtime.hosts import HostRules
 from postroom.runtime.refusals import Refusal, classify_graph
 from postroom.runtime.secret import Login
-from postroom.sender.content import Content
 from postroom.sender.graph_draft import (
     MAX_MIME,
-    Attachment,
+    DetachedFile,
     addresses_on,
     detach_attachments,
     recipient_fields,
     wire_addresses,
 )
 from postroom.sender.outcome import Result, Results, for_all
+from postroom.sender.stored_mail import StoredMail
 from postroom.sender.transport import LoginRefused, Unreachable, refused_result, server_words
 
 _MAX_POSTED_ATTACHMENT = 3 * 2**20 - 4096
@@ -98,7 +98,7 @@ class GraphTransport:
         await self.reset()
         return None
 
-    async def prepare(self, sender: str, recipients: Sequence[str], content: Content) -> Results:
+    async def prepare(self, sender: str, recipients: Sequence[str], content: StoredMail) -> Results:
         self.transactions += 1
         with self._failures():
             try:
@@ -110,7 +110,7 @@ class GraphTransport:
                 return for_all(recipients, refused_result(refused.refusal, str(refused)))
         return for_all(recipients, Result("failed", failure)) if failure else {}
 
-    async def submit(self, content: Content, deadline: datetime, answer_seconds: float) -> Result:
+    async def submit(self, content: StoredMail, deadline: datetime, answer_seconds: float) -> Result:
         if (left := (deadline - datetime.now(UTC)).total_seconds()) <= 0 or (draft := self.draft_id) is None:
             return Result("deferred", "The deadline passed before the draft was sent.")
         self.draft_id = None  # From here on its id may be that of the copy in Sent, which `reset` must not delete.
@@ -161,7 +161,7 @@ class GraphTransport:
 
     async def _make_draft(self, mail: bytes, recipients: Sequence[str]) -> str | None:
         """Why the mail cannot go this way, if it cannot."""
-        attachments: list[Attachment] = []
+        attachments: list[DetachedFile] = []
         if len(mail) > MAX_MIME:
             mail, attachments = await asyncio.to_thread(detach_attachments, mail)
         if len(mail) > MAX_MIME:
@@ -185,7 +185,7 @@ class GraphTransport:
         self.draft_id, self._message_id = draft_id, str(draft.get("internetMessageId"))
         return draft, _path(draft_id)
 
-    async def _attach(self, path: str, attachment: Attachment) -> None:
+    async def _attach(self, path: str, attachment: DetachedFile) -> None:
         described, data = attachment
         if len(data) <= _MAX_POSTED_ATTACHMENT:
             file = {"@odata.type": "#microsoft.graph.fileAttachment", "contentBytes": base64.b64encode(data).decode()}
@@ -234,21 +234,13 @@ class GraphTransport:
         **options: Any,
     ) -> dict[str, Any]:
         """Raises `_Refused` for any status but `success`: a failure is reported to have come as 200."""
-        body = bytearray()
         async with (
             asyncio.timeout(seconds or self._timeout),
             self._http.stream(method, url, headers={**headers, "Accept-Encoding": "identity"}, **options) as response,
         ):
-            async for chunk in response.aiter_raw():
-                body += chunk
-                if len(body) > _MAX_ANSWER:
-                    break
-        answer: Any = None
-        with contextlib.suppress(ValueError, RecursionError):
-            answer = json.loads(body)
-        answer, status = answer if isinstance(answer, dict) else {}, response.status_code
-        if status == success:
-            return dict(answer)
+            answer = json_object(await read_at_most(_MAX_ANSWER, response.aiter_raw()))
+        if (status := response.status_code) == success:
+            return answer
         error = answer["error"] if isinstance(answer.get("error"), dict) else {}
         code = str(error.get("code", response.reason_phrase))
         words = server_words(f"{status} {code} {error.get('message', '')}", [self._token])

@@ -15,7 +15,7 @@ _FIELDS = ("toRecipients", "ccRecipients", "bccRecipients")
 _SEALED = ("multipart/signed", "multipart/encrypted")
 
 
-class Attachment(NamedTuple):
+class DetachedFile(NamedTuple):
     described: dict[str, Any]
     """Its name, type and place, under Graph's names."""
     data: bytes
@@ -46,7 +46,7 @@ def recipient_fields(mail: bytes, envelope: set[str]) -> dict[str, list[Any]]:
     return {field: [{"emailAddress": each} for each in named] for field, named in zip(_FIELDS, lists, strict=True)}
 
 
-def detach_attachments(mail: bytes) -> tuple[bytes, list[Attachment]]:
+def detach_attachments(mail: bytes) -> tuple[bytes, list[DetachedFile]]:
     """The mail without as many of its largest attachments as it takes to fit MAX_MIME, and those attachments."""
     root, size, detached = parse_mail(mail, Warnings()), len(mail), []
     for part in sorted(_attachments(root), key=lambda part: part.start - part.end):
@@ -69,9 +69,9 @@ def _attachments(parent: Part) -> Iterator[Part]:
             yield part
 
 
-def _attachment(part: Part) -> Attachment:
+def _attachment(part: Part) -> DetachedFile:
     content_type = f"{part.content_type}; charset={part.charset}" if part.charset else part.content_type
     described: dict[str, Any] = {"name": part.filename or "attachment", "contentType": content_type}
     if content_id := part.header.first("content-id").strip("<> "):
         described |= {"contentId": content_id, "isInline": not part.is_attached}
-    return Attachment(described, part.data())
+    return DetachedFile(described, part.data())

@@ -19,8 +19,8 @@ from postroom.contract.errors import PostroomError
 from postroom.runtime.hosts import HostRefused, HostRules
 from postroom.runtime.refusals import classify
 from postroom.runtime.secret import Login, Server
-from postroom.sender.content import Content
 from postroom.sender.outcome import Result, Results, for_all
+from postroom.sender.stored_mail import StoredMail
 from postroom.sender.transport import LoginRefused, Unreachable, refused_result, server_words
 
 _MAX_AUTH_LINE = 510  # RFC 4954 §4: a longer initial response waits for the server's prompt.
@@ -122,7 +122,7 @@ class SmtpTransport:
         await self.reset()
         return refused.get(sender)
 
-    async def prepare(self, sender: str, recipients: Sequence[str], content: Content) -> Results:
+    async def prepare(self, sender: str, recipients: Sequence[str], content: StoredMail) -> Results:
         with self._failures():
             if not self._client.is_connected:
                 raise ConnectionError
@@ -143,7 +143,7 @@ class SmtpTransport:
                 **await self._give_envelope(sender, wanted, [name for name, on in options.items() if on]),
             }
 
-    async def submit(self, content: Content, deadline: datetime, answer_seconds: float) -> Result:
+    async def submit(self, content: StoredMail, deadline: datetime, answer_seconds: float) -> Result:
         """Give DATA."""
         answer: asyncio.Task[SMTPResponse] | None = None
         try:
@@ -242,7 +242,7 @@ class SmtpTransport:
                 refused[address] = _refusal(reply)
         return refused
 
-    def _cannot_carry(self, sender: str, content: Content) -> str | None:
+    def _cannot_carry(self, sender: str, content: StoredMail) -> str | None:
         if (limit := self.size_limit) and content.blob.size > limit:
             return f"The mail is {content.blob.size} bytes, and {self.server} takes at most {limit}."
         if (content.utf8_header or not sender.isascii()) and not self._client.supports_extension("smtputf8"):

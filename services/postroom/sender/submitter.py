@@ -30,7 +30,6 @@ from postroom.runtime.service import retry_until_available
 from postroom.runtime.table import Table
 from postroom.sender import metrics
 from postroom.sender.account import ONLY_READS, Account, Connection, OnlyReads, Parked
-from postroom.sender.content import Content
 from postroom.sender.outcome import (
     LONGEST_BACK_OFF,
     Result,
@@ -44,6 +43,7 @@ from postroom.sender.outcome import (
 )
 from postroom.sender.pace import Pace
 from postroom.sender.settings import SenderSettings
+from postroom.sender.stored_mail import StoredMail
 from postroom.sender.transport import LoginRefused, Unreachable
 
 PAUSED = "Sending is paused for this mailbox. The mail goes out when an operator resumes it."
@@ -199,7 +199,7 @@ class Submitter:
                 return Paced(wait)
             if record.body is None:
                 raise NotFound("The stored bytes are no longer there.")
-            content = await Content.survey(self._bodies, record.body)
+            content = await StoredMail.survey(self._bodies, record.body)
             connection, refused = await self._prepare(mailbox, recipients, content)
         except (Unreachable, LoginRefused) as error:
             await self.disconnect()
@@ -232,7 +232,9 @@ class Submitter:
             metrics.CONNECTIONS.inc()
         return kept
 
-    async def _prepare(self, mailbox: Mailbox, recipients: list[str], content: Content) -> tuple[Connection, Results]:
+    async def _prepare(
+        self, mailbox: Mailbox, recipients: list[str], content: StoredMail
+    ) -> tuple[Connection, Results]:
         connection = await self._connected(mailbox)
         transport, sender = connection.transport, connection.envelope_from or mailbox.address
         was_used = transport.transactions > 0
@@ -251,7 +253,7 @@ class Submitter:
         self,
         record: OutboxRecord,
         connection: Connection,
-        content: Content,
+        content: StoredMail,
         taken: list[str],
         refused: Results,
         began: float,

@@ -9,8 +9,8 @@ from datetime import datetime
 from typing import Protocol
 
 from postroom.runtime.refusals import Refusal
-from postroom.sender.content import Content
 from postroom.sender.outcome import Result, Results
+from postroom.sender.stored_mail import StoredMail
 
 _MAX_WORDS = 300
 
@@ -45,10 +45,10 @@ class Transport(Protocol):
     async def probe(self, sender: str) -> Result | None:
         """Go as far as possible with a mail from `sender` to itself without sending it. The refusal, if one comes."""
 
-    async def prepare(self, sender: str, recipients: Sequence[str], content: Content) -> Results:
+    async def prepare(self, sender: str, recipients: Sequence[str], content: StoredMail) -> Results:
         """Offer the mail, and return the recipients that were not taken. Raises `Unreachable` or `LoginRefused`."""
 
-    async def submit(self, content: Content, deadline: datetime, answer_seconds: float) -> Result:
+    async def submit(self, content: StoredMail, deadline: datetime, answer_seconds: float) -> Result:
         """Hand the mail over, and never past `deadline`. The result is that of every recipient that was taken."""
 
     async def was_sent(self, draft_id: str, *, discard: bool = False) -> bool:

@@ -21,7 +21,6 @@ from postroom.contract.outbox import OutboxRecord, message_id_for
 from postroom.contract.outgoing import Delivery, Outgoing, State
 from postroom.contract.scopes import Scope
 from postroom.contract.trace import TRACEPARENT
-from postroom.contract.wire import CHUNK_SIZE
 from postroom.mail.thread_links import thread_id_for
 from postroom.policy import metrics
 from postroom.policy.access import agent_of, authorize
@@ -31,9 +30,9 @@ from postroom.policy.outbox.capacity import check_room
 from postroom.policy.outbox.claims import Claims
 from postroom.policy.outbox.envelope import require_somebody
 from postroom.policy.outbox.follow_up_work import FollowUpWork
-from postroom.policy.outbox.history import MailboxHistory, confirmed_by, is_copy_of
 from postroom.policy.outbox.proposals import Proposer, mail_ref
 from postroom.policy.outbox.records import Records
+from postroom.policy.outbox.sent_history import SentHistory, confirmed_by, is_copy_of
 from postroom.policy.outbox.verdict import LOCK_OF, Proposal, Rule, Taken, Verdict, is_by_sender, judge, meters
 from postroom.policy.settings import PolicySettings
 from postroom.policy.spending import Exhausted, new_tag
@@ -66,7 +65,7 @@ class Acceptance:
     _records: Records
     _claims: Claims
     _proposer: Proposer
-    _history: MailboxHistory
+    _history: SentHistory
     _work: FollowUpWork
     _shares: Shares
     _audit: Audit
@@ -254,9 +253,7 @@ class Acceptance:
         tenant = record.outgoing.tenant
         await self._shares.take(stores.RECORDS, tenant, 2 * len(record.model_dump_json()))
         if record.body:
-            await self._shares.take(
-                stores.BODIES, tenant, record.body.size, messages=record.body.size // CHUNK_SIZE + 1
-            )
+            await self._shares.take(stores.BODIES, tenant, record.body.size)
         for key in filter(None, (record.once, record.admission)):
             await self._shares.take(stores.ONCE, tenant, len(key))
 

@@ -23,7 +23,7 @@ from postroom.policy.access import agent_of, authorize
 from postroom.policy.call import Call
 from postroom.policy.grants import Grant
 from postroom.policy.outbox.clearance import Clearance
-from postroom.policy.outbox.limiter import ComposeLimiter
+from postroom.policy.outbox.compose_limiter import ComposeLimiter
 from postroom.policy.outbox.preview import text_of
 from postroom.policy.outbox.records import WAITING, Listed, Records
 from postroom.runtime.registry import Registry

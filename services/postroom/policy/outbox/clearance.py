@@ -17,8 +17,8 @@ from postroom.contract.outgoing import State
 from postroom.contract.threads import ThreadState
 from postroom.contract.wire import Empty
 from postroom.policy.outbox.claims import Claims
-from postroom.policy.outbox.history import MailboxHistory
 from postroom.policy.outbox.records import Records
+from postroom.policy.outbox.sent_history import SentHistory
 from postroom.policy.outbox.verdict import why_spent
 from postroom.policy.workers import Workers
 from postroom.runtime.registry import Registry
@@ -45,7 +45,7 @@ class Clearance:
     _registry: Registry
     _records: Records
     _claims: Claims
-    _history: MailboxHistory
+    _history: SentHistory
     _workers: Workers
 
     async def clear(self, request: internal.AskClearance) -> Empty:

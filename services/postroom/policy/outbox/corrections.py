@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from postroom.contract.errors import Conflict, Invalid, TooLarge
 from postroom.contract.ids import Caller
 from postroom.contract.outbox import OutboxRecord
-from postroom.contract.wire import CHUNK_SIZE, BlobRef
+from postroom.contract.wire import BlobRef
 from postroom.mail.correction import with_text
 from postroom.policy.outbox.capacity import check_room
-from postroom.policy.outbox.limiter import ComposeLimiter
+from postroom.policy.outbox.compose_limiter import ComposeLimiter
 from postroom.policy.outbox.proposals import MAX_BODY
 from postroom.policy.outbox.records import Records
 from postroom.policy.settings import PolicySettings
@@ -64,5 +64,5 @@ class Corrections:
             bucket=self._settings.room_in(stores.BODIES),
             scheduled=self._records.scheduled.bytes[record.mailbox],
         )
-        await self._shares.take(stores.BODIES, tenant, len(data), messages=len(data) // CHUNK_SIZE + 1)
+        await self._shares.take(stores.BODIES, tenant, len(data))
         return await self._records.bodies.put(f"{first_name(record.body)}{_BELOW}{new_tag()}", data)

@@ -16,16 +16,16 @@ from postroom.contract.wire import BlobRef
 from postroom.policy.call import Call
 from postroom.policy.outbox.actions import NO_SUCH, OutboxActions
 from postroom.policy.outbox.clearance import Clearance
+from postroom.policy.outbox.compose_limiter import ComposeLimiter
 from postroom.policy.outbox.conversation import read_conversation
 from postroom.policy.outbox.corrections import Corrections, corrected
-from postroom.policy.outbox.limiter import ComposeLimiter
 from postroom.policy.outbox.preview import digest_of, part_of, preview
 from postroom.policy.outbox.records import Records
 from postroom.policy.workers import Workers
 from postroom.runtime.audit import Audit
 from postroom.runtime.registry import Registry
 
-_STEPS = {
+STEP_OF = {
     "approve": Step.APPROVE,
     "reject": Step.REJECT,
     "outbox_retry": Step.RETRY,
@@ -69,7 +69,7 @@ class Decisions:
     async def decide(self, call: Call, request: ask.Decide) -> Outgoing:
         """Of any number who decide at once, one compare-and-set wins, and the others get `conflict`."""
         await self._registry.sync()
-        step, seen = _STEPS[call.action.name], await self._outbox.find(call, request)
+        step, seen = STEP_OF[call.action.name], await self._outbox.find(call, request)
         correction: BlobRef | None = None
 
         def take_step(record: OutboxRecord | None) -> OutboxRecord:

@@ -12,7 +12,6 @@ from postroom.contract.errors import Invalid, NotFound, Unavailable
 from postroom.contract.ids import digest
 from postroom.contract.outbox import MailRef
 from postroom.contract.results import Counted, Saved
-from postroom.contract.wire import CHUNK_SIZE
 from postroom.policy.access import authorize
 from postroom.policy.call import Call
 from postroom.policy.grants import Grant
@@ -60,7 +59,7 @@ class Drafts:
 
     async def _save(self, grant: Grant, raw: bytes, message_id: str) -> Saved:
         name = f"{grant.ref}.DRAFT.{secrets.token_hex(16)}"
-        await self._shares.take(stores.BODIES, grant.ref.tenant, len(raw), messages=len(raw) // CHUNK_SIZE + 1)
+        await self._shares.take(stores.BODIES, grant.ref.tenant, len(raw))
         save = internal.SaveMail(body=await self._bodies.put(name, raw), role="drafts", message_id=message_id)
         try:
             return await self._workers.call(grant.ref, internal.SAVE_MAIL, save)

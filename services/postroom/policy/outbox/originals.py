@@ -13,7 +13,7 @@ from postroom.contract.message import Message
 from postroom.contract.outbox import FolderUids
 from postroom.contract.threads import ThreadMail, ThreadState, no_thread
 from postroom.policy.grants import Grant
-from postroom.policy.outbox.sources import Sources
+from postroom.policy.outbox.fetcher import MailFetcher
 from postroom.runtime.turns import TurnRecords
 
 
@@ -35,13 +35,13 @@ class Original:
 
 
 class Originals:
-    def __init__(self, sources: Sources, turns: TurnRecords) -> None:
-        self._sources = sources
+    def __init__(self, fetcher: MailFetcher, turns: TurnRecords) -> None:
+        self._fetcher = fetcher
         self._turns = turns
 
     async def named_by(self, grant: Grant, request: ask.Answer) -> Original:
         if request.thread_id is None:
-            named = await self._sources.describe(grant, request.folder, request.uid or 0, request.uidvalidity)
+            named = await self._fetcher.describe(grant, request.folder, request.uid or 0, request.uidvalidity)
             return await self.with_thread(grant, request, named.message)
         thread = await self._read(grant, request.thread_id)
         if not thread.mails:
@@ -88,7 +88,7 @@ class Originals:
         """A fingerprint does not tell apart the people behind one relay, nor a form's mails that have no Message-ID."""
         key = f"{grant.ref}.{digest(mail.fingerprint)}"
         if mail.message_id is None:
-            return f"{key}.{await self._sources.content_digest(grant, mail)}"
+            return f"{key}.{await self._fetcher.content_digest(grant, mail)}"
         return f"{key}.{digest(comparable(mail.correspondent or ''))}" if mail.relay else key
 
     async def _check(self, grant: Grant, request: ask.InMailbox, thread: ThreadState) -> tuple[bool, str | None]:
@@ -111,10 +111,10 @@ class Originals:
         return bool(seen or turn), seen
 
     async def _read(self, grant: Grant, thread_id: str) -> ThreadState:
-        return await self._sources.workers.call(grant, internal.READ_THREAD, internal.ReadThread(thread_id=thread_id))
+        return await self._fetcher.workers.call(grant, internal.READ_THREAD, internal.ReadThread(thread_id=thread_id))
 
     async def _describe(self, grant: Grant, mail: ThreadMail) -> Message:
-        return (await self._sources.describe(grant, mail.folder, mail.uid, mail.uidvalidity)).message
+        return (await self._fetcher.describe(grant, mail.folder, mail.uid, mail.uidvalidity)).message
 
 
 def _if_latest(request: ask.InMailbox) -> str | None:

@@ -23,6 +23,7 @@ from postroom.mail.invitations import InvitationReply, reply_to_invitation
 from postroom.mail.subjects import forward_subject, reply_subject
 from postroom.policy.grants import Grant, attaches_other_mail
 from postroom.policy.outbox.claims import Claims
+from postroom.policy.outbox.compose_limiter import ComposeLimiter
 from postroom.policy.outbox.envelope import (
     Envelope,
     answering,
@@ -34,9 +35,8 @@ from postroom.policy.outbox.envelope import (
     require_somebody,
     typed,
 )
-from postroom.policy.outbox.limiter import ComposeLimiter
+from postroom.policy.outbox.fetcher import MailFetcher
 from postroom.policy.outbox.originals import Original, Originals
-from postroom.policy.outbox.sources import Sources
 from postroom.policy.outbox.verdict import Proposal
 
 T = TypeVar("T")
@@ -53,8 +53,8 @@ def mail_ref(mail: Message) -> MailRef:
 
 
 class Proposer:
-    def __init__(self, sources: Sources, originals: Originals, claims: Claims, limiter: ComposeLimiter) -> None:
-        self._sources = sources
+    def __init__(self, fetcher: MailFetcher, originals: Originals, claims: Claims, limiter: ComposeLimiter) -> None:
+        self._fetcher = fetcher
         self._originals = originals
         self._claims = claims
         self.limiter = limiter
@@ -94,7 +94,7 @@ class Proposer:
         return proposal, partial(self._compose, grant, header, request)
 
     async def _forward(self, grant: Grant, request: ask.Forward, message_id: str) -> tuple[Proposal, Write]:
-        original = (await self._sources.describe(grant, request.folder, request.uid, request.uidvalidity)).message
+        original = (await self._fetcher.describe(grant, request.folder, request.uid, request.uidvalidity)).message
         whole = ask.Attach(folder=request.folder, uid=request.uid, uidvalidity=original.uidvalidity)
         request = request.model_copy(update={"attachments": [whole, *request.attachments]})
         return self._new_mail(grant, request, request.subject or forward_subject(original.subject), message_id)
@@ -165,7 +165,7 @@ class Proposer:
         return taken.first.send_at is None if taken and taken.first else "\\Answered" in mail.flags
 
     async def _answer_invitation(self, grant: Grant, mail: Message, answer: str) -> InvitationReply:
-        raw, mailbox = await self._sources.whole(grant, mail), grant.mailbox
+        raw, mailbox = await self._fetcher.whole(grant, mail), grant.mailbox
         work = partial(reply_to_invitation, raw, answer, _from_address(mailbox, mail), mailbox.owns, datetime.now(UTC))
         try:
             return await self.limiter.run(grant.caller, work)
@@ -173,10 +173,10 @@ class Proposer:
             raise Invalid(f"rsvp: {error}.") from None
 
     async def _send_draft(self, grant: Grant, request: ask.SendDraft, message_id: str) -> tuple[Proposal, Write]:
-        stored = await self._sources.describe(grant, request.folder, request.uid, request.uidvalidity)
+        stored = await self._fetcher.describe(grant, request.folder, request.uid, request.uidvalidity)
         if stored.role != "drafts":
             raise Invalid("folder: only a mail in the Drafts folder can be sent. To pass other mail on, forward it.")
-        raw = await self._sources.whole(grant, stored.message)
+        raw = await self._fetcher.whole(grant, stored.message)
         address, date = own_address_in(stored.message.from_, grant.mailbox), request.send_at or datetime.now(UTC)
         finish = partial(finish_draft, raw, name=grant.mailbox.name, address=address, message_id=message_id, date=date)
         try:
@@ -192,7 +192,7 @@ class Proposer:
             once = f"{grant.ref}.{digest('message-id', draft.in_reply_to)}"
             with contextlib.suppress(NotFound):
                 search = internal.FindMail(message_id=draft.in_reply_to)
-                answered = (await self._sources.workers.call(grant, internal.FIND_MAIL, search)).message
+                answered = (await self._fetcher.workers.call(grant, internal.FIND_MAIL, search)).message
                 original = await self._originals.with_thread(grant, request, answered)
                 once = await self._originals.once_key(grant, answered)
         # A sent draft is erased. Moving someone else's mail into Drafts must not become a way to delete it.
@@ -225,7 +225,7 @@ class Proposer:
             header,
             f"{content.body.rstrip()}\n\n-- \n{signature}\n".lstrip("\n") if signature else content.body,
             format=content.format,
-            attachments=await self._sources.files(grant, content.attachments),
+            attachments=await self._fetcher.files(grant, content.attachments),
             calendar_reply=calendar_reply,
             keep_bcc=isinstance(content, ask.Draft),
         )

@@ -21,8 +21,8 @@ from postroom.contract.outgoing import State
 from postroom.policy.outbox.claims import RECORD_LIFE, Claims
 from postroom.policy.outbox.corrections import first_name
 from postroom.policy.outbox.follow_up_work import IN_STORES, FollowUpWork, is_reserved
-from postroom.policy.outbox.history import MailboxHistory
 from postroom.policy.outbox.records import Records
+from postroom.policy.outbox.sent_history import SentHistory
 from postroom.policy.replicas import Replicas
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
@@ -53,7 +53,7 @@ class Sweeper:
     _records: Records
     _claims: Claims
     _work: FollowUpWork
-    _history: MailboxHistory
+    _history: SentHistory
     _peers: Replicas
 
     def __post_init__(self) -> None:

@@ -28,7 +28,7 @@ _EXTEND_SECONDS = 4  # Well inside the consumer's ack_wait.
 _WAKE_UP = re.compile(rf"outbox\.({ID_PATTERN})\.({ID_PATTERN}) ([\w-]{{1,64}})", re.ASCII)
 
 
-class Dispatcher:
+class WakeUpRouter:
     def __init__(
         self, bus: Bus, registry: Registry, new_queue: Callable[[MailboxRef], MailboxQueue], depth: int
     ) -> None:

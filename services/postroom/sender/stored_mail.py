@@ -1,13 +1,11 @@
 """A stored mail on its way to a server, one chunk at a time, so that a slow server ties up little memory."""
 
-import hashlib
 import re
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Self
 
-from postroom.contract.errors import NotFound
-from postroom.contract.wire import CHUNK_SIZE, BlobRef
+from postroom.contract.wire import BlobRef
 from postroom.runtime.blobs import Blobs
 
 _BLANK_LINE = re.compile(rb"\n\r?\n")
@@ -35,7 +33,7 @@ class DataEncoder:
 
 
 @dataclass(frozen=True)
-class Content:
+class StoredMail:
     blobs: Blobs
     blob: BlobRef
     first_chunk: bytes
@@ -46,25 +44,15 @@ class Content:
     async def survey(cls, blobs: Blobs, blob: BlobRef) -> Self:
         """Read it through once. Raises `NotFound` unless it is exactly what policy accepted."""
         first = await blobs.get_chunk(blob.name, 0)
-        eight_bit = any([not chunk.isascii() async for chunk in _verified(blobs, blob, first)])
+        eight_bit = any([not chunk.isascii() async for chunk in blobs.chunks(blob, first)])
         return cls(blobs, blob, first, eight_bit, not _BLANK_LINE.split(first, 1)[0].isascii())
 
     async def read(self) -> bytes:
-        return b"".join([chunk async for chunk in _verified(self.blobs, self.blob, self.first_chunk)])
+        return b"".join([chunk async for chunk in self.blobs.chunks(self.blob, self.first_chunk)])
 
     async def encoded(self) -> AsyncIterator[bytes]:
         """All of DATA but the final dot. If the bytes have changed, this raises before it ends."""
         encoder = DataEncoder()
-        async for chunk in _verified(self.blobs, self.blob, self.first_chunk):
+        async for chunk in self.blobs.chunks(self.blob, self.first_chunk):
             yield encoder.encode(chunk)
         yield encoder.finish()
-
-
-async def _verified(blobs: Blobs, blob: BlobRef, first: bytes) -> AsyncIterator[bytes]:
-    digest = hashlib.sha256()
-    for index in range(-(-blob.size // CHUNK_SIZE)):
-        chunk = await blobs.get_chunk(blob.name, index) if index else first
-        digest.update(chunk)
-        yield chunk
-    if digest.hexdigest() != blob.sha256:
-        raise NotFound("The stored bytes are not those that were accepted.")

@@ -29,7 +29,7 @@ _ENCODED = 1.4
 """A whole mail carries its attachments as base64, and is weighed as if it did not."""
 
 
-class Sources:
+class MailFetcher:
     def __init__(self, workers: Workers, uploads: Uploads, max_mail_mb: int) -> None:
         self.workers = workers
         self._uploads = uploads

@@ -33,7 +33,7 @@ def is_copy_of(copy: Message, mail: Proposal) -> bool:
     return is_addressed_alike and copy.subject.split() == mail.subject.split()
 
 
-class MailboxHistory:
+class SentHistory:
     def __init__(self, workers: Workers, records: Records, claims: Claims) -> None:
         self._workers = workers
         self._records = records
