@@ -32,8 +32,7 @@ def test_values_are_counted_and_punctuation_in_text_is_not(value, is_cheap):
     assert has_few_values(json.dumps(value).encode()) is is_cheap
 
 
-async def test_a_wait_for_mail_does_not_hold_up_a_gateway_that_stops(monkeypatch):
-    monkeypatch.setattr(relay, "SLICE_SECONDS", 0.01)
+async def test_a_wait_for_mail_does_not_hold_up_a_gateway_that_stops():
     silent, stopping = SimpleNamespace(call_raw=lambda *_: asyncio.Event().wait()), asyncio.Event()
     stopping.set()
     with pytest.raises(Unavailable) as refusal:

@@ -53,6 +53,18 @@ async def test_a_poll_whose_caller_has_hung_up_keeps_no_event(stack, tenant, age
     assert (await agent.next_message()).message_id == sent.message_id
 
 
+async def test_a_poll_whose_caller_has_hung_up_costs_the_next_mail_no_try(stack, tenant, http):
+    client = http(tenant.key())
+    poll = asyncio.create_task(call(client, "next", wait=300))
+    await eventually(lambda: in_hand(stack))
+    poll.cancel()
+    await eventually(lambda: not in_hand(stack))
+    tenant.deliver()
+
+    [claimed] = (await client.post("/v1/next", json={"wait": 30})).json()["result"]["events"]
+    assert claimed["attempt"] == 1
+
+
 async def test_each_answer_is_the_one_given_over_nats_with_a_fitting_status(tenant, agent, http):
     tenant.deliver()
     tenant.deliver(headers={"Auto-Submitted": "auto-replied"})

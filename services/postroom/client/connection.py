@@ -10,11 +10,12 @@ from typing import Any, Self
 
 from nats import errors as nats_errors
 from nats.aio.client import Client
+from nats.aio.msg import Msg
 from pydantic_core import PydanticSerializationError
 
 from postroom.client.trace import trace_headers
 from postroom.contract import subjects
-from postroom.contract.actions import MAILBOXES, Action, Q, R
+from postroom.contract.actions import MAILBOXES, NEXT, Action, Q, R
 from postroom.contract.answers import result_of
 from postroom.contract.errors import Invalid, PostroomError, TooLarge, Unauthenticated, Unavailable
 from postroom.contract.ids import Caller
@@ -202,9 +203,25 @@ class Connection:
             self._waits.add(wait)
             try:
                 subject = subjects.api(self._login, action)
-                return (await self.nats.request(subject, body, timeout, headers=trace_headers())).data
+                request = self._request_while_listening if action == NEXT.name else self.nats.request
+                return (await request(subject, body, timeout, headers=trace_headers())).data
             finally:
                 self._waits.discard(wait)
+
+    async def _request_while_listening(
+        self, subject: str, body: bytes, timeout: float, headers: dict[str, str] | None
+    ) -> Msg:
+        """With an inbox that goes when the caller leaves. Policy then finds nobody there, and puts the events back."""
+        inbox = await self.nats.subscribe(self.nats.new_inbox())
+        try:
+            await self.nats.publish(subject, body, inbox.subject, headers)
+            answer = await inbox.next_msg(timeout)
+        finally:
+            with contextlib.suppress(nats_errors.Error):
+                await inbox.unsubscribe()
+        if (answer.headers or {}).get("Status") == "503":
+            raise nats_errors.NoRespondersError
+        return answer
 
     async def close(self) -> None:
         with contextlib.suppress(nats_errors.Error, OSError):

@@ -29,7 +29,7 @@ _FIRST_CLAIM_SECONDS = 5
 async def poll(connection: Connection, most: int, wait: float) -> list[results.Claimed]:
     """Events that are claimed for a few seconds only. Call `extend` once they are in the hands of whoever asked.
 
-    NATS cannot take a request back, so a poll outlives a caller that leaves. What it then claims comes again soon.
+    So an answer that is lost on its way delays its events by those seconds, and not by a whole claim.
     """
     request = Next(max=most, wait=max(wait, 0), claim=_FIRST_CLAIM_SECONDS)
     return (await connection.call(actions.NEXT, request, timeout=_ANSWER_SECONDS)).events

@@ -23,7 +23,7 @@ def api_routes(pool: ConnectionPool, stopping: asyncio.Event) -> list[Route]:
     async def call(action: Action[Any, Any], request: Request, body: bytes, connection: Connection) -> Response:
         if request.url.query:  # Ignored, `?dry_run=true` would send the mail.
             raise Invalid("An action takes no query parameters. Put its fields in the body, as a JSON object.")
-        result = await relay(connection, action, body, request.is_disconnected, stopping)
+        result = await relay(connection, action, body, request, stopping)
         return Response(success(result), media_type=JSON)
 
     async def describe(_: Request) -> Response:

@@ -91,9 +91,6 @@ def _mcp_server(tool_set: _ToolSet, source: Host | ConnectionPool, stopping: asy
     async def run(
         context: Context, name: str, arguments: Arguments, stack: contextlib.AsyncExitStack
     ) -> types.CallToolResult:
-        async def gone() -> bool:
-            return context.request is not None and await context.request.is_disconnected()
-
         connection, turn, open_turns = connection_of(context), host.turn if host else None, hosts_turns if host else []
         receipt = arguments.pop("receipt", None) or (open_turns[0] if len(open_turns) == 1 else None)
         if name == "ack" and receipt:
@@ -103,7 +100,7 @@ def _mcp_server(tool_set: _ToolSet, source: Host | ConnectionPool, stopping: asy
         if turn and turn.key:
             login = await source.log_in(turn.key) if isinstance(source, Host) else source.use(turn.key)
             connection = await stack.enter_async_context(login)
-        result = await tool_set.run(ToolCall(connection, turn, open_turns, gone, stopping), name, arguments)
+        result = await tool_set.run(ToolCall(connection, turn, open_turns, context.request, stopping), name, arguments)
         if isinstance(source, ConnectionPool) and name != "next":
             await source.wait_in_line(connection)
         return result

@@ -1,13 +1,15 @@
 """Pass one request to policy as it came, and bring back its result. HTTP and MCP both go through here.
 
-Only `next` and `wait_for_mail` are treated apart, so that they end soon after their caller leaves, or SIGTERM.
+Only `next` and `wait_for_mail` are treated apart: they are cancelled when their caller leaves, or at SIGTERM.
 """
 
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from starlette.requests import Request
 
 from postroom.client import feed
 from postroom.client.connection import TIMEOUT, Connection
@@ -16,17 +18,17 @@ from postroom.contract.actions import Action
 from postroom.contract.answers import parse_request
 from postroom.contract.errors import Invalid, Unavailable
 from postroom.contract.requests import Next, Wait
-from postroom.contract.results import Batch
+from postroom.contract.results import Batch, Claimed
 from postroom.contract.wire import Model
 
-SLICE_SECONDS = 2.0
+T = TypeVar("T")
+
+_POLL_SECONDS = 2
+"""A long `next` is asked in parts, so that the loss of policy is noticed."""
 MAX_VALUES = 5000
 """In a request that the gateway parses. The largest valid one, with 1,000 UIDs or receipts, has a fifth of these."""
 EVERY_ACTION = actions.ACTIONS | operations.OPERATIONS
 _APPLY_TIMEOUT = 600
-
-Gone = Callable[[], Awaitable[bool]]
-"""Says whether the caller has hung up."""
 
 
 class _TimingFields(Model):
@@ -38,19 +40,23 @@ class _TimingFields(Model):
 
 
 async def relay(
-    connection: Connection, action: Action[Any, Any], body: bytes, gone: Gone, stopping: asyncio.Event
+    connection: Connection, action: Action[Any, Any], body: bytes, caller: Request | None, stopping: asyncio.Event
 ) -> bytes:
-    """The result's JSON. Raises the answer's error. `stopping` ends a long poll early."""
+    """The result's JSON. Raises the answer's error. `caller` is None for MCP on standard input."""
     known: Model = _TimingFields()
     # A request that cannot be read goes to policy too, and is refused in the same words as over NATS.
     with contextlib.suppress(Invalid):
         if has_few_values(body):
             known = parse_request(Next if action is actions.NEXT else _TimingFields, body)
     if isinstance(known, Next):
-        return await _long_poll(connection, known, gone, stopping)
+        events = await _while_wanted(_poll(connection, known), caller, stopping) or []
+        await feed.extend(connection, events, known.claim)
+        return Batch(events=events).model_dump_json().encode()
     timeout = _APPLY_TIMEOUT if action is operations.APPLY else TIMEOUT
     answer = connection.call_raw(action, body, known, timeout)
-    return await (_while_wanted(answer, gone, stopping) if action is actions.WAIT_FOR_MAIL else answer)
+    if not (result := await (_while_wanted(answer, caller, stopping) if action is actions.WAIT_FOR_MAIL else answer)):
+        raise Unavailable("This gateway is stopping. Ask again.")
+    return result
 
 
 def has_few_values(body: bytes) -> bool:
@@ -60,23 +66,22 @@ def has_few_values(body: bytes) -> bool:
     return len(pieces) <= 4 * MAX_VALUES and sum(map(outside_strings.count, (b",", b"[", b"{"))) <= MAX_VALUES
 
 
-async def _while_wanted(answer: Coroutine[Any, Any, bytes], gone: Gone, stopping: asyncio.Event) -> bytes:
-    task = asyncio.create_task(answer)
+async def _while_wanted(poll: Coroutine[Any, Any, T], caller: Request | None, stopping: asyncio.Event) -> T | None:
+    """None if the caller hangs up, or the gateway stops, before the poll has its result."""
+    tasks: list[asyncio.Task[Any]] = [asyncio.create_task(poll), asyncio.create_task(stopping.wait())]
+    if caller:  # Its body has been read, so all that it can still receive is the disconnect.
+        tasks.append(asyncio.ensure_future(caller.receive()))
     try:
-        while not (await asyncio.wait([task], timeout=SLICE_SECONDS))[0]:
-            if stopping.is_set() or await gone():
-                raise Unavailable("This gateway is stopping. Ask again.")
-        return task.result()
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return tasks[0].result() if tasks[0].done() else None
     finally:
-        task.cancel()
+        for task in tasks:
+            task.cancel()
 
 
-async def _long_poll(connection: Connection, request: Next, gone: Gone, stopping: asyncio.Event) -> bytes:
+async def _poll(connection: Connection, request: Next) -> list[Claimed]:
     deadline = time.monotonic() + request.wait
     while True:
-        events = await feed.poll(connection, request.max, min(deadline - time.monotonic(), SLICE_SECONDS))
-        if await gone():
-            return b'{"events":[]}'
-        if events or stopping.is_set() or time.monotonic() >= deadline:
-            await feed.extend(connection, events, request.claim)
-            return Batch(events=events).model_dump_json().encode()
+        events = await feed.poll(connection, request.max, min(deadline - time.monotonic(), _POLL_SECONDS))
+        if events or time.monotonic() >= deadline:
+            return events

@@ -9,6 +9,8 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from starlette.requests import Request
+
 from postroom.client.calls import as_repeated
 from postroom.client.connection import Connection
 from postroom.contract import actions
@@ -16,7 +18,7 @@ from postroom.contract.actions import Action, Q, R
 from postroom.contract.errors import Conflict
 from postroom.contract.ids import digest
 from postroom.contract.results import ClaimedTurn
-from postroom.gateway.relay import Gone, relay
+from postroom.gateway.relay import relay
 
 Arguments = dict[str, Any]
 
@@ -35,14 +37,14 @@ class ToolCall:
     turn: ClaimedTurn | None
     open_turns: list[str]
     """The receipts of the turns that the last `next` gave, until they end. A call to the feed updates them."""
-    gone: Gone
+    caller: Request | None
     stopping: asyncio.Event
 
     async def ask_raw(self, action: Action[Any, Any], arguments: Arguments) -> bytes:
         fields = with_defaults(action, arguments, self.turn)
         body = json.dumps(fields, ensure_ascii=False).encode(errors="backslashreplace")
         try:
-            result = await relay(self.connection, action, body, self.gone, self.stopping)
+            result = await relay(self.connection, action, body, self.caller, self.stopping)
         except Conflict as conflict:
             if conflict.outgoing and fields.get("idempotency_key") != arguments.get("idempotency_key"):
                 return as_repeated(conflict.outgoing).model_dump_json().encode()
