@@ -87,6 +87,7 @@ def test_a_finished_draft_is_from_the_mailbox_and_names_only_recipients_that_wer
 
 @given(HOSTILE, HOSTILE, HOSTILE, HOSTILE)
 @example("=?utf-8?q?=0ABcc:_eve@evil.test?=", "", "=?utf-8?q?=0AX:_y?=", "")  # The standard library fails both.
+@example("", f'Bcc: eve@evil.test= ?utf-8?q?=0A?={"a" * 40}"', "", "")  # And this, which holds no encoded word.
 def test_no_text_can_add_a_header_or_a_recipient(subject, name, filename, body):
     file = File(filename, f"text/plain{filename}", b"x")
     raw = written(subject=subject, from_name=name, to=[(name, "ada@a.test")], body=body, attachments=[file])

@@ -2,6 +2,7 @@
 
 Python's `email` package does not keep that promise. On 3.11.7 it turns the subject `=?utf-8?q?=0ABcc:_eve@evil.test?=`
 into a real Bcc line, does the same in a file name, and encodes a long In-Reply-To so that it no longer threads.
+Guarding its input is not enough: it also folds a long display name so that the field no longer names its address.
 """
 
 import base64
