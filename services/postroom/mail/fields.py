@@ -127,7 +127,12 @@ def _bounded_fields(
             header.cut.add("from")  # Another From may lie beyond.
 
 
-def decode_words(text: str, decode: Callable[[bytes, str], str] = decode) -> str:
+def _decode_short(data: bytes, charset: str) -> str:
+    """A field is too short to detect its charset from, and a fingerprint must not rest on a guess."""
+    return decode(data, charset, otherwise="")
+
+
+def decode_words(text: str, decode: Callable[[bytes, str], str] = _decode_short) -> str:
     """Decode RFC 2047 words. Neighbours are joined as bytes first, since senders split characters between them."""
     if "=?" not in text:
         return text
@@ -165,7 +170,7 @@ def parameters(value: str) -> dict[str, str]:
             if is_encoded and not joined and text.count("'") >= 2:
                 charset, _, text = text.split("'", 2)
             joined.append(unquote(text, "latin-1") if is_encoded else text)
-        text = decode("".join(joined).encode("latin-1"), charset)
+        text = _decode_short("".join(joined).encode("latin-1"), charset)
         plain[name] = text.encode(errors="replace").decode("latin-1")
     return plain
 

@@ -66,7 +66,7 @@ def _text(rtf: bytes) -> str:
         if text and group.is_text and not (group.is_hidden or group.only_for_rtf):
             pieces.append((charset, text))
     runs = groupby(pieces, key=lambda piece: piece[0])
-    return "".join(decode(b"".join(text for _, text in run), charset) for charset, run in runs)
+    return "".join(decode(b"".join(text for _, text in run), charset, otherwise="") for charset, run in runs)
 
 
 def _changed(group: _Group, word: bytes, number: int) -> _Group:
