@@ -54,11 +54,11 @@ def mail_folder(text: str) -> list[bytes]:
 
 
 async def run(given: argparse.Namespace, folder: Path) -> dict:
-    mail, count, quick = given.mail or mails.generated("template"), given.mailboxes, given.quick
+    mail, count, quick = mails.Workload(given=given.mail), given.mailboxes, given.quick
     match given.run:
         case "compare":
             plan = QUICK if quick else Plan()
-            return await compare(folder, replace(plan, mailboxes=count or plan.mailboxes), mail)
+            return await compare(folder, replace(plan, mailboxes=count or plan.mailboxes), given.mail)
         case "scale":
             sizes = [count] if count else [100] if quick else [100, 1000, 10000]
             idle = 30 if quick else IDLE_SECONDS
@@ -93,7 +93,7 @@ def main() -> None:
     )
     parser.add_argument("--quick", action="store_true", help="a short form, of about two minutes")
     parser.add_argument("--json", action="store_true", help="print every figure as JSON")
-    parser.add_argument("--mail", type=mail_folder, metavar="DIR", help="deliver its .eml files, not generated mail")
+    parser.add_argument("--mail", type=mail_folder, metavar="DIR", help="deliver its .eml files, not the mix")
     parser.add_argument("--mailboxes", type=at_least(20), metavar="N", help="in place of the run's own number")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the comparison, as SVG")
     given = parser.parse_args()

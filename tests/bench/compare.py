@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.bench import figures, usage
 from tests.bench.engines import Baseline, Postroom, install_baseline
-from tests.bench.mails import generated
+from tests.bench.mails import KINDS, MIX, Workload, real_templates
 from tests.bench.read_latency import time_reads
 from tests.bench.rig import RATE, Rig, mailboxes, running_rig, say
 
@@ -20,26 +20,26 @@ class Plan:
     rounds: int = 3
     steady_mails: int = 600
     burst_per_mailbox: int = 3
-    other_kinds: tuple[str, ...] = ("one-off", "dense", "plain")
-    """Of generated mail. Each gets a burst of one mail a mailbox."""
+    other_kinds: tuple[str, ...] = KINDS
+    """Each gets a burst of one mail a mailbox."""
 
 
 QUICK = Plan(rounds=1, steady_mails=200, other_kinds=())
 
 
-async def compare(folder: Path, plan: Plan, mails: list[bytes]) -> dict:
+async def compare(folder: Path, plan: Plan, given: list[bytes] | None) -> dict:
+    """With the `given` mails, or else with the mix."""
     install_baseline()
-    others = {kind: generated(kind) for kind in plan.other_kinds}
     rounds = {Postroom.name: [], Baseline.name: []}
     async with running_rig(folder) as rig:
         await Postroom(rig).stop()
-        reads = await time_reads(rig, mails)
+        reads = await time_reads(rig, given)
         for number in range(plan.rounds):
             for kind in (Postroom, Baseline):
                 say(f"Round {number + 1} of {plan.rounds}: {kind.name}")
                 engine = kind(rig)
                 try:
-                    rounds[kind.name].append(await _round(rig, engine, plan, mails, others))
+                    rounds[kind.name].append(await _round(rig, engine, plan, Workload(number, given)))
                 finally:
                     await engine.stop()
                 rig.empty(mailboxes("bench", plan.mailboxes))
@@ -48,15 +48,16 @@ async def compare(folder: Path, plan: Plan, mails: list[bytes]) -> dict:
     )
     return {
         "ratios": figures.ratios(ours, theirs),
-        "other_ratios": {kind: figures.ratios(ours[kind], theirs[kind]) for kind in others},
+        "other_ratios": {kind: figures.ratios(ours[kind], theirs[kind]) for kind in plan.other_kinds},
         "postroom": ours,
         "baseline": theirs,
         "plan": asdict(plan),
+        "workload": {"given_mails": len(given)} if given else {"percent": MIX, "real_templates": len(real_templates())},
         "rounds": rounds,
     }
 
 
-async def _round(rig: Rig, engine, plan: Plan, mails: list[bytes], others: dict[str, list[bytes]]) -> dict:
+async def _round(rig: Rig, engine, plan: Plan, mails: Workload) -> dict:
     refs = mailboxes("bench", plan.mailboxes)
     few = refs[: len(refs) // 10]
     memory = []
@@ -66,26 +67,27 @@ async def _round(rig: Rig, engine, plan: Plan, mails: list[bytes], others: dict[
         memory.append(usage.memory_mb(engine.pids))
     result = {"idle_mb": memory[1], "kb_per_mailbox": 1000 * (memory[1] - memory[0]) / (len(refs) - len(few))}
     async with rig.listening(refs):
-        await rig.deliver(few, mails, 2 * len(few), 5 * RATE)  # Node compiles its hot code, and converters start.
+        # Node compiles its hot code, and converters start.
+        await rig.deliver(refs, mails.take(refs, len(refs)), 10 * RATE)
         await asyncio.sleep(SETTLE_SECONDS)
         meter = usage.Meter({"engine": engine.pids})
-        result |= figures.latencies((await rig.deliver(refs, mails, plan.steady_mails, RATE)).waits)
+        result |= figures.latencies((await rig.deliver(refs, mails.take(refs, plan.steady_mails), RATE)).waits)
         await asyncio.sleep(SETTLE_SECONDS)
         result["steady_cpu_ms_per_mail"] = meter.cpu_ms_per(plan.steady_mails)["engine"]
-        result |= await _burst(rig, engine, refs, mails, plan.burst_per_mailbox * len(refs))
-        for kind, other in others.items():
-            result[kind] = await _burst(rig, engine, refs, other, len(refs))
+        result |= await _burst(rig, engine, refs, mails.take(refs, plan.burst_per_mailbox * len(refs)))
+        for kind in plan.other_kinds:
+            result[kind] = await _burst(rig, engine, refs, mails.take(refs, len(refs), kind))
     return result
 
 
-async def _burst(rig: Rig, engine, refs, mails: list[bytes], count: int) -> dict:
+async def _burst(rig: Rig, engine, refs, mails: list[bytes]) -> dict:
     beside = {kind: pids for kind, pids in rig.pids().items() if kind not in ("worker", "smtp")}
     meter = usage.Meter({"engine": engine.pids, **beside})
-    delivery = asyncio.create_task(rig.deliver(refs, mails, count))
+    delivery = asyncio.create_task(rig.deliver(refs, mails))
     peak = await usage.peak_mb(engine.pids, delivery)
     received = await delivery
     await asyncio.sleep(SETTLE_SECONDS)
-    cpu = meter.cpu_ms_per(count)
+    cpu = meter.cpu_ms_per(len(mails))
     return {
         "cpu_ms_per_mail": cpu["engine"],
         "mails_per_second": received.per_second,

@@ -13,6 +13,8 @@ from postroom.runtime.bus import LOGIN_SUFFIX
 from tests.bench.rig import InvalidRun, Rig, address
 
 BASELINE = Path(__file__).with_name("baseline")
+PROCESSES = os.cpu_count() or 1
+GET_MESSAGE = "worker.baseline.get_message"
 
 
 def install_baseline() -> None:
@@ -45,37 +47,44 @@ class Postroom:
 
 
 class Baseline:
-    """It stores its events as the worker's NATS user, so the same stream carries them to the same agent."""
+    """One process for each core. They log in to NATS as the worker does, so the same stream carries their events."""
 
     name = "baseline"
 
-    def __init__(self, rig: Rig) -> None:
+    def __init__(self, rig: Rig, port: int | None = None) -> None:
         stack, mail = rig.stack, rig.stack.mail
         nats = {
             "servers": stack.nats_url,
             "user": f"worker{LOGIN_SUFFIX}",
             "pass": stack.state.nats_passwords["worker"],
         }
-        settings = {"host": mail.host, "port": mail.ports.imaps, "password": mail.password}
+        settings = {"host": mail.host, "port": port or mail.ports.imaps, "password": mail.password}
         settings |= {"ca_file": str(mail.ca_file), "nats": nats | {"inboxPrefix": "_INBOX.worker"}}
-        self._node = subprocess.Popen(
-            ["node", "--expose-gc", BASELINE / "baseline.js"],
-            env={"PATH": os.environ["PATH"], "NODE_ENV": "production", "BASELINE": json.dumps(settings)},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            start_new_session=True,  # As the worker has: Linux shares out the CPU by session. It ends with its input.
-        )
-        self.pids = [self._node.pid]
+        settings["get_message"] = GET_MESSAGE
+        self._nodes = [
+            subprocess.Popen(
+                ["node", "--expose-gc", BASELINE / "baseline.js"],
+                env={"PATH": os.environ["PATH"], "NODE_ENV": "production", "BASELINE": json.dumps(settings)},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+                start_new_session=True,  # As the worker has: Linux shares out the CPU by session.
+            )
+            for _ in range(PROCESSES)
+        ]
+        self.pids = [node.pid for node in self._nodes]
         self._watched: set[MailboxRef] = set()
 
     async def watch(self, refs: list[MailboxRef]) -> None:
         further = [{**ref._asdict(), "login": address(ref)} for ref in refs if ref not in self._watched]
         self._watched.update(refs)
-        print(json.dumps(further), file=self._node.stdin, flush=True)
-        if not await asyncio.to_thread(self._node.stdout.readline):
-            raise InvalidRun("The baseline ended before it watched its mailboxes.")
+        for number, node in enumerate(self._nodes):
+            print(json.dumps(further[number::PROCESSES]), file=node.stdin, flush=True)
+        for node in self._nodes:
+            if not await asyncio.to_thread(node.stdout.readline):
+                raise InvalidRun("The baseline ended before it watched its mailboxes.")
 
     async def stop(self) -> None:
-        self._node.kill()
-        await asyncio.to_thread(self._node.communicate)
+        for node in self._nodes:
+            node.kill()
+            await asyncio.to_thread(node.communicate)

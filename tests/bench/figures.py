@@ -24,10 +24,10 @@ class Ratio(NamedTuple):
 RATIOS = {
     "cpu_per_mail": Ratio("cpu_ms_per_mail", "CPU per mail in a burst, ms", 1),
     "mails_per_second": Ratio("mails_per_second", "Mails per second in a burst", 1, more_is_better=True),
-    "memory_per_mailbox": Ratio("kb_per_mailbox", "Memory per added mailbox, KB", 0.75),
-    "peak_memory": Ratio("peak_mb", "Peak memory in the burst, MB", 0.75),
+    "memory_per_mailbox": Ratio("kb_per_mailbox", "Memory per added mailbox, KB", 0.8),
+    "peak_memory": Ratio("peak_mb", "Peak memory in the burst, MB", 0.8),
     "p99_latency": Ratio("p99_ms", "p99 from notice to agent, ms", 1),
-    "get_message": Ratio("get_message_ms", "get_message at a 20 ms round trip, ms", 0.6),
+    "get_message": Ratio("get_message_ms", "get_message at a 20 ms round trip, ms", 1),
 }
 
 

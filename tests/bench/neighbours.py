@@ -4,6 +4,7 @@ import asyncio
 from pathlib import Path
 
 from tests.bench import figures
+from tests.bench.mails import Workload
 from tests.bench.rig import RATE, mailboxes, running_rig, say
 
 QUIET_MAILBOXES = 100
@@ -13,20 +14,21 @@ BURST_RATE = 1000
 QUIET_MAILS = 300
 
 
-async def neighbours(folder: Path, count: int, rounds: int, mails: list[bytes]) -> dict:
+async def neighbours(folder: Path, count: int, rounds: int, mails: Workload) -> dict:
     quiet, loud = mailboxes("quiet", QUIET_MAILBOXES), mailboxes("loud", count)
     alone, beside, speeds = [], [], []
     async with running_rig(folder) as rig:
         await rig.declare(quiet + loud)
         await rig.all_watched(len(quiet + loud))
         async with rig.listening(quiet + loud):
-            await rig.deliver(quiet, mails, len(quiet))
+            await rig.deliver(quiet, mails.take(quiet, len(quiet)))
             for number in range(rounds):
                 say(f"Round {number + 1} of {rounds}")
                 await asyncio.sleep(2)
-                alone += (await rig.deliver(quiet, mails, QUIET_MAILS, RATE)).waits
+                alone += (await rig.deliver(quiet, mails.take(quiet, QUIET_MAILS), RATE)).waits
                 steady, burst = await asyncio.gather(
-                    rig.deliver(quiet, mails, QUIET_MAILS, RATE), rig.deliver(loud, mails, BURST, BURST_RATE)
+                    rig.deliver(quiet, mails.take(quiet, QUIET_MAILS), RATE),
+                    rig.deliver(loud, mails.take(loud, BURST), BURST_RATE),
                 )
                 timed = zip(steady.notices, steady.waits, strict=True)
                 beside += [wait for noticed, wait in timed if burst.first_notice <= noticed <= burst.last_event]

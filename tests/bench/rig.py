@@ -127,12 +127,10 @@ class Rig:
                 await agent.ask("mailboxes", b"{}")  # Its answer shows that NATS has the subscriptions.
             yield
 
-    async def deliver(
-        self, refs: list[MailboxRef], mails: list[bytes], count: int, rate: float | None = None
-    ) -> Received:
+    async def deliver(self, refs: list[MailboxRef], mails: list[bytes], rate: float | None = None) -> Received:
         """Deliver to the mailboxes in turn, at the rate or all at once, and wait until the agents have received all."""
-        batch = zip(range(count), itertools.cycle(refs), itertools.cycle(mails))
-        staged = await asyncio.to_thread(lambda: [(ref, *self._stage(address(ref), mail)) for _, ref, mail in batch])
+        count, batch = len(mails), zip(mails, itertools.cycle(refs))
+        staged = await asyncio.to_thread(lambda: [(ref, *self._stage(address(ref), mail)) for mail, ref in batch])
         await asyncio.to_thread(os.sync)  # Else the staged mail is written out in the middle of NATS's own syncs.
         began = time.monotonic()
         received = Received(first_notice=began + self.notice_delay)

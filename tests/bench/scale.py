@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 from tests.bench import figures, usage
+from tests.bench.mails import Workload
 from tests.bench.rig import RATE, Rig, mailboxes, running_rig, say
 
 WORKERS = 3
@@ -14,7 +15,7 @@ IDLE_SECONDS = 540
 """A 15-minute lease is replaced after this long, on average."""
 
 
-async def scale(folder: Path, count: int, idle_seconds: float, mails: list[bytes]) -> dict:
+async def scale(folder: Path, count: int, idle_seconds: float, mails: Workload) -> dict:
     refs = [
         ref for first in range(0, count, PER_TENANT) for ref in mailboxes(f"t{first}", min(PER_TENANT, count - first))
     ]
@@ -31,9 +32,9 @@ async def scale(folder: Path, count: int, idle_seconds: float, mails: list[bytes
         say(f"All are watched after {watched - began:.0f} s. Delivering mail")
         probed = refs[:: max(count // STEADY_MAILS, 1)]
         async with rig.listening(probed):
-            await rig.deliver(probed, mails, 100)  # Every converter starts, as it would in time.
+            await rig.deliver(probed, mails.take(probed, 100))  # Every converter starts, as it would in time.
             await asyncio.sleep(2)
-            result |= figures.latencies((await rig.deliver(probed, mails, STEADY_MAILS, RATE)).waits)
+            result |= figures.latencies((await rig.deliver(probed, mails.take(probed, STEADY_MAILS), RATE)).waits)
         say(f"Idling for {idle_seconds} s")
         # The first leases are replaced between 450 and 630 s after they were taken, and the window must hold that.
         await asyncio.sleep(max(watched + idle_seconds / 6 - time.monotonic(), 2))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from postroom.client import Client
 from tests.bench import figures, usage
+from tests.bench.mails import Workload
 from tests.bench.rig import Rig, mailboxes, running_rig, say, send
 
 LEASE_SECONDS = 30
@@ -16,7 +17,7 @@ SEND_EVERY = 10
 SERVICES = ("worker", "policy", "sender", "leases")
 
 
-async def soak(folder: Path, count: int, minutes: float, mails: list[bytes]) -> dict:
+async def soak(folder: Path, count: int, minutes: float, mails: Workload) -> dict:
     """Mail comes steadily. An agent takes each from its feed, reads it, marks it read, and now and then sends."""
     refs, samples = mailboxes("bench", count), []
     lots = max(round(minutes * 60 / LOT_SECONDS), 3)
@@ -27,7 +28,8 @@ async def soak(folder: Path, count: int, minutes: float, mails: list[bytes]) -> 
             for number in range(lots):
                 turn = number * LOT % count
                 rate = LOT / LOT_SECONDS if number else None  # The first come at once, so that every converter starts.
-                delivery = rig.deliver(refs[turn:] + refs[:turn], mails, LOT, rate)
+                in_turn = refs[turn:] + refs[:turn]
+                delivery = rig.deliver(in_turn, mails.take(in_turn, LOT), rate)
                 await asyncio.gather(delivery, _work(agent))
                 samples.append(await asyncio.to_thread(_sample, rig))
                 say(json.dumps(figures.rounded(samples[-1])))

@@ -1,14 +1,20 @@
 """The benchmark counts what it says it counts. Nothing here depends on how fast anything is."""
 
+import re
 import subprocess
 import sys
+from collections import Counter
+from email import message_from_bytes
 from xml.etree import ElementTree
 
 import pytest
 
+from postroom.mail.reading import read_message
 from tests.bench import figures, mails, report, usage
+from tests.bench.rig import mailboxes
 
-OURS = {"cpu_ms_per_mail": 2, "mails_per_second": 300, "kb_per_mailbox": 40, "peak_mb": 320, "p99_ms": 10}
+REFS = mailboxes("bench", 3)
+OURS = {"cpu_ms_per_mail": 2, "mails_per_second": 300, "kb_per_mailbox": 40, "peak_mb": 360, "p99_ms": 10}
 THEIRS = {"cpu_ms_per_mail": 8, "mails_per_second": 100, "kb_per_mailbox": 80, "peak_mb": 400, "p99_ms": 100}
 OURS["get_message_ms"], THEIRS["get_message_ms"] = 30, 150
 
@@ -28,7 +34,7 @@ def test_a_ratio_is_postrooms_figure_over_the_baselines():
         ("cpu_per_mail", 0.25),
         ("mails_per_second", 3),
         ("memory_per_mailbox", 0.5),
-        ("peak_memory", 0.8),
+        ("peak_memory", 0.9),
         ("p99_latency", 0.1),
         ("get_message", 0.2),
     ]
@@ -64,8 +70,25 @@ def test_a_childs_memory_and_cpu_time_count_for_its_parent():
     assert cpu > 0.25
 
 
-def test_generated_mail_is_varied_and_the_same_at_every_run(monkeypatch):
-    monkeypatch.setattr(mails, "VARIETY", 50)
-    first = mails.generated("plain")
-    assert first == mails.generated("plain")
-    assert len({mail.partition(b"\r\n\r\n")[2] for mail in first}) == 50
+def test_the_mix_is_the_same_at_every_run_and_no_mail_comes_twice():
+    first = mails.Workload().take(REFS, 100)
+    assert first == mails.Workload().take(REFS, 100)
+    assert len({read_message(mail).fingerprint for mail in first}) == 100
+
+
+@pytest.mark.parametrize("kind", mails.KINDS)
+def test_each_kind_of_mail_is_read_as_what_it_stands_for(kind):
+    for message in map(read_message, mails.Workload().take(REFS, 5, kind)):
+        assert message.markdown
+        assert bool(message.bounce and message.bounce.recipients) == (kind == "bounce")
+        assert ("\n> " in message.markdown and "references" in message.headers) == (kind == "reply")
+        assert [each.filename for each in message.attachments if each.size >= 20_000] == ["invoice.pdf"] * (
+            kind == "attachment"
+        )
+
+
+@pytest.mark.parametrize(("kind", "most"), [("html", mails.MAILS_PER_DESIGN), ("one-off", 1)])
+def test_no_style_comes_in_more_mails_than_one_sender_writes(kind, most):
+    pages = (message_from_bytes(mail).get_payload(decode=True) for mail in mails.Workload().take(REFS, 200, kind))
+    styles = Counter(style for page in pages for style in set(re.findall(rb' style="[^"]+"', page)))
+    assert max(styles.values()) == most

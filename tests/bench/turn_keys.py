@@ -56,7 +56,7 @@ async def _time_turns(rig: Rig, plain: MailboxRef, confined: MailboxRef, count: 
     seconds = {plain: [], confined: []}
     async with contextlib.AsyncExitStack() as held:
         agents = {ref: await held.enter_async_context(_desk(rig, ref)) for ref in seconds}
-        await rig.deliver(list(seconds), questions(2 * count), 2 * count)
+        await rig.deliver(list(seconds), questions(2 * count))
         for _ in range(count):
             for ref, agent in agents.items():
                 began = time.monotonic()
@@ -72,7 +72,7 @@ async def _time_turns(rig: Rig, plain: MailboxRef, confined: MailboxRef, count: 
 
 async def _time_end(rig: Rig, http: httpx.AsyncClient, ref: MailboxRef, ending: str) -> float:
     """From the end of a claim until all its key's connections are closed, and HTTP refuses it."""
-    await rig.deliver([ref], questions(1), 1)
+    await rig.deliver([ref], questions(1))
     agent, claim = await Agent.connect(rig.stack.nats_url, rig.key(ref.tenant, "desk")), 1
     [claimed] = (await agent.call("next", wait=30, claim=60)).events
     holders = [await Agent.connect(rig.stack.nats_url, claimed.key, allow_reconnect=False) for _ in range(CONNECTIONS)]
@@ -109,7 +109,7 @@ async def _work(rig: Rig, http: httpx.AsyncClient, refs: list[MailboxRef], count
                     if (done := done + 1) % 10 == 0 and not await _works(http, turn.key):
                         raise InvalidRun("A turn key did not work.")
 
-    await rig.deliver(refs, await asyncio.to_thread(questions, count), count)
+    await rig.deliver(refs, await asyncio.to_thread(questions, count))
     began = time.monotonic()
     await asyncio.gather(*(take_turns() for _ in range(COPIES)))
     if done != count:

@@ -49,7 +49,7 @@ async def _time_turns(rig: Rig, refs: list[MailboxRef], count: int) -> list[floa
                 offered.setdefault(turn.thread_id, time.monotonic())
 
     copies = asyncio.gather(*(take_turns() for _ in range(COPIES)))
-    received = await rig.deliver(refs, questions(count), count, PER_SECOND)
+    received = await rig.deliver(refs, questions(count), PER_SECOND)
     await copies
     if len(offered) != count:
         raise InvalidRun(f"{count} mails raised {len(offered)} turns.")

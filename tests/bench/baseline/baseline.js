@@ -1,8 +1,8 @@
 // The baseline: watch mailboxes with imapflow, read mail with mailparser and turndown, and store Postroom's
-// `message` and `unread` events in JetStream.
+// `message` and `unread` events in JetStream. It answers `get_message` on a second connection, which it keeps.
 //
 // It is set up in its own favour: one TLS context, no logging, no unused conversion, explicit IDLE. It takes no
-// lease, stores no cursor and keeps hidden text.
+// lease, stores no cursor, follows no thread beyond its header, checks no policy and keeps hidden text.
 //
 // Each line of input is a JSON list of further mailboxes. It prints a line once they are watched.
 
@@ -17,12 +17,26 @@ import { simpleParser } from "mailparser";
 import TurndownService from "turndown";
 
 const LOGINS_AT_ONCE = 16;
+const MAILBOXES_AT_ONCE = 32;
 const PARSING = { skipHtmlToText: true, skipTextToHtml: true, skipTextLinks: true, skipImageLinks: true };
 
 const settings = JSON.parse(process.env.BASELINE);
 const secureContext = createSecureContext({ ca: readFileSync(settings.ca_file) });
 const turndown = new TurndownService().remove(["head", "title", "style", "script"]);
-const stream = jetstream(await connect(settings.nats), { timeout: 300_000 });
+const nats = await connect(settings.nats);
+const stream = jetstream(nats, { timeout: 300_000 });
+
+const waiting = [];
+let places = MAILBOXES_AT_ONCE;
+
+async function limited(work) {
+  if (--places < 0) await new Promise((resolve) => waiting.push(resolve));
+  try {
+    await work();
+  } finally {
+    if (places++ < 0) waiting.shift()();
+  }
+}
 
 const digest = (...parts) => createHash("sha256").update(parts.join("\n")).digest("hex").slice(0, 32);
 const addresses = (field) => [field ?? []].flat().flatMap(({ value }) => value.map(({ address }) => address));
@@ -34,9 +48,9 @@ function store({ tenant, mailbox }, type, id, data) {
   return stream.publish(`event.${tenant}.${mailbox}.${type}`, JSON.stringify(event), options);
 }
 
-async function announce(account, uidvalidity, { uid, flags, source }) {
+async function read(uidvalidity, { uid, flags, source }) {
   const mail = await simpleParser(source, PARSING);
-  await store(account, "message", digest(account.login, uidvalidity, uid), {
+  return {
     folder: "INBOX",
     uid,
     uidvalidity,
@@ -58,10 +72,10 @@ async function announce(account, uidvalidity, { uid, flags, source }) {
       content_type: contentType,
       size,
     })),
-  });
+  };
 }
 
-async function watch(account) {
+async function open(account) {
   const client = new ImapFlow({
     host: settings.host,
     port: settings.port,
@@ -75,33 +89,54 @@ async function watch(account) {
   });
   await client.connect();
   const folder = await client.mailboxOpen("INBOX", { readOnly: true });
-  const uidvalidity = Number(folder.uidValidity);
-  let [last, count, isBehind, isBusy] = [folder.uidNext - 1, 0, false, false];
+  return { client, uidvalidity: Number(folder.uidValidity), uidnext: folder.uidNext };
+}
+
+const accounts = new Map();
+
+async function getMessage(_, request) {
+  const account = accounts.get(request.subject.slice(settings.get_message.length + 1));
+  if (!account) return; // Another process has it.
+  const { client, uidvalidity } = await (account.reading ??= open(account));
+  const row = await client.fetchOne(request.string(), { flags: true, source: true }, { uid: true });
+  request.respond(JSON.stringify(await read(uidvalidity, row)));
+}
+
+async function watch(account) {
+  accounts.set(`${account.tenant}.${account.mailbox}`, account);
+  const { client, uidvalidity, uidnext } = await open(account);
+  let [last, count, isBehind, isBusy] = [uidnext - 1, 0, false, false];
+
+  async function announceNew() {
+    isBehind = false;
+    const rows = await client.fetchAll(`${last + 1}:*`, { flags: true, source: true }, { uid: true });
+    const fresh = rows.filter(({ uid }) => uid > last); // `n:*` also names the last mail below n.
+    if (!fresh.length) return;
+    const announce = async (row) =>
+      store(account, "message", digest(account.login, uidvalidity, row.uid), await read(uidvalidity, row));
+    await Promise.all(fresh.map(announce));
+    last = fresh.at(-1).uid;
+    count += fresh.length;
+    await store(account, "unread", digest(account.login, uidvalidity, last, count), { folder: "INBOX", count });
+  }
 
   client.on("exists", async () => {
     isBehind = true;
     if (isBusy) return;
     isBusy = true;
-    while (isBehind) {
-      isBehind = false;
-      const rows = await client.fetchAll(`${last + 1}:*`, { flags: true, source: true }, { uid: true });
-      const fresh = rows.filter(({ uid }) => uid > last); // `n:*` also names the last mail below n.
-      if (!fresh.length) continue;
-      await Promise.all(fresh.map((row) => announce(account, uidvalidity, row)));
-      last = fresh.at(-1).uid;
-      count += fresh.length;
-      await store(account, "unread", digest(account.login, uidvalidity, last, count), { folder: "INBOX", count });
-    }
+    while (isBehind) await limited(announceNew);
     isBusy = false;
     client.idle();
   });
   client.idle();
 }
 
+nats.subscribe(`${settings.get_message}.>`, { callback: getMessage });
+
 for await (const line of createInterface({ input: process.stdin })) {
-  const accounts = JSON.parse(line).values();
+  const further = JSON.parse(line).values();
   const logIn = async () => {
-    for (const account of accounts) await watch(account);
+    for (const account of further) await watch(account);
   };
   await Promise.all(Array.from({ length: LOGINS_AT_ONCE }, logIn));
   globalThis.gc(); // The logins' garbage is not counted against it.
