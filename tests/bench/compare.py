@@ -48,7 +48,9 @@ async def compare(folder: Path, plan: Plan, given: list[bytes] | None) -> dict:
     )
     return {
         "ratios": figures.ratios(ours, theirs),
-        "other_ratios": {kind: figures.ratios(ours[kind], theirs[kind]) for kind in plan.other_kinds},
+        "other_ratios": {
+            kind: figures.ratios(ours[kind], theirs[kind]) for kind in (*plan.other_kinds, "first_replies")
+        },
         "postroom": ours,
         "baseline": theirs,
         "plan": asdict(plan),
@@ -67,9 +69,8 @@ async def _round(rig: Rig, engine, plan: Plan, mails: Workload) -> dict:
         memory.append(usage.memory_mb(engine.pids))
     result = {"idle_mb": memory[1], "kb_per_mailbox": 1000 * (memory[1] - memory[0]) / (len(refs) - len(few))}
     async with rig.listening(refs):
-        # Node compiles its hot code, and converters start.
-        await rig.deliver(refs, mails.take(refs, len(refs)), 10 * RATE)
-        await asyncio.sleep(SETTLE_SECONDS)
+        # Each mailbox's thread index is built or loaded, Node compiles its hot code, and converters start.
+        result["first_replies"] = await _burst(rig, engine, refs, mails.take(refs, len(refs), "reply"))
         meter = usage.Meter({"engine": engine.pids})
         result |= figures.latencies((await rig.deliver(refs, mails.take(refs, plan.steady_mails), RATE)).waits)
         await asyncio.sleep(SETTLE_SECONDS)

@@ -71,9 +71,10 @@ class Workload:
             case "short":
                 body = _both_ways(dice, text, _typed(text))
             case "reply":
-                # One reply in three comes from a thread that began elsewhere.
-                known = self._threads.get(ref) if dice.randrange(3) else None
-                thread = [*(known or [_new_id(dice)]), _new_id(dice)]
+                # Of five replies, three go on with a thread of the mailbox, one comes from a thread that began
+                # elsewhere, and one names a single mail that Postroom has not seen.
+                earlier = self._threads.get(ref, [])
+                thread = [*dice.choice([earlier, earlier, earlier, [_new_id(dice)], []]), _new_id(dice)]
                 subject, links = f"Re: {subject}", f"In-Reply-To: {thread[-1]}\nReferences: {' '.join(thread[-8:])}\n"
                 body = _both_ways(dice, *_quoting(dice, text, min(len(thread), 4)))
             case "attachment":

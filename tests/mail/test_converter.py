@@ -47,6 +47,17 @@ async def test_a_child_that_dies_is_replaced_and_its_mail_is_still_read():
         assert (await converter.read(BOTH)).markdown == "**rich**"
 
 
+async def test_mails_that_wait_are_each_read_as_they_are_alone_even_if_their_child_dies():
+    mails = [mail(content=part("text/html", f"<b>{number}\u2028\r</b>")) for number in range(30)]
+    async with Converter(1) as converter:
+        reading = [asyncio.create_task(converter.read(each)) for each in mails]
+        assert await asyncio.gather(*reading) == [*map(read, mails)]
+        first, *waiting = (asyncio.create_task(converter.read(each)) for each in mails)
+        await first
+        os.kill(converter.pids[0], signal.SIGKILL)
+        assert await asyncio.gather(*waiting) == [*map(read, mails[1:])]
+
+
 async def test_headers_are_read_together_as_they_are_read_in_place():
     blocks = [b"From: ada@partner.test\r\nSubject: one\r\n\r\n", b"", "Subject: a\u2028b\x85\r\n".encode()]
     async with Converter(1) as converter:

@@ -35,6 +35,18 @@ async def test_mail_with_only_in_reply_to_is_in_the_thread_of_a_mail_that_lies_i
     assert await listed(desk, "Archive") == [thread_id]
 
 
+async def test_a_program_that_keeps_only_the_last_two_references_stays_in_its_thread(desk):
+    await desk.announced(desk.write("Elsewhere.", headers={"In-Reply-To": "<1@elsewhere.test>"}))  # Builds the index.
+    last = desk.write("One.")
+    thread_id = (await desk.announced(last)).thread_id
+    for _ in range(3):
+        answer = desk.colleague_writes("Ours.", after=last)
+        last = desk.write(
+            "Theirs.", after=answer, headers={"References": f"{last['Message-ID']} {answer['Message-ID']}"}
+        )
+        assert (await desk.announced(last)).thread_id == thread_id
+
+
 async def test_outlooks_thread_index_joins_mail_that_names_no_other(desk):
     head = bytes(range(1, 23))
     mails = [

@@ -81,8 +81,9 @@ def visible(text: str, warnings: Warnings, *, mark: str = "") -> str:
 
 
 def one_line(text: str, warnings: Warnings) -> str:
+    text = text.replace("\t", " ")
     if not (text.isascii() and text.isprintable()):
-        text = visible(text, warnings).replace("\n", " ").replace("\t", " ")
+        text = visible(text, warnings).replace("\n", " ")
     return text.strip()
 
 

@@ -15,6 +15,8 @@ import signal
 import struct
 import sys
 import traceback
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -75,12 +77,10 @@ def main() -> None:
 def _answer(job: dict[str, Any], data: bytes) -> tuple[dict[str, Any], bytes]:
     try:
         if job["do"] == "read":
-            message = read_message(data, OPTIONS.validate_python(job["options"]), html_failure=job["html_failure"])
-            return {}, message.model_dump_json().encode()
+            read = partial(read_message, html_failure=job["html_failure"])
+            return {}, _read_each(read, job, data)
         if job["do"] == "headers":
-            options, blocks = OPTIONS.validate_python(job["options"]), io.BytesIO(data)
-            messages = (read_headers(blocks.read(length), options) for length in job["lengths"])
-            return {}, "\n".join(message.model_dump_json() for message in messages).encode()
+            return {}, _read_each(read_headers, job, data)
         if job["do"] == "quotes":
             thread = map(Message.model_validate_json, data.splitlines())
             return {}, to_json([*map(ThreadQuotes().new_text, thread)])
@@ -96,6 +96,12 @@ def _answer(job: dict[str, Any], data: bytes) -> tuple[dict[str, Any], bytes]:
             return {"refused": str(error)}, b""
         _log.exception("conversion failed")
         return {"refused": f"Conversion failed ({type(error).__name__})."}, b""
+
+
+def _read_each(read: Callable[[bytes, ReadOptions], Message], job: dict[str, Any], data: bytes) -> bytes:
+    """A line of JSON for each mail in `data`."""
+    options, mails = OPTIONS.validate_python(job["options"]), io.BytesIO(data)
+    return b"\n".join([to_json(read(mails.read(length), options)) for length in job["lengths"]])
 
 
 def _limit(kind: int, value: int) -> None:

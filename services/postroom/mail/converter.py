@@ -1,7 +1,8 @@
 """Read mail in child processes, where it can be timed out, and can neither stall its caller nor take it down.
 
 A child has a memory limit and none of its parent's environment. One that overruns or dies is replaced. A job that
-does not fit the usual limit is run under a larger one, and only one such job runs at a time.
+does not fit the usual limit is run under a larger one, and only one such job runs at a time. Small mails that have to
+wait go as one job, because passing a job to a child costs as much as reading such a mail.
 """
 
 import asyncio
@@ -13,7 +14,7 @@ import os
 import sys
 from asyncio.subprocess import PIPE, Process
 from collections.abc import AsyncIterator, Callable, Sequence
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, NamedTuple, Self, cast
 
 from postroom.contract.message import Attachment, Message
 from postroom.mail import limits
@@ -27,6 +28,8 @@ Data = bytes | bytearray
 
 _USUAL_BYTES = 5 * limits.MIB
 """More input than this would not fit the usual memory."""
+_BATCH_MAILS, _BATCH_BYTES = 12, 48 * limits.KIB
+"""Together, no more work than one newsletter or two."""
 _START_TIMEOUT = 60
 _LOGGED_BYTES = 64 * limits.KIB
 """Of one child's standard error."""
@@ -38,6 +41,14 @@ _log = logging.getLogger(__name__)
 
 class ConversionError(ValueError):
     """The file cannot be converted. The text names the cause, and is safe to show."""
+
+
+class _Batch(NamedTuple):
+    mails: list[Data]
+    lines: asyncio.Task[list[bytes] | list[bytearray] | None]
+
+    def has_room(self, raw: Data) -> bool:
+        return len(self.mails) < _BATCH_MAILS and sum(map(len, self.mails), len(raw)) <= _BATCH_BYTES
 
 
 def usual_memory(processes: int) -> int:
@@ -60,6 +71,8 @@ class Converter:
         self._idle: list[Process] = []
         self._children: dict[Process, asyncio.Task[None]] = {}
         """Each with the task that logs its standard error."""
+        self._batches: dict[tuple[str, ReadOptions], _Batch] = {}
+        """Those that still wait for a child, by tenant and options."""
         self._is_closed = False
 
     async def __aenter__(self) -> Self:
@@ -77,20 +90,25 @@ class Converter:
 
     async def read(self, raw: Data, options: ReadOptions = _DEFAULT, *, tenant: str = "") -> Message:
         """Whatever the mail holds, this gives a Message: if need be without its HTML, or with only its header."""
-        job = {"do": "read", "options": OPTIONS.dump_python(options, mode="json")}
+        if (
+            self._jobs.is_busy
+            and len(raw) <= _BATCH_BYTES // 2
+            and (read := await self._in_batch(raw, options, tenant))
+        ):
+            return read
         failure = None
         for _ in range(2):
             try:
-                return Message.model_validate_json((await self._run(job | {"html_failure": failure}, raw, tenant))[1])
+                _, answer = await self._run(_reading("read", [raw], options, failure), raw, tenant)
+                return Message.model_validate_json(answer)
             except ValueError as error:
                 failure = str(error) if isinstance(error, ConversionError) else "Conversion failed."
         return await asyncio.to_thread(unread_message, cast(bytes, raw), options, str(failure))
 
     async def headers(self, blocks: Sequence[bytes], options: ReadOptions, *, tenant: str = "") -> list[Message]:
         """Messages without bodies. These jobs are short, so they do not queue behind their tenant's conversions."""
-        job = {"do": "headers", "options": OPTIONS.dump_python(options, mode="json"), "lengths": [*map(len, blocks)]}
         try:
-            _, lines = await self._run(job, b"".join(blocks), f"{tenant} headers")
+            _, lines = await self._run(_reading("headers", blocks, options), b"".join(blocks), f"{tenant} headers")
         except ConversionError:  # Mail is judged by its header, so a lost child must not make it look empty.
             return [await asyncio.to_thread(read_headers, block, options) for block in blocks]
         return [Message.model_validate_json(line) for line in lines.splitlines()]
@@ -127,6 +145,32 @@ class Converter:
         head, answer = await self._run(job, data, tenant)
         return Converted(bytes(answer), *head["converted"])
 
+    async def _in_batch(self, raw: Data, options: ReadOptions, tenant: str) -> Message | None:
+        """None if anything went wrong with any mail of the batch. Each is then read alone."""
+        batch = self._batches.get((tenant, options))
+        if not (batch and batch.has_room(raw)):
+            mails: list[Data] = []
+            batch = _Batch(mails, asyncio.create_task(self._read_batch(mails, options, tenant)))
+            self._batches[tenant, options] = batch
+        place = len(batch.mails)
+        batch.mails.append(raw)
+        lines = await asyncio.shield(batch.lines)
+        with contextlib.suppress(ValueError):
+            return Message.model_validate_json(lines[place]) if lines else None
+        return None
+
+    async def _read_batch(
+        self, mails: list[Data], options: ReadOptions, tenant: str
+    ) -> list[bytes] | list[bytearray] | None:
+        with contextlib.suppress(TimeoutError, EOFError, RuntimeError):
+            async with self._jobs.place(tenant):
+                if (open_batch := self._batches.get((tenant, options))) and open_batch.mails is mails:
+                    del self._batches[tenant, options]
+                head, answer = await self._exchange(_reading("read", mails, options), b"".join(mails), USUAL_MEMORY)
+            if not head["faults"] and len(lines := answer.splitlines()) == len(mails):
+                return lines
+        return None
+
     async def _run(self, job: dict[str, Any], data: Data, tenant: str) -> tuple[dict[str, Any], Data]:
         try:
             if len(data) <= _USUAL_BYTES:
@@ -149,10 +193,14 @@ class Converter:
         return _checked(head), answer
 
     async def _ask(self, job: dict[str, Any], data: Data, tenant: str, memory: int) -> tuple[dict[str, Any], Data]:
+        async with self._jobs.place(tenant):
+            return await self._exchange(job, data, memory)
+
+    async def _exchange(self, job: dict[str, Any], data: Data, memory: int) -> tuple[dict[str, Any], Data]:
         """Raises TimeoutError, or EOFError if the child dies."""
         request = json.dumps(job | {"seconds": math.ceil(self._timeout) + 1, "memory": memory}).encode()
         try:
-            async with self._jobs.place(tenant), self._child() as child, asyncio.timeout(self._timeout):
+            async with self._child() as child, asyncio.timeout(self._timeout):
                 assert child.stdin
                 child.stdin.write(LENGTHS.pack(len(request), len(data)) + request + data[: limits.MIB])
                 for start in range(limits.MIB, len(data), limits.MIB):  # The pipe's buffer would be a second copy.
@@ -208,6 +256,11 @@ class Converter:
         if logging_errors := self._children.pop(child, None):
             await logging_errors
         await child.wait()
+
+
+def _reading(do: str, mails: Sequence[Data], options: ReadOptions, html_failure: str | None = None) -> dict[str, Any]:
+    as_json = OPTIONS.dump_python(options, mode="json")
+    return {"do": do, "options": as_json, "lengths": [*map(len, mails)], "html_failure": html_failure}
 
 
 def _checked(head: dict[str, Any]) -> dict[str, Any]:

@@ -21,6 +21,10 @@ class Scheduler:
         self._running: Counter[str] = Counter()
         self._slow: set[asyncio.Future[None]] = set()
 
+    @property
+    def is_busy(self) -> bool:
+        return self._running.total() >= self._places
+
     @contextlib.asynccontextmanager
     async def place(self, tenant: str) -> AsyncIterator[None]:
         loop = asyncio.get_running_loop()

@@ -171,11 +171,13 @@ class HttpServer(uvicorn.Server):
 
 def run(name: str, settings_type: type[S], main: Callable[[Service, S], Coroutine[Any, Any, None]]) -> None:
     """Be the service `name`. `main` starts its parts, awaits `service.serving()`, and then drains."""
+    import uvloop  # Windows has none, and there the command imports this module too.
+
     configure_logs(name, "info")
     try:
         settings = settings_type.load()
         configure_logs(name, settings.log_level)
-        asyncio.run(_live(name, settings, main))
+        uvloop.run(_live(name, settings, main))
     except PostroomError as error:
         log.error("cannot start", cause=error.message)
         sys.exit(2)

@@ -54,7 +54,8 @@ async def serve(service: Service, settings: WorkerSettings) -> None:
             trusting(settings.ca_file), settings.imap_timeout, settings.logins_per_second, settings.host_rules()
         )
         cursors, turns = Table(bus, stores.CURSORS, Position), TurnRecords(bus, registry, shares)
-        new_context = partial(ActionContext, reader=reader, threads=ThreadStore(bus, shares), worker_settings=settings)
+        threads = ThreadStore(bus, shares)
+        new_context = partial(ActionContext, reader=reader, threads=threads, worker_settings=settings)
         new_watcher = partial(
             Watcher, service=service, settings=settings, cursors=cursors, reader=reader, events=events
         )
@@ -66,7 +67,7 @@ async def serve(service: Service, settings: WorkerSettings) -> None:
             events=events,
             new_account=partial(Account, registry=registry, dialler=dialler, worker=settings),
             new_watcher=new_watcher,
-            prepare_arrivals=partial(prepare_arrivals, new_context, turns, BounceNotes(bus, shares)),
+            prepare_arrivals=partial(prepare_arrivals, new_context, threads, turns, BounceNotes(bus, shares)),
             warm_seconds=settings.warm_seconds,
         )
         ownership = Ownership(bus, registry, new_mailbox)

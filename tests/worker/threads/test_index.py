@@ -37,6 +37,16 @@ class Indexed:
         self.pending = []
         return self
 
+    def read_through(self):
+        through = len(self.places)
+        for folder in self.read().index.folders.values():
+            folder.through, folder.announced = through, b""
+        return self
+
+    def keeps_its_id(self):
+        """Of the mail that was added last."""
+        return self.index.note_announced(self.pending[-1])
+
     def __getitem__(self, name):
         return self.index.thread_at(*self.places[name])
 
@@ -57,6 +67,20 @@ def test_a_well_formed_thread_has_the_id_that_its_headers_alone_give():
 def test_mail_with_only_in_reply_to_joins_the_thread_of_the_mail_that_it_names():
     mails = Indexed().add("a").add("b", "a", "a", folder=SENT).read().add("c", "", "b").read().add("d", "b c").read()
     assert mails["c"] == mails["d"] == thread_of("a")
+
+
+def test_an_arrival_keeps_its_headers_id_while_no_known_mail_says_otherwise():
+    mails = Indexed().add("a").read_through()
+    assert mails.add("c", "a b", "b").keeps_its_id()
+    assert mails.add("z", "x y", "y").keeps_its_id()
+    assert not mails.add("e", "c d", "d").keeps_its_id()  # Its References have lost the first mail.
+    assert mails.read_through()["e"] == thread_of("a")
+    assert not mails.add("g", "e f", "f").keeps_its_id()
+
+
+def test_no_arrival_keeps_its_id_unchecked_behind_a_mail_that_is_not_known():
+    mails = Indexed().add("a").read_through().add("c", "a b", "b")
+    assert not mails.add("e", "c d", "d").keeps_its_id()
 
 
 def test_an_answer_that_came_before_the_copy_in_sent_still_follows_it():

@@ -217,7 +217,7 @@ class _Reading:
         for place, through in self._through.items():
             folder = index.folders.setdefault(place, FolderIndex())
             folder.entries += packed.get(place, b"")
-            folder.through = max(folder.through, through)
+            folder.through, folder.announced = max(folder.through, through), b""
         store.keep(context.account.ref, index)
         with contextlib.suppress(OverShare, Unavailable):  # What is not stored is read again.
             for place in packed:

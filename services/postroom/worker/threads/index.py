@@ -16,6 +16,7 @@ from postroom.mail.thread_links import Links, thread_id_for
 _ENTRY = struct.Struct("<II9s9s9s16s")
 ENTRY_BYTES = _ENTRY.size
 _NO_KEY = bytes(9)
+ANNOUNCED_BYTES = 64 * ENTRY_BYTES
 _FEW_KEYS = 64
 """Up to this many, a search for each key is quicker than one pass over all entries."""
 
@@ -78,6 +79,8 @@ class FolderIndex:
     """Every mail up to this UID has been read."""
     saved: int = 0
     """How many of the entries are stored."""
+    announced: bytes = b""
+    """The mails that have come since, with no UID left out. They are not placed yet, and never stored."""
 
     def __len__(self) -> int:
         return len(self.entries) // ENTRY_BYTES
@@ -90,11 +93,15 @@ class FolderIndex:
         return self[place] if place < len(self) and self[place].uid == uid else None
 
     def having(self, key: bytes) -> Iterator[Entry]:
-        position = 0
-        while (found := self.entries.find(key, position)) >= 0:
-            position = (found // ENTRY_BYTES + 1) * ENTRY_BYTES
-            if key in (entry := self[found // ENTRY_BYTES]):
-                yield entry
+        return _having(self.entries, key)
+
+
+def _having(entries: bytes | bytearray, key: bytes) -> Iterator[Entry]:
+    position = 0
+    while (found := entries.find(key, position)) >= 0:
+        position = (found // ENTRY_BYTES + 1) * ENTRY_BYTES
+        if key in (entry := Entry(*_ENTRY.unpack_from(entries, position - ENTRY_BYTES))):
+            yield entry
 
 
 class ThreadIndex:
@@ -117,6 +124,18 @@ class ThreadIndex:
     def thread_by(self, keys: Iterable[bytes]) -> str | None:
         """The thread of the first of these keys that a mail has."""
         return next((entry.thread.hex() for entry in map(self._first, keys) if entry), None)
+
+    def note_announced(self, mail: NewMail) -> bool:
+        """Says whether all the mail before it in its folder is known, and none would put it in another thread."""
+        folder = self.folders.get(mail.folder)
+        if folder is None or mail.entry.uid != folder.through + len(folder.announced) // ENTRY_BYTES + 1:
+            return False
+        thread, announced = mail.entry.thread, b"".join([each.announced for each in self.folders.values()])
+        named = (entry for key in mail.keys for entry in _having(announced, key))
+        agrees = all(entry.thread == thread for entry in named) and self.thread_by(mail.keys) in (None, thread.hex())
+        if agrees and len(folder.announced) < ANNOUNCED_BYTES:
+            folder.announced += _ENTRY.pack(*mail.entry)
+        return agrees
 
     def members(self, thread_id: str) -> tuple[str, list[tuple[FolderId, Entry]]]:
         """The thread's own id, and its mails. An id that a header alone gave leads to that mail's thread."""

@@ -7,12 +7,13 @@ from typing import TypeVar
 
 from postroom.contract.errors import RateLimited, Unavailable
 from postroom.contract.message import Message
+from postroom.contract.outbox import outgoing_id_in
 from postroom.mail.thread_links import Links, links_in
 from postroom.runtime.secret import NoSecret
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.imap.faults import ServerFault
 from postroom.worker.threads.catch_up import current_index, forget_folder
-from postroom.worker.threads.index import FolderId, ThreadIndex, keys_of
+from postroom.worker.threads.index import FolderId, ThreadIndex, keys_of, new_mail
 
 T = TypeVar("T")
 PATIENCE = 5
@@ -36,6 +37,22 @@ async def with_thread_ids(
         message.model_copy(update={"thread_id": known or likeliest_thread(index, message, own_links)})
         async for message, own_links, known in _yielding(zip(messages, links, ids, strict=True))
     ]
+
+
+async def have_right_ids(index: ThreadIndex | None, arrivals: Sequence[Message]) -> bool:
+    """Whether the ids that their headers give can stand, with no look at the mailbox. It notes them in the index.
+
+    Other folders are not asked. A mail there changes an id only if the header names no incoming mail of the thread,
+    and the header of an answer that lists several mails, the first not ours, does name one.
+    """
+    are_right = True
+    async for message in _yielding(arrivals):
+        links = links_in(message)
+        mail = index and new_mail(place_of(message), message.uid or 0, 0, links, message.thread_id)
+        agrees = index and mail and index.note_announced(mail)
+        if links.continues and not (agrees and len(links.parents) > 1 and not outgoing_id_in(links.parents[0])):
+            are_right = False
+    return are_right
 
 
 async def _for_turn_key(context: ActionContext, messages: Sequence[Message], turn: str | None) -> list[Message]:
@@ -73,7 +90,7 @@ def _known(index: ThreadIndex, message: Message, links: Links, is_gmail: bool) -
     if not (links.continues or is_gmail):
         return message.thread_id
     at_place = index.thread_at(place_of(message), message.uid or 0, links.own)
-    return at_place or index.thread_by(keys_of(links)[:1] if links.parents else ())
+    return at_place or index.thread_by(keys_of(links)[:2] if links.parents else ())
 
 
 def likeliest_thread(index: ThreadIndex, message: Message, links: Links) -> str:

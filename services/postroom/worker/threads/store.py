@@ -14,7 +14,7 @@ from postroom.runtime.bus import Bus
 from postroom.runtime.shares import Shares
 from postroom.runtime.table import Table
 from postroom.worker.cache import Cache
-from postroom.worker.threads.index import ENTRY_BYTES, FolderId, FolderIndex, ThreadIndex
+from postroom.worker.threads.index import ANNOUNCED_BYTES, ENTRY_BYTES, FolderId, FolderIndex, ThreadIndex
 
 MEMORY = 32 * MIB
 _BUILDS_AT_ONCE = 2
@@ -50,7 +50,7 @@ class ThreadStore:
         return self.in_memory(mailbox) or await self.saved.load(mailbox)
 
     def keep(self, mailbox: MailboxRef, index: ThreadIndex) -> None:
-        self._cache.put(mailbox.tenant, mailbox, index, index.size + 300 * len(index.folders))
+        self._cache.put(mailbox.tenant, mailbox, index, index.size + ANNOUNCED_BYTES + 300 * len(index.folders))
 
 
 class HandOffRecords:
