@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from postroom.client import Client, Forbidden, Invalid, NotFound, Superseded, TakenOver, Unauthenticated
+from postroom.client import Client, Forbidden, Invalid, NotFound, Superseded, TakenOver, Unauthenticated, feed
 from postroom.client.connection import Connection
 from tests.support.conversations import CONFINED, TURNS, SupportDesk
 from tests.support.waiting import TIMEOUT, eventually
@@ -95,3 +95,20 @@ async def test_a_loop_over_the_wrong_kind_of_feed_acknowledges_nothing(desk, cli
     async with Client(desk.tenant.stack.nats_url, desk.tenant.key("onlooker")) as onlooker:
         with pytest.raises(Invalid, match=r"feed: \[turn\]"):
             await asyncio.wait_for(anext(onlooker.turns()), TIMEOUT)
+
+
+async def test_a_turn_whose_first_claim_ran_out_and_went_to_another_is_not_handed_over(desk, client, monkeypatch):
+    """The SDK and the gateway claim for a few seconds and then extend, and either may be frozen in between."""
+    others = []
+
+    async def poll_and_stall(*given, poll=feed.poll):
+        if (events := await poll(*given)) and not others:
+            others.extend((await desk.agent.call("next", wait=TIMEOUT)).events)
+            desk.write("Another question", subject="Second")
+        return events
+
+    monkeypatch.setattr(feed, "_FIRST_CLAIM_SECONDS", 1)
+    monkeypatch.setattr(feed, "poll", poll_and_stall)
+    desk.write("A question", subject="First")
+    subjects = [turn.subject async for turn in client.turns(limit=1, idle=TIMEOUT)]
+    assert ([each.event.data.subject for each in others], subjects) == (["First"], ["Second"])

@@ -27,7 +27,7 @@ _FIRST_CLAIM_SECONDS = 5
 
 
 async def poll(connection: Connection, most: int, wait: float) -> list[results.Claimed]:
-    """Events that are claimed for a few seconds only. Call `extend` once they are in the hands of whoever asked.
+    """Events that are claimed for a few seconds only. Call `keep` once they are in the hands of whoever asked.
 
     So an answer that is lost on its way delays its events by those seconds, and not by a whole claim.
     """
@@ -35,13 +35,21 @@ async def poll(connection: Connection, most: int, wait: float) -> list[results.C
     return (await connection.call(actions.NEXT, request, timeout=_ANSWER_SECONDS)).events
 
 
-async def extend(connection: Connection, events: Sequence[results.Claimed], claim: float) -> None:
+async def keep(connection: Connection, events: Sequence[results.Claimed], claim: float) -> list[results.Claimed]:
+    """Extend the claims of polled events. A turn that could not be extended is left out, since another may have it."""
+    held = {turn.id for turn in await _extend(connection, events, claim)}
+    return [each for each in events if each.event.type != "turn" or each.event.id in held]
+
+
+async def _extend(connection: Connection, events: Sequence[results.Claimed], claim: float) -> list[results.ClaimedTurn]:
     request = Extend(receipts=[each.receipt for each in events], claim=claim)
     try:
         if events:
-            await calls.retrying(connection, actions.EXTEND, request, min(claim / 4, 15), _ANSWER_SECONDS)
+            patience = min(claim / 4, 15)
+            return (await calls.retrying(connection, actions.EXTEND, request, patience, _ANSWER_SECONDS)).turns
     except PostroomError as error:
         log.warning("A claim could not be renewed, so its event may come twice: %s", error)
+    return []
 
 
 class Delivery:
@@ -92,7 +100,7 @@ class Delivery:
     async def _renew(self, claim: float) -> None:
         while True:
             await asyncio.sleep(claim / 4)
-            await extend(self._feed.connection, [self._claimed], claim)
+            await _extend(self._feed.connection, [self._claimed], claim)
 
 
 class Mail(Delivery):
@@ -191,7 +199,7 @@ class Feed:
                 await backoff.sleep()
                 continue
             backoff.reset()
-            await extend(self.connection, events, claim)
+            events = await keep(self.connection, events, claim)
             if events or clock() >= end:
                 return [_DELIVERIES.get(each.event.type, Delivery)(self, each, claim) for each in events]
 

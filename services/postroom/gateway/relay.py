@@ -50,8 +50,7 @@ async def relay(
             known = parse_request(Next if action is actions.NEXT else _TimingFields, body)
     if isinstance(known, Next):
         events = await _while_wanted(_poll(connection, known), caller, stopping) or []
-        await feed.extend(connection, events, known.claim)
-        return Batch(events=events).model_dump_json().encode()
+        return Batch(events=await feed.keep(connection, events, known.claim)).model_dump_json().encode()
     timeout = _APPLY_TIMEOUT if action is operations.APPLY else TIMEOUT
     answer = connection.call_raw(action, body, known, timeout)
     if not (result := await (_while_wanted(answer, caller, stopping) if action is actions.WAIT_FOR_MAIL else answer)):
