@@ -203,14 +203,21 @@ async def test_a_backup_taken_under_traffic_loses_nothing_and_repeats_nothing(
 
 
 async def test_a_restore_in_place_keeps_the_trail_and_what_people_have_decided_since(stack, make_tenant, operator):
-    tenant = await make_tenant({"support": {"approval": ["send"]}, "sales": {}})
+    async def is_recorded(what):
+        return (await admin.call("audit", tenant=tenant.id, what=what)).entries
+
+    tenant = await make_tenant({"support": {"approval": ["send"]}, "sales": {}, "billing": {}})
     agent = await tenant.connect()
     admin = await tenant.connect(key=stack.admin_key)
     held = [
         await agent.call("send", mailbox="support", to=tenant.partner, subject=subject, body="Hi")
         for subject in ("Rejected", "Approved", "Undecided")
     ]
+    await admin.call("pause", target=tenant.ref("billing"))
+    doubted = await agent.call("send", mailbox="billing", to=f"data-lost@{tenant.partners}", subject="Lost", body="Hi")
     await operator("backup", "backups")
+    await admin.call("resume", target=tenant.ref("billing"))
+    await eventually(lambda: is_recorded("uncertain"))
     await admin.call("reject", id=held[0].id)
     await admin.call("approve", id=held[1].id)
     await settled(stack, await reaches(agent, held[1], "sent"))
@@ -229,7 +236,8 @@ async def test_a_restore_in_place_keeps_the_trail_and_what_people_have_decided_s
     for mail, state in zip(held, ("rejected", "sent", "sent"), strict=True):
         await reaches(agent, mail, state)
     assert [each["Subject"] for each in tenant.received()] == ["Approved", "Undecided"]
-    assert (await admin.call("audit", tenant=tenant.id, what="reject")).entries
+    assert (await agent.call("outbox", id=doubted.id)).state == "uncertain"
+    assert await is_recorded("reject")
 
 
 async def test_no_service_starts_on_a_restore_that_was_cut_short_and_the_export_goes_on_after_it(

@@ -143,8 +143,11 @@ class Bus:
         """Publish to a stream, and return the sequence number once the message is stored."""
         with self.jetstream() as jetstream:
             sequence = (await jetstream.publish(subject, data, headers=headers)).seq
-        if not sequence:  # A cluster says this of a duplicate whose first copy it has not stored.
-            raise Unavailable("JetStream has not stored the message yet. Try again shortly.")
+            if not sequence:
+                # A cluster says this of a duplicate whose first copy it has not stored, and NATS 2.10 goes on saying it
+                # for two minutes if that copy was refused or lost. A repeat does less harm than that wait.
+                others = {name: value for name, value in (headers or {}).items() if name != "Nats-Msg-Id"}
+                sequence = (await jetstream.publish(subject, data, headers=others or None)).seq
         return sequence
 
     async def call(self, endpoint: Endpoint[Q, R], request: Q, *, timeout: float = TIMEOUT) -> R:

@@ -3,18 +3,25 @@
 A backup keeps settings as the server's own JSON, because nats-py's models would drop the fields that they do not know.
 """
 
+import contextlib
 import json
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from nats import errors as nats_errors
 
+from postroom.contract.backoff import Backoff
 from postroom.contract.errors import Unavailable
-from postroom.runtime.bus import Bus
+from postroom.runtime.bus import Bus, NobodyThere
+
+T = TypeVar("T")
 
 _CHUNK_BYTES = 128 * 1024
 _CHUNK_SECONDS = 60
 _UNPACK_SECONDS = 1800
+_UNHEARD_TRIES = 12
 
 
 async def save_snapshot(bus: Bus, stream: str, file: Path) -> dict[str, Any]:
@@ -45,13 +52,23 @@ async def load_snapshot(bus: Bus, config: dict[str, Any], state: dict[str, Any],
     subject = (await bus.api(f"STREAM.RESTORE.{name}", {"config": config, "state": state}))["deliver_subject"]
     with file.open("rb") as source:
         while chunk := source.read(_CHUNK_BYTES):
-            if refusal := (await bus.request(subject, chunk, timeout=_CHUNK_SECONDS)).data:
+            if refusal := (await until_heard(partial(bus.request, subject, chunk, timeout=_CHUNK_SECONDS))).data:
                 raise Unavailable(f"NATS refused the snapshot of {name}: {refusal.decode(errors='replace')}")
     answer = json.loads((await bus.request(subject, timeout=_UNPACK_SECONDS)).data)
     if error := answer.get("error"):
         raise Unavailable(f"NATS refused the snapshot of {name}: {error.get('description')}.")
     if answer["state"]["last_seq"] < state["last_seq"]:
         raise Unavailable(f"The snapshot of {name} lacks its newest messages. Restore another backup.", retryable=False)
+
+
+async def until_heard(request: Callable[[], Awaitable[T]]) -> T:
+    """For a subject that NATS has only just begun to serve. The other nodes of a cluster learn of it a moment later."""
+    backoff = Backoff(0.02, 0.5)
+    for _ in range(_UNHEARD_TRIES - 1):
+        with contextlib.suppress(NobodyThere):
+            return await request()
+        await backoff.sleep()
+    return await request()
 
 
 async def stream_names(bus: Bus) -> list[str]:

@@ -27,6 +27,7 @@ _ENDINGS = {
     "reject": (Step.REJECT, "It was rejected after the backup."),
     "cancelled": (Step.WITHDRAW, "It was cancelled after the backup."),
     "sent": (Step.CONFIRM, "The audit trail shows that it went out after the backup. It was not sent again."),
+    "uncertain": (Step.LOSE_ANSWER, "The audit trail shows that it may have gone out after the backup."),
 }
 
 
@@ -59,7 +60,9 @@ class Decisions:
         elif entry.kind == "fleet" and entry.time > self.started:
             self.changed_tenants.add(entry.tenant)
         elif entry.kind in ("send", "approval") and entry.outgoing and entry.what in _ENDINGS:
-            self.endings[f"{entry.tenant}.{entry.outgoing}"] = entry
+            key = f"{entry.tenant}.{entry.outgoing}"
+            if entry.what != "uncertain" or self.endings.get(key, entry).what == "uncertain":  # The others are final.
+                self.endings[key] = entry
 
 
 class Repeated(Model):
@@ -144,4 +147,8 @@ def _ended(record: OutboxRecord, entry: AuditEntry | None) -> OutboxRecord | Non
     step, reason = _ENDINGS[entry.what]
     if step is Step.REJECT and record.outgoing.state is not State.HELD:  # It was held later.
         step = Step.CANCEL
+    if step is Step.LOSE_ANSWER and record.retried and entry.time < record.retried:  # An operator has dealt with it.
+        return None
+    if step is Step.LOSE_ANSWER and record.outgoing.state is State.QUEUED:
+        record = advance(record, Step.START_DATA, datetime.now(UTC), not_before=None)
     return advance(record, step, datetime.now(UTC), reason=reason) if (record.outgoing.state, step) in STEPS else None

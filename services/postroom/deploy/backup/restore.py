@@ -1,6 +1,7 @@
 """Put a backup into NATS. No service can start on a restore that is under way or was cut short."""
 
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 from postroom.contract.audit import AuditEntry
@@ -67,7 +68,8 @@ async def _load(bus: Bus, folder: Path, manifest: Manifest, name: str) -> None:
     if (changes := files.changes_file(folder, name)).name in manifest.sha256:
         with changes.open() as lines:
             for change in map(Change.model_validate_json, lines):
-                await bus.store(change.subject, change.data, None if change.data else {"KV-Operation": "DEL"})
+                headers = None if change.data else {"KV-Operation": "DEL"}
+                await snapshots.until_heard(partial(bus.store, change.subject, change.data, headers))
 
 
 async def _read_trail(bus: Bus, decisions: Decisions) -> None:
