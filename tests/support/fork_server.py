@@ -15,6 +15,7 @@ import sys
 import threading
 import time
 from functools import cache
+from pathlib import Path
 
 MODULES = {
     f"postroom.{name}" for name in ("policy", "leases", "worker", "sender", "gateway", "webhooks", "dev.submission")
@@ -107,6 +108,7 @@ def _become(argv, env, cwd, log):
     os.chdir(cwd)
     os.environ.update(env)
     sys.argv = argv
+    runpy.run_path(str(Path(__file__).with_name("clock.py")))["follow_jumps"]()
     runpy.run_module(argv[0], run_name="__main__", alter_sys=True)
 
 

@@ -146,7 +146,10 @@ class MailServer(ImapServer):
         return self._folder / "mail" / name / "Maildir"
 
     def submissions(self) -> list[dict[str, Any]]:
-        """Each mail that SMTP delivered: time, login, mechanism, sender, recipients, options, message_id, subject."""
+        """Each mail that SMTP delivered.
+
+        Its keys are time, login, mechanism, sender, recipients, options, message_id, in_reply_to and subject.
+        """
         lines = (self._folder / "submissions.jsonl").read_text().split("\n")
         return [json.loads(line) for line in lines[:-1]]
 

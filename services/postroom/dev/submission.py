@@ -138,6 +138,7 @@ class Submission:
             "recipients": mail.rcpt_tos,
             "options": mail.mail_options,
             "message_id": str(headers.get("Message-ID", "")).strip(),
+            "in_reply_to": str(headers.get("In-Reply-To", "")).strip(),
             "subject": str(headers.get("Subject", "")),
         }
         with (settings.folder / "submissions.jsonl").open("a") as journal:

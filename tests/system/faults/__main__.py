@@ -11,11 +11,12 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from postroom.runtime.logs import configure_logs
 from tests.system.faults import conversation_log
 from tests.system.faults.failover import time_failovers
 from tests.system.faults.injection import ROUND, TURNS_ROUND, plan
 from tests.system.faults.observations import figures
-from tests.system.faults.rig import SHORT_TIMERS, running_rig
+from tests.system.faults.rig import running_rig, trial_settings
 from tests.system.faults.trial import Trial, run_trial
 
 LONGEST_FAULT = 25
@@ -27,17 +28,20 @@ def say(text: str) -> None:
 
 
 async def trial(given: argparse.Namespace, folder: Path) -> list[str]:
-    chosen = [each for each in (TURNS_ROUND if given.turns else ROUND) if not given.only or each.target in given.only]
+    every = TURNS_ROUND if given.turns else ROUND
+    chosen = [each for each in every if not given.only or {each.effect, each.target}.intersection(given.only)]
     faults = plan(given.seed, given.faults or len(chosen), given.longest, chosen)
-    async with running_rig(folder, given.mailboxes, SHORT_TIMERS, desks=max(given.mailboxes // 4, 1)) as rig:
+    planned = Trial(faults, given.mails, given.rate, given.at_once, given.conversations, 60 * given.minutes)
+    desks = max(given.mailboxes // 8, 1)
+    async with running_rig(folder, given.mailboxes, trial_settings(given.mails), desks=desks) as rig:
         began = time.monotonic()
-        account = await run_trial(rig, Trial(faults, given.mails, given.rate, given.at_once), say)
+        account = await run_trial(rig, planned, say)
         bugs = rig.bugs.take()
-    done = {f"faults: {effect}": count for effect, count in sorted(Counter(each.effect for each in faults).items())}
-    run = {"seed": given.seed, "seconds": round(time.monotonic() - began), "faults": len(faults)}
+    done = Counter(sorted(f"faults: {each.effect}" for each in account.faults))
+    run = {"seed": given.seed, "seconds": round(time.monotonic() - began), "faults": len(account.faults)}
     for name, figure in (run | done | figures(account.mail) | conversation_log.figures(account.conversations)).items():
-        print(f"{name:<32}{figure:>7}")
-    return [f"{mail}: {kind}" for kind, mail in account.discrepancies()] + bugs
+        print(f"{name:<40}{figure:>7}")
+    return [f"{mail}: {kind}" for kind, mail in account.discrepancies()] + account.mishaps + bugs
 
 
 async def failover(given: argparse.Namespace, folder: Path) -> list[str]:
@@ -61,17 +65,20 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1, help="decides the faults, their order and their length")
     parser.add_argument("--mails", type=int, default=5000, help="at least this many, in and out together")
     parser.add_argument("--faults", type=int, default=0, help="how many; 0 means one round")
-    targets = sorted({each.target for each in ROUND})
-    parser.add_argument("--only", nargs="+", choices=targets, help="only the faults that strike these")
+    parser.add_argument("--minutes", type=float, default=60, help="after which the trial ends early")
+    words = sorted({word for each in ROUND for word in (each.effect, each.target)})
+    parser.add_argument("--only", nargs="+", choices=words, help="only the faults with these effects or targets")
     parser.add_argument("--turns", action="store_true", help="only kills and freezes, aimed at turns and timers")
     parser.add_argument("--longest", type=float, default=LONGEST_FAULT, help="seconds that a fault may last")
     parser.add_argument("--at-once", type=int, default=3, help="how many faults may overlap")
     parser.add_argument("--rate", type=float, default=12, help="mails a second, at most, besides the replies")
+    parser.add_argument("--conversations", type=float, default=1, help="new threads a second, at most")
     parser.add_argument("--mailboxes", type=int, default=16, help="how many")
     kinds = ("worker", "policy", "sender", "nats")
     parser.add_argument("--failover", nargs="+", choices=kinds, help="instead, time the loss of one replica of each")
     parser.add_argument("--rounds", type=int, default=3, help="of --failover")
     given = parser.parse_args()
+    configure_logs("faults", "error")  # The faults wait for NATS as a service does, and would log it.
     logging.getLogger("asyncio").setLevel(logging.ERROR)  # It warns of every write to a connection that was cut.
     folder = Path(tempfile.mkdtemp(prefix="postroom-faults-"))
     say(f"The fleet and its logs are in {folder}, which stays if anything goes wrong")

@@ -14,7 +14,7 @@ from postroom.dev.process import Process
 from tests.support.waiting import eventually
 from tests.system.faults.rig import Rig
 from tests.system.faults.traffic import Traffic
-from tests.system.faults.trial import background_tasks, reading_agent
+from tests.system.faults.trial import background_tasks
 
 LOSSES = {"SIGTERM": Process.stop, "SIGKILL": Process.kill, "SIGSTOP": Process.freeze}
 TIMEOUT = 180
@@ -29,7 +29,8 @@ async def time_failovers(rig: Rig, kinds: list[str], rounds: int, say: Callable[
     pauses: dict[tuple[str, str], list[Pause]] = {}
     numbers = itertools.count()
     async with background_tasks() as background:
-        traffic = await reading_agent(rig, background)
+        traffic = Traffic(rig, background)
+        await traffic.start()
         for number, kind, signal in itertools.product(range(rounds), kinds, LOSSES):
             await _exchange(rig, traffic, numbers, time.monotonic())
             replicas = rig.stack.processes(kind)

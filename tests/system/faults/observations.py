@@ -41,6 +41,7 @@ class Observations:
 
     # Reported by the fleet.
     fed: list[SeenEvent] = field(default_factory=list)
+    """From a feed, by `next` or by a webhook."""
     live: list[SeenEvent] = field(default_factory=list)
     """From a plain subscription, which may miss events."""
     accepted: list[Outcome] = field(default_factory=list)
@@ -50,6 +51,11 @@ class Observations:
     """The `outbox` events of the feed."""
     outbox: list[Outcome] = field(default_factory=list)
     """Every Outgoing, as it stands now."""
+
+    # Only counted.
+    posts: int = 0
+    repeats_after_restore: int = 0
+    dead_letters: int = 0
 
 
 def discrepancies(observed: Observations) -> list[Discrepancy]:
@@ -63,8 +69,11 @@ def figures(observed: Observations) -> dict[str, int]:
         "mails in": len(observed.arrived),
         "announced": len(observed.arrived & {each.mail for each in observed.fed}),
         "repeated events": len(observed.fed) - len({each.mail for each in observed.fed}),
+        "events posted to a webhook": observed.posts,
+        "dead letters replayed": observed.dead_letters,
         "mails out": len({each.mail for each in observed.accepted}),
         "repeated requests": len(observed.accepted) - len({each.mail for each in observed.accepted}),
+        "of those, after a restore": observed.repeats_after_restore,
         "sent": states["sent", True],
         "uncertain, and did go out": states["uncertain", True],
         "uncertain, and did not": states["uncertain", False],

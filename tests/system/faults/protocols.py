@@ -6,7 +6,7 @@ way. A protocol reads one frame at a time, and names the moments that come with 
 
 import json
 import re
-from asyncio import StreamReader
+from asyncio import IncompleteReadError, StreamReader
 from typing import NamedTuple
 
 
@@ -32,6 +32,10 @@ TURN_STEPS = {
     "setting a timer": Publication("policy", rb"\$KV\.turns\..+", b'"reason":"no_reply"'),
     "finishing a turn": Publication("policy", rb"\$KV\.turns\..+", b'"claim":null'),
     "cancelling": Publication("policy", rb"\$KV\.outbox\..+", b'"state":"cancelled"'),
+    "extending a claim": Publication("gateway", rb"postroom\.api\..+\.extend"),
+    "relaying a reply": Publication("gateway", rb"postroom\.api\..+\.reply"),
+    "claiming posts": Publication("webhooks", rb"policy\.webhooks\.claim"),
+    "settling a post": Publication("webhooks", rb"policy\.webhooks\.settle"),
 }
 NATS_STEPS = {
     "store": Publication("worker", rb"event\.[^.]+\.[^.]+\.message"),
@@ -54,6 +58,17 @@ MOMENTS = {
 """Each moment, and the service that is then at work."""
 
 
+class Opaque:
+    """Any protocol, with no moments."""
+
+    async def request(self, source: StreamReader) -> Frame:
+        if data := await source.read(2**18):
+            return Frame(data)
+        raise IncompleteReadError(data, None)
+
+    answer = request
+
+
 class Nats:
     def __init__(self) -> None:
         self._service = ""
@@ -63,8 +78,8 @@ class Nats:
     async def request(self, client: StreamReader) -> Frame:
         line = await client.readuntil(b"\r\n")
         verb, *words = line.split()
-        if verb == b"CONNECT":
-            self._service = json.loads(line.removeprefix(verb))["user"].partition("-")[0]
+        if verb == b"CONNECT":  # The gateway has no user, and logs in with its callers' keys.
+            self._service = json.loads(line.removeprefix(verb)).get("user", "gateway").partition("-")[0]
         if verb not in (b"PUB", b"HPUB"):
             return Frame(line)
         payload = await client.readexactly(int(words[-1]) + 2)

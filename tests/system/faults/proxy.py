@@ -36,6 +36,9 @@ class Proxy:
         self._protocol, self._target, self._traps = protocol, target, traps
         self._as_server, self._as_client = tls or (None, None)
         self._links: dict[Link, asyncio.Task] = {}
+        self.is_open = asyncio.Event()
+        """While it is cleared, the connections stay and nothing passes, as when a network drops every packet."""
+        self.is_open.set()
 
     async def listen(self, port: int) -> None:
         self._server = await asyncio.start_server(self._serve, LOOPBACK, port, ssl=self._as_server, limit=LONGEST_LINE)
@@ -46,6 +49,7 @@ class Proxy:
 
     async def close(self) -> None:
         self._server.close()
+        self.is_open.set()
         self.cut_all()
         if self._links:
             await asyncio.wait(self._links.values(), timeout=5)
@@ -54,6 +58,7 @@ class Proxy:
         link, protocol = Link(to_client), self._protocol()
         self._links[link] = asyncio.current_task()
         try:
+            await self.is_open.wait()
             with suppress(OSError):
                 from_server, to_server = await asyncio.open_connection(
                     LOOPBACK, self._target, ssl=self._as_client, limit=LONGEST_LINE
@@ -71,6 +76,7 @@ class Proxy:
         with suppress(OSError, asyncio.IncompleteReadError):
             while not link.is_cut:
                 frame = await read(source)
+                await self.is_open.wait()
                 await self._reach(frame.withheld, link)
                 if not link.is_cut:
                     sink.write(frame.data)

@@ -3,27 +3,37 @@
 import asyncio
 import itertools
 import smtplib
-from contextlib import suppress
+import time
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+from http import HTTPStatus
 
 from tests.support.agents import Agent, Refused, parse
-from tests.support.tenants import Tenant
-from tests.system.faults.caller import Caller
+from tests.system.faults.caller import NatsCaller
+from tests.system.faults.conversation_log import Period
+from tests.system.faults.listener import listen
 from tests.system.faults.observations import Observations, Outcome, SeenEvent
+from tests.system.faults.rig import POSTED, Rig
 
 CLAIM_SECONDS = 8
 REQUESTS_AT_ONCE = 24
-REPLY_EVERY = 3
+WRITERS = 3
+SEND_EVERY = 4
+REPLY_EVERY = 4
+"""For how many incoming mails the agent writes one new mail, and one reply."""
 CORRESPONDENTS = 7
 
 
 class Traffic:
-    def __init__(self, tenant: Tenant, tasks: asyncio.TaskGroup) -> None:
+    def __init__(self, rig: Rig, tasks: asyncio.TaskGroup) -> None:
         self.observed = Observations()
         self.unanswered = 0
         """How many requests to send are still being repeated."""
-        self._tenant, self._tasks = tenant, tasks
+        self._rig, self._tenant, self._tasks = rig, rig.tenant, tasks
         self._started: set[str] = set()
-        self.caller = Caller(tenant, self._subscribe)
+        self._accepted: list[tuple[float, Callable[[], None]]] = []
+        """When each request to send was answered, and how to make it again."""
+        self._caller = NatsCaller(rig.stack, rig.tenant.key(), self._subscribe)
         self._slots = asyncio.Semaphore(REQUESTS_AT_ONCE)
 
     @property
@@ -31,16 +41,28 @@ class Traffic:
         """How many mails have been delivered, or handed to `send` or `reply`."""
         return len(self._started)
 
+    async def start(self) -> None:
+        await self._caller.connect()
+        self._tasks.create_task(self._read_feed())
+        self._tasks.create_task(listen(self._rig.port(POSTED), self._take_post, self._tasks))
+        self._rig.after_restore.append(self._after_restore)
+
     async def flow(self, per_second: float, enough: asyncio.Event) -> None:
-        """Deliver one mail and send one, in turn, with every mailbox. It slows down when the fleet does."""
-        for number, mailbox in enumerate(itertools.cycle(self._tenant.mailboxes)):
-            if enough.is_set():
-                return
-            pause = asyncio.create_task(asyncio.sleep(2 / per_second))
-            await self.deliver(mailbox, number)
-            async with self._slots:
-                self.send(mailbox, number)
-            await pause
+        """Deliver mail to every mailbox in turn, and send some from it. It slows down when the fleet does."""
+
+        async def keep_writing() -> None:
+            while not enough.is_set():
+                pause = asyncio.create_task(asyncio.sleep(WRITERS * (1 + 1 / SEND_EVERY) / per_second))
+                number = next(numbers)
+                lap, place = divmod(number, len(mailboxes))
+                await self.deliver(mailboxes[place], number)
+                async with self._slots:
+                    if (lap + place) % SEND_EVERY == 0 and mailboxes[place] != POSTED:
+                        self.send(mailboxes[place], number)
+                await pause
+
+        numbers, mailboxes = itertools.count(), list(self._tenant.mailboxes)
+        await asyncio.gather(*(keep_writing() for _ in range(WRITERS)))
 
     async def deliver(self, mailbox: str, number: int) -> None:
         with suppress(OSError, smtplib.SMTPException):  # It may or may not be there. The mailbox will tell.
@@ -53,19 +75,31 @@ class Traffic:
             subject, "send", mailbox=mailbox, to=self._partner(number), subject=subject, idempotency_key=subject
         )
 
-    async def read_feed(self) -> None:
-        while True:
-            events = (await self.caller.until_answered("next", max=50, wait=2, claim=CLAIM_SECONDS)).events
-            for claimed in events:
-                self._handle(claimed.event)
-            if events:  # If this is lost they come again, which is part of the trial.
-                await self.caller.once("ack", receipts=[each.receipt for each in events])
-
     async def outbox(self) -> list[Outcome]:
-        return list(map(_outcome, await self.caller.outbox()))
+        return list(map(_outcome, await self._caller.outbox()))
+
+    async def _read_feed(self) -> None:
+        async with aclosing(self._caller) as caller:
+            while True:
+                events = (await caller.until_answered("next", max=50, wait=2, claim=CLAIM_SECONDS)).events
+                for claimed in events:
+                    self._handle(claimed.event)
+                if events:  # If this is lost they come again, which is part of the trial.
+                    await caller.once("ack", receipts=[each.receipt for each in events])
+
+    async def _take_post(self, event, _posted: int) -> int:
+        self.observed.fed.append(SeenEvent(event.data.subject, event.id))
+        self.observed.posts += 1
+        return HTTPStatus.OK
+
+    async def _after_restore(self, forgotten: Period) -> None:
+        """Repeat every request that the backup may lack. What has gone out must not go again, and the rest must go."""
+        for repeat in [repeat for answered, repeat in self._accepted if answered > forgotten.start]:
+            self.observed.repeats_after_restore += 1
+            repeat()
 
     async def _subscribe(self, agent: Agent) -> None:
-        for mailbox in self._tenant.mailboxes:
+        for mailbox in self._rig.boxes:
             await agent.nats.subscribe(f"postroom.events.{agent.tenant}.{mailbox}.message", cb=self._note_live_event)
 
     def _handle(self, event) -> None:
@@ -86,9 +120,9 @@ class Traffic:
         async def submit() -> None:
             async with self._slots:
                 try:
-                    self.observed.accepted.append(
-                        _outcome(await self.caller.until_answered(action, body=f"This is {mail}.", **request))
-                    )
+                    outgoing = await self._caller.until_answered(action, body=f"This is {mail}.", **request)
+                    self.observed.accepted.append(_outcome(outgoing))
+                    self._accepted.append((time.time(), lambda: self._submit(mail, action, **request)))
                 except Refused as refusal:
                     self.observed.refused.append(f"{mail} ({refusal})")
             self.unanswered -= 1
