@@ -11,6 +11,7 @@ from pathlib import Path
 
 from postroom.dev.errors import StackError
 from tests.bench import mails, report
+from tests.bench.answers import answers
 from tests.bench.changes import changes
 from tests.bench.compare import QUICK, Plan, compare
 from tests.bench.figures import rounded
@@ -32,6 +33,7 @@ RUNS = """runs:
   transcripts the time and the size of a transcript of 20, 125 and 500 mails
   soak        memory, sockets and Vault tokens over 20 minutes, on 100 mailboxes
   turns       how soon a turn is offered once its thread has settled
+  answers     the time from the notice of a mail until the SMTP server has a confined agent's reply
   timers      the idle cost of 100,000 timers, and how late those that come due are
   changes     what one put_mailbox costs in a tenant of 10 mailboxes, and of 10,000
   turn-keys   what a turn key adds, how soon it ends, and what 10,000 leave behind
@@ -71,6 +73,8 @@ async def run(given: argparse.Namespace, folder: Path) -> dict:
             return await neighbours(folder, count or 100, 1 if quick else 3, mail)
         case "turns":
             return await turns(folder, count or 20, 50 if quick else 150)
+        case "answers":
+            return await answers(folder, count or 20, 50 if quick else 200)
         case "changes":
             return await changes(folder, [10, count or 10_000], 50 if quick else 300)
         case "timers":

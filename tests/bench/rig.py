@@ -106,10 +106,15 @@ class Rig:
         await enrol(self.stack, self.operator, Fleet(tenants={tenant: Tenant()}))
 
     async def all_watched(self, count: int) -> None:
-        unwatched = await wait_for_mailboxes(self.operator, frozenset({"watching"}), timeout=STALL_SECONDS)
-        watched = self.stack.metric("worker", "postroom_mailboxes", state="watching")
-        if unwatched or watched != count:
-            raise InvalidRun(f"{watched:.0f} of {count} mailboxes are watched. {unwatched[:1]}")
+        """By the workers' metric. Asking for the health of each mailbox, again and again, would slow their start."""
+        most, moved = 0, time.monotonic()
+        while (watched := self.stack.metric("worker", "postroom_mailboxes", state="watching")) != count:
+            if watched > most:
+                most, moved = watched, time.monotonic()
+            elif time.monotonic() > moved + STALL_SECONDS:
+                unwatched = await wait_for_mailboxes(self.operator, frozenset({"watching"}), timeout=1)
+                raise InvalidRun(f"{watched:.0f} of {count} mailboxes are watched. {unwatched[:1]}")
+            await asyncio.sleep(0.5)
 
     def key(self, tenant: str, agent: str = "agent") -> str:
         return self.stack.state.keys[f"{tenant}.{agent}"]

@@ -41,6 +41,21 @@ async def test_changes_made_at_once_are_all_kept(bus, bucket):
         await table.put("n", value, revision - 1)
 
 
+async def test_a_change_never_rests_on_a_kept_row_that_another_process_has_replaced(bus, bucket):
+    mine, other = Table(bus, bucket, Counted, recent=1), Table(bus, bucket, Counted)
+
+    def refuse_one(n):
+        if n.count == 1:
+            raise Invalid("It is one.")
+        return n
+
+    for edit, expected in ((lambda n: Counted(count=n.count + 1), 6), (lambda n: n, 5), (refuse_one, 5)):
+        await mine.put("n", Counted(count=1))
+        await other.put("n", Counted(count=5))
+        assert mine.recent("n").value.count == 1
+        assert (await mine.change("n", edit)).count == (await other.get("n")).count == expected
+
+
 async def test_a_blob_is_read_whole_or_not_at_all(bus, bucket):
     blobs, data = Blobs(bus, bucket), random.Random(1).randbytes(CHUNK_SIZE + 1)
     blob = await blobs.put("a", data)

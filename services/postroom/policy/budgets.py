@@ -18,7 +18,7 @@ _CLAIM_BYTES = 64
 class Budgets:
     def __init__(self, bus: Bus, shares: Shares) -> None:
         self._shares = shares
-        self._table = Table(bus, stores.BUDGETS, Spending)
+        self._table = Table(bus, stores.BUDGETS, Spending, recent=256)
 
     async def look(self, stages: Stages, now: datetime) -> Exhausted | None:
         """The first window that has no room. Nothing is claimed."""

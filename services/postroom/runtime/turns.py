@@ -21,7 +21,7 @@ _KEPT = timedelta(days=30)
 
 class TurnRecords:
     def __init__(self, bus: Bus, registry: Registry, shares: Shares) -> None:
-        self.table = Table(bus, stores.TURNS, TurnRecord)
+        self.table = Table(bus, stores.TURNS, TurnRecord, recent=256)
         self._registry = registry
         self._shares = shares
 

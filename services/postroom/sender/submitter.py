@@ -106,7 +106,7 @@ class Submitter:
         self.committed = False
         """Whether the attempt in hand may have stored `sending`, and so must not be interrupted."""
         self._bus, self._registry, self._account, self._settings = bus, registry, account, settings
-        self._records = Table(bus, stores.RECORDS, OutboxRecord)
+        self._records = Table(bus, stores.RECORDS, OutboxRecord, recent=1)
         self._bodies = Blobs(bus, stores.BODIES)
         self._pace, self._replaced_ids = Pace(bus), ReplacedIds(bus)
         self._retries = Retries(settings.first_retry_seconds, settings.retry_for_seconds)

@@ -115,7 +115,9 @@ class OutboxActions:
         with self._records.watch(key) as changed, contextlib.suppress(Unavailable):
             while not mail.dry_run and not self._service.stopping.is_set():
                 changed.clear()
-                if (record := await self._records.table.get(key)) is None:
+                row = self._records.table.recent(key)
+                is_new_enough = row and row.value.phase == "committed" and row.value.outgoing.revision >= mail.revision
+                if (record := row.value if row and is_new_enough else await self._records.table.get(key)) is None:
                     break
                 mail = record.outgoing
                 if record.is_scheduled and mail.send_at and mail.send_at > datetime.now(UTC) + timedelta(seconds=wait):

@@ -75,9 +75,18 @@ class FollowUpWork:
                 await self._record_done(record, done, announced, release=in_mailbox)
 
     async def do_in_mailbox(self, key: str) -> None:
-        record, revision = await self._records.table.read(key)
-        if record and record.owed - IN_STORES and not is_reserved(record, datetime.now(UTC)):
-            await self._records.table.put(key, record := self.reserved(record), revision)
+        mine = None
+
+        def reserve(stored: OutboxRecord | None) -> OutboxRecord | None:
+            nonlocal mine
+            is_free = stored and stored.owed - IN_STORES and not is_reserved(stored, datetime.now(UTC))
+            mine = self.reserved(stored) if stored and is_free else None
+            return mine or stored
+
+        record = await self._records.table.change(key, reserve)
+        if record is None:
+            await self._records.read(key)  # Drops a purged record from the index.
+        elif record is mine:
             await self.do(record, in_stores=False)
 
     async def wake(self, record: OutboxRecord) -> None:

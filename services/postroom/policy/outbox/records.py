@@ -84,7 +84,7 @@ class Listed(NamedTuple):
 
 class Records:
     def __init__(self, bus: Bus) -> None:
-        self.table = Table(bus, stores.RECORDS, OutboxRecord)
+        self.table = Table(bus, stores.RECORDS, OutboxRecord, recent=256)
         self.bodies = Blobs(bus, stores.BODIES)
         self.mirror = Mirror(bus, stores.RECORDS, self._apply)
         self.listed: dict[MailboxRef, dict[str, Listed]] = defaultdict(dict)
@@ -148,7 +148,10 @@ class Records:
     async def _apply(self, key: str, data: bytes, revision: int) -> None:
         self._drop(key)
         if data:
-            self._index(Row(key, OutboxRecord.model_validate_json(data), revision))
+            row = self.table.recent(key)
+            if not (row and row.revision == revision):
+                self.table.note(row := Row(key, OutboxRecord.model_validate_json(data), revision))
+            self._index(row)
         else:
             self.tombstones[key] = revision
         for changed in self._watchers.get(key, ()):

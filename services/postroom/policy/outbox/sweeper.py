@@ -34,6 +34,8 @@ from postroom.runtime.table import Outdated
 FAILED_BODY_LIFE = timedelta(days=7)
 """How long an operator can retry a failed mail."""
 _PREPARING_LIFE = timedelta(seconds=60)
+_BRIEF_SENDING = timedelta(seconds=0.25)
+"""A shorter `sending` is announced together with its outcome."""
 _AT_ONCE = 64
 _DUE_AT_ONCE = 1000
 
@@ -92,9 +94,12 @@ class Sweeper:
                 self._begin(self._abandon, record.key)
             return
         is_new = record.outgoing.revision == 1 and is_reserved(record, now)  # Its acceptance is still at work on it.
-        if (record.unannounced or record.owed & IN_STORES) and not is_new:
+        # Work that overlaps the sender's next step, or other work, makes one of two writes fail and be done again.
+        is_brief = record.outgoing.state is State.SENDING and abs(now - record.outgoing.updated) < _BRIEF_SENDING
+        if (record.unannounced or record.owed & IN_STORES) and not (is_new or is_brief):
             self._begin(self._work_in_stores, record.key)
-        if record.owed - IN_STORES and not is_reserved(record, now):
+        is_busy = (self._work_in_stores, record.key) in self._busy
+        if record.owed - IN_STORES and not (is_busy or is_reserved(record, now)):
             self._begin(self._work_in_mailbox, record.key)
         if overdue(record, now) or withdrawn(record, self._registry, now):
             self._begin(self._step, record.key)
@@ -135,11 +140,12 @@ class Sweeper:
 
     async def _work_in_stores(self, key: str) -> None:
         async with self._slots:
-            if record := await self._records.read(key):
+            record = await self._records.read(key)
+            if record and (record.unannounced or record.owed & IN_STORES):
                 await self._work.do(record, in_mailbox=False)
 
     async def _work_in_mailbox(self, key: str) -> None:
-        if record := await self._records.read(key):
+        if record := self._records.latest(key):
             async with self._mailbox_locks[record.mailbox]:
                 await self._work.do_in_mailbox(key)
 

@@ -51,6 +51,8 @@ class ActionContext:
         self._late_at = self._began + self._work_seconds
         self._has_connection = self._has_thread_memory = False
         self._connection: Connection | None = None
+        self._left_open: Selected | None = None
+        """The folder that was open when this call got the connection."""
         self._reserved = contextlib.AsyncExitStack()
 
     @property
@@ -77,7 +79,7 @@ class ActionContext:
             connection = await self.mailbox.action_connection.connect()
             if not self.has_memory:
                 await self._reserve(self.reader.memory.for_call(connection.share_key))
-            self._connection = connection
+            self._connection, self._left_open = connection, connection.selected
         return self._connection
 
     async def reserve_for_thread(self, size: int) -> None:
@@ -147,6 +149,13 @@ class ActionContext:
         async with self._opening(folder) as connection:
             selected = await connection.open(folder)
         return await self._open_folder(folder, selected, uidvalidity)
+
+    async def open_once(self, folder: Folder, uidvalidity: int) -> OpenFolder:
+        """As `open`, but a folder that this call has just opened may lack the mail that has come since."""
+        selected = (await self.connection()).selected
+        if selected and selected is not self._left_open and selected.name == folder.on_wire:
+            return await self._open_folder(folder, selected, uidvalidity)
+        return await self.open(folder, uidvalidity)
 
     async def fetch(
         self, folder: Folder, uidvalidity: int | None, uids: list[int], limit: int | None = None, *, fresh: bool = False

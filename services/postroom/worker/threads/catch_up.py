@@ -166,7 +166,7 @@ class _Reading:
 
     async def _read(self, gap: _Gap) -> None:
         context, known = self._context, self._index.folders.get(gap.place, FolderIndex())
-        opened, uids = await context.open(gap.folder, gap.place.uidvalidity), list[int]()
+        opened, uids = await context.open_once(gap.folder, gap.place.uidvalidity), list[int]()
         async for found, _ in (await context.connection()).search(after_uid=known.through):
             uids += found
             if len(uids) >= (most := max(gap.size, _AT_ONCE) + HEADERS_AT_ONCE):

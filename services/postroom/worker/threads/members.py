@@ -158,7 +158,7 @@ async def _members(context: ActionContext, index: ThreadIndex, thread_ids: Seque
         await context.reserve_for_thread(THREAD_BYTES)
     for place, by_uid in wanted.items():
         with contextlib.suppress(NotFound, StaleUid):  # The folder has just gone.
-            opened = await context.open(await context.folder(place.name), place.uidvalidity)
+            opened = await context.open_once(await context.folder(place.name), place.uidvalidity)
             async for mail in context.headers(opened, list(by_uid)):
                 # A turn key has a copy of the index, so it leaves the mending to the next unconfined call.
                 if not context.confinement and index.contradicts(place, mail.uid, links_in(mail.message).own):
