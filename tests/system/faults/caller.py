@@ -23,7 +23,10 @@ class Caller(ABC):
 
     async def once(self, action: str, /, **request):
         """The result, or None if there is no answer or the answer is to try again. Raises Refused."""
-        if answer := await self._ask(action, request):
+        answer = await self._ask(action, request)
+        if asyncio.current_task().cancelling():  # nats-py's waits can swallow a cancellation, and so a time-out.
+            raise asyncio.CancelledError
+        if answer:
             if answer.ok:
                 return answer.result
             if answer.error.code not in TRANSIENT:

@@ -124,7 +124,10 @@ class Desk:
 
         async def take(claimed, held: Period) -> None:
             if await self._work(caller, claimed.event, claimed.key, held):
-                await caller.once("ack", receipts=[claimed.receipt])  # If that is lost, the turn comes again.
+                try:
+                    await caller.once("ack", receipts=[claimed.receipt])  # If that is lost, the turn comes again.
+                except Refused as refusal:
+                    self._conversation(claimed.event.data.subject).refused.append(str(refusal))
             if claimed.key and self._conversation(claimed.event.data.subject).kind == "burst":
                 await self._try_late(claimed.event, claimed.key, held.start + seconds)
 

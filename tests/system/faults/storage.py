@@ -8,6 +8,7 @@ import sys
 import time
 from asyncio import to_thread
 from contextlib import suppress
+from functools import partial
 
 import httpx
 import psutil
@@ -73,23 +74,20 @@ async def lose_disk(rig: Rig, node: str, seconds: float) -> None:
 async def fill(rig: Rig, name: str, seconds: float) -> None:
     """Write to a store until JetStream refuses even the smallest message, and keep it so."""
     store, subject = FILLED[name]
-    names = map(subject.format, itertools.count())
+    names, give_up = map(subject.format, itertools.count()), time.monotonic() + seconds + RECOVERY_TIMEOUT
     async with core_bus(rig.stack) as bus:
 
-        async def fill_up() -> None:
-            for size in BALLAST_SIZES:
-                while await retry_until_available(lambda size=size: _fits(bus, next(names), size), "JetStream"):
-                    pass
+        async def fill_up(*sizes: int) -> None:
+            for size in sizes:
+                while await retry_until_available(partial(_fits, bus, next(names), size), "JetStream"):
+                    assert time.monotonic() < give_up, "the store never became full"
 
         try:
-            async with asyncio.timeout(RECOVERY_TIMEOUT):
-                await asyncio.gather(*(fill_up() for _ in range(4)))
-            with suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    while True:  # The services make room as they erase what they have finished.
-                        await asyncio.sleep(0.1)
-                        while await retry_until_available(lambda: _fits(bus, next(names), 100), "JetStream"):
-                            pass
+            await asyncio.gather(*(fill_up(*BALLAST_SIZES) for _ in range(4)))
+            end = time.monotonic() + seconds
+            while time.monotonic() < end:  # The services make room as they erase what they have finished.
+                await asyncio.sleep(0.1)
+                await fill_up(*BALLAST_SIZES[-2:])
         finally:
             await retry_until_available(lambda: purge(bus, store.stream.name, subject.format("*")), "JetStream")
 
@@ -113,7 +111,7 @@ async def restore(rig: Rig, seconds: float, *, is_nats_lost: bool) -> None:
         await to_thread(stack.start, "nats")
         await to_thread(stack.nats.wait_for_cluster)
     else:  # A service that was killed counts as running for this long.
-        await asyncio.sleep(stores.MEMBERSHIP_SECONDS)
+        await asyncio.sleep(stores.MEMBERSHIP_SECONDS + 1)
     await _postroom(rig, "restore", backups, "--replace")
     forgotten = Period(began, time.time())
     steps = asyncio.gather(*(step(forgotten) for step in rig.after_restore))

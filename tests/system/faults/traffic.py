@@ -17,6 +17,7 @@ from tests.system.faults.rig import POSTED, Rig
 
 CLAIM_SECONDS = 8
 REQUESTS_AT_ONCE = 24
+MOST_UNANSWERED = 60
 WRITERS = 3
 SEND_EVERY = 4
 REPLY_EVERY = 4
@@ -56,10 +57,11 @@ class Traffic:
                 number = next(numbers)
                 lap, place = divmod(number, len(mailboxes))
                 await self.deliver(mailboxes[place], number)
-                async with self._slots:
-                    if (lap + place) % SEND_EVERY == 0 and mailboxes[place] != POSTED:
-                        self.send(mailboxes[place], number)
+                if (lap + place) % SEND_EVERY == 0 and mailboxes[place] != POSTED:
+                    self.send(mailboxes[place], number)
                 await pause
+                while self.unanswered > MOST_UNANSWERED and not enough.is_set():
+                    await asyncio.sleep(0.2)
 
         numbers, mailboxes = itertools.count(), list(self._tenant.mailboxes)
         await asyncio.gather(*(keep_writing() for _ in range(WRITERS)))

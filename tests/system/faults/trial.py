@@ -7,7 +7,6 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
-from postroom.dev.errors import StackError
 from postroom.runtime.service import retry_until_available
 from postroom.runtime.stores import OUTBOX
 from tests.support.core import core_bus
@@ -106,7 +105,7 @@ async def _carry_out(rig: Rig, trial: Trial, started: Callable[[], int], account
                 return
             try:
                 await inflict(rig, fault)
-            except (AssertionError, StackError, TimeoutError) as error:
+            except Exception as error:  # The account is still taken.
                 account.mishaps.append(f"fault {number}, {fault}: {error!r}")
                 say(account.mishaps[-1])
             else:
