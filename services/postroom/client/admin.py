@@ -1,6 +1,6 @@
 """Provision tenants, mailboxes, agents and keys, with an operator's key or that of a tenant's admin."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
@@ -44,15 +44,7 @@ class Admin:
         return await self.connection.call(action, request, timeout=_CHANGE_SECONDS)
 
     async def get_tenant(self, tenant: str | None = None) -> StoredTenant:
-        """All of it at one revision, however many answers that takes."""
-        whole = page = await self.call(operations.GET_TENANT, tenant=tenant)
-        while page.next:
-            page = await self.call(operations.GET_TENANT, tenant=tenant, after=page.next)
-            if page.revision != whole.revision:
-                whole = page = await self.call(operations.GET_TENANT, tenant=tenant)
-            whole.settings.mailboxes.update(page.settings.mailboxes)
-            whole.settings.agents.update(page.settings.agents)
-        return whole.model_copy(update={"next": None})
+        return await whole_tenant(self.call, tenant)
 
     async def put_tenant(
         self,
@@ -102,3 +94,15 @@ class Admin:
 
     async def key_revoke(self, id: str) -> Keys:
         return await self.call(operations.KEY_REVOKE, id=id)
+
+
+async def whole_tenant(call: Callable[..., Awaitable[StoredTenant]], tenant: str | None) -> StoredTenant:
+    """All of it at one revision, however many answers that takes."""
+    whole = page = await call(operations.GET_TENANT, tenant=tenant)
+    while page.next:
+        page = await call(operations.GET_TENANT, tenant=tenant, after=page.next)
+        if page.revision != whole.revision:
+            whole = page = await call(operations.GET_TENANT, tenant=tenant)
+        whole.settings.mailboxes.update(page.settings.mailboxes)
+        whole.settings.agents.update(page.settings.agents)
+    return whole.model_copy(update={"next": None})

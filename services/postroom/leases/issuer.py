@@ -17,11 +17,11 @@ from postroom.contract.internal import LEASE_REVOKED, AskLease, RevokedLeases, W
 from postroom.contract.operations import LeaseInfo, Leases, RevokeLeases, Selection
 from postroom.contract.results import Counted
 from postroom.leases import metrics
-from postroom.leases.batches import in_batches
 from postroom.leases.provision import Layout
 from postroom.leases.vault_session import VaultSession
 from postroom.runtime import stores
 from postroom.runtime.audit import Audit
+from postroom.runtime.batches import in_batches
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
 from postroom.runtime.streams import scan, subject_counts
@@ -121,7 +121,7 @@ class Issuer:
         return [row async for row in self._records.rows(keys) if row.value.expires > now]
 
     async def revoke(self, rows: Sequence[Row[LeaseRecord]], why: str) -> None:
-        await in_batches(lambda row: self._revoke(row, why), rows)
+        await in_batches(self._revoke(row, why) for row in rows)
 
     async def forget_expired(self) -> None:
         """Records are stored in order of issue, so the expired ones are at the front."""

@@ -3,10 +3,7 @@
 No error repeats a field's value.
 """
 
-import base64
 import contextlib
-import hashlib
-import json
 import re
 import time
 from collections.abc import Mapping
@@ -15,11 +12,13 @@ from functools import cached_property
 from typing import Self
 from urllib.parse import urlencode, urlsplit
 
+import jwt
 from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import padding, rsa
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
 
 from postroom.contract.errors import Invalid
+from postroom.runtime.oidc import code_challenge
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _DIRECTORY = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]{0,252}")
@@ -163,8 +162,7 @@ class OAuthGrant:
             "redirect_uri": redirect,
             "scope": f"{self.scope or self.preset.scope} {self.graph_scope}".strip(),
             "state": state,
-            "code_challenge": _base64url(hashlib.sha256(verifier.encode()).digest()),
-            "code_challenge_method": "S256",
+            **code_challenge(verifier),
             "login_hint": login,
             **self.preset.consent,
         }
@@ -208,9 +206,7 @@ class OAuthGrant:
         """RFC 7523 §3."""
         now = int(time.time())
         claims = {"iss": self.client_id, "sub": login, "aud": self.endpoint, "scope": self.scope or self.preset.scope}
-        parts = ({"alg": "RS256", "typ": "JWT"}, {**claims, "iat": now, "exp": now + _ASSERTION_SECONDS})
-        signed = ".".join(_base64url(json.dumps(part).encode()) for part in parts)
-        return f"{signed}.{_base64url(self._key.sign(signed.encode(), padding.PKCS1v15(), hashes.SHA256()))}"
+        return jwt.encode(claims | {"iat": now, "exp": now + _ASSERTION_SECONDS}, self._key, "RS256")
 
     @cached_property
     def _key(self) -> rsa.RSAPrivateKey:
@@ -219,7 +215,3 @@ class OAuthGrant:
             if isinstance(key := serialization.load_pem_private_key(pem.encode(), None), rsa.RSAPrivateKey):
                 return key
         raise Invalid("The grant's private_key is not an RSA key in PEM, without a passphrase.")
-
-
-def _base64url(data: bytes) -> str:
-    return base64.urlsafe_b64encode(data).decode().rstrip("=")

@@ -9,11 +9,11 @@ from postroom.contract.errors import Conflict
 from postroom.contract.ids import MailboxRef
 from postroom.contract.internal import Erase
 from postroom.contract.results import Counted
-from postroom.leases.batches import in_batches
 from postroom.leases.issuer import Issuer, audit_entry, lease_keys
 from postroom.leases.vault_session import VaultSession
 from postroom.runtime import stores
 from postroom.runtime.audit import Audit
+from postroom.runtime.batches import in_batches
 from postroom.runtime.bus import Bus
 from postroom.runtime.logs import log
 from postroom.runtime.registry import Registry
@@ -63,7 +63,7 @@ class Removals:
         # The secrets go last: their names are how a repeated purge finds what is left.
         await self.erase_entities({target, *stored["mailboxes"], *(str(row.value.ref) for row in leases)})
         paths = [f"{self._vault.mount}/metadata/{folder}/{name}" for folder, names in stored.items() for name in names]
-        await in_batches(lambda path: self._vault.call("delete", path), paths)
+        await in_batches(self._vault.call("delete", path) for path in paths)
         await purge(self._bus, stores.LEASES.stream.name, f"{stores.LEASES.prefix}{target}.>")
         await self._audit.record(
             audit_entry("erase", request.tenant, request.mailbox, f"{len(paths)} secrets and grants")

@@ -19,12 +19,12 @@ from postroom.contract.internal import SECRET_CHANGED, Notice
 from postroom.contract.wire import Model
 from postroom.leases import metrics, token_endpoint
 from postroom.leases.applications import read_application
-from postroom.leases.batches import in_batches
 from postroom.leases.issuer import audit_entry
 from postroom.leases.oauth_grant import OAuthGrant, application_path, grant_path
 from postroom.leases.vault_session import VaultSession, Version
 from postroom.runtime import stores
 from postroom.runtime.audit import Audit
+from postroom.runtime.batches import in_batches
 from postroom.runtime.bus import Bus
 from postroom.runtime.hosts import HostRules
 from postroom.runtime.logs import log
@@ -163,7 +163,7 @@ class TokenExchange:
             by_token[secret.login if parsed.private_key else ""].append(secret)
         live = [secret for secret in stored if secret.due(grant, retry_asked) > now and not parsed.private_key]
         try:
-            errors = await in_batches(lambda group: self._renew(held, group, live), list(by_token.values()))
+            errors = await in_batches(self._renew(held, group, live) for group in by_token.values())
         except _GrantReplaced:
             return RefreshLock()
         return _after([error for error in errors if error], lock, held.version)
@@ -219,7 +219,7 @@ class TokenExchange:
             name.partition(".")[0], "refused" if isinstance(error, Invalid) else "unavailable"
         ).inc()
         log.warning("no access token", grant=name, cause=error.message)
-        await in_batches(lambda secret: self._patch(secret, {"email_error": error.message}), stale)
+        await in_batches(self._patch(secret, {"email_error": error.message}) for secret in stale)
         return error
 
     async def _extend(self, name: str, lock: RefreshLock) -> None:
@@ -254,7 +254,7 @@ class TokenExchange:
                     return secret if secret.login and parse_auth(secret.fields) != "password" else None
             return None
 
-        stored = list(filter(None, await in_batches(read, mailboxes)))
+        stored = list(filter(None, await in_batches(map(read, mailboxes))))
         grant = await self._vault.read(grant_path(name))
         # A secret from a connect link names a tenant's hosts, so it gets no token but from the grant that came with it.
         link = grant.fields.get("link") if grant else None
@@ -277,7 +277,7 @@ class TokenExchange:
                 notice = Notice(tenant=secret.mailbox.tenant, mailbox=secret.mailbox.mailbox)
                 await self._bus.publish(SECRET_CHANGED, notice.model_dump_json().encode())
 
-        await in_batches(write, stale)
+        await in_batches(map(write, stale))
 
     async def _patch(self, secret: OAuthSecret, changes: Mapping[str, str | None]) -> Version | None:
         if all(secret.fields.get(key) == value for key, value in changes.items()):

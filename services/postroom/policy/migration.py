@@ -1,11 +1,10 @@
 """Bring what format 1 stored to format 2. No service of the earlier release may run beside one of this release.
 
-Every replica that starts on format 1 runs all the steps, and one that is interrupted runs them again. So a step must
-be safe to repeat, also by two replicas at once. The stores are marked as format 2 only after the last step.
+Every replica that starts on format 1 migrates, and one that is interrupted does so again. So all of this must be safe
+to repeat, also by two replicas at once. The stores are marked as format 2 only afterwards.
 """
 
 import contextlib
-from collections.abc import Awaitable, Callable
 
 from postroom.contract import internal
 from postroom.contract.errors import Unavailable
@@ -37,7 +36,3 @@ async def require_old_services_stopped(bus: Bus) -> None:
 async def fence_old_services(bus: Bus) -> None:
     """One that was frozen or cut off cannot read this entry, so its registry goes stale and it decides nothing more."""
     await Table(bus, stores.REGISTRY, StoredFormat).put(FORMAT_KEY, StoredFormat(format=stores.FORMAT))
-
-
-STEPS: tuple[Callable[[Bus], Awaitable[None]], ...] = (fence_old_services,)
-"""In order. Every store of format 2 exists by then, so a store that starts empty needs no step."""

@@ -21,8 +21,7 @@ async def create_stores(bus: Bus, settings: PolicySettings) -> None:
             config["max_age"] = stores.nanoseconds(settings.events_days * stores.DAY)
             config["max_bytes"] = int((settings.events_mb or 0) * MIB) or config["max_bytes"]
         if migrating and stream is stores.OUTBOX:  # The last, which marks the fleet's format.
-            for step in migration.STEPS:
-                await step(bus)
+            await migration.fence_old_services(bus)
         await stores.ensure_stream(bus, config)
     # No bound on unacknowledged wake-ups: mail that waits for one mailbox must not use up the others' places.
     senders = ConsumerConfig(stores.SENDER_CONSUMER, stores.SENDER_CONSUMER, ack_wait=15, max_ack_pending=-1)

@@ -136,7 +136,7 @@ async def start_parts(
     offers = Offers(turns, turn_view, workers, clearance, dead_letters)
     turn_feed = TurnFeed(service, turns, turn_view, offers, dead_letters, receipts, turn_keys)
     webhooks = WebhookRecords(bus, registry)
-    queue = EventQueue(bus, registry, webhooks, event_feed, dead_letters, shares)
+    queue = EventQueue(bus, webhooks, event_feed, shares)
     schedule = RetrySchedule(settings.webhook_wait_factor)
     posts = WebhookPosts(bus, registry, replicas, webhooks, queue, turn_feed, receipts, schedule)
     webhook_states = WebhookStates(webhooks, lambda: posts.is_served)

@@ -1,6 +1,8 @@
 """The operator's OpenID Connect provider: its settings, its endpoints, and bounded requests to it."""
 
 import asyncio
+import base64
+import hashlib
 import re
 import time
 from typing import Annotated, Any, Self, TypeVar
@@ -29,6 +31,12 @@ def _safe_url(url: str) -> str:
     if not _SAFE_URL.fullmatch(url):
         raise ValueError("must be an https:// URL; http:// is only for loopback")
     return url
+
+
+def code_challenge(verifier: str) -> dict[str, str]:
+    """The parameters of a sign-in whose code only the holder of `verifier` can trade (RFC 7636 §4.2)."""
+    challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest())
+    return {"code_challenge": challenge.decode().rstrip("="), "code_challenge_method": "S256"}
 
 
 class OidcSettings(Settings):

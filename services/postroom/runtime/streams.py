@@ -104,6 +104,12 @@ async def list_consumers(bus: Bus, stream: str) -> list[ConsumerInfo]:
     return found + page
 
 
+def first_unfinished(consumer: ConsumerInfo) -> int:
+    """The sequence number below which the consumer has acknowledged all that is for it."""
+    finished = consumer.ack_floor if consumer.num_ack_pending else consumer.delivered
+    return max(finished.stream_seq + 1 if finished else 1, consumer.config.opt_start_seq or 0)
+
+
 async def put_consumer(bus: Bus, stream: str, config: ConsumerConfig) -> ConsumerInfo:
     with bus.jetstream() as jetstream:
         return await jetstream.add_consumer(stream, config)

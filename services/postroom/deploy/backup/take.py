@@ -24,7 +24,7 @@ from postroom.runtime import stores
 from postroom.runtime.bus import Bus
 from postroom.runtime.snapshots import save_snapshot, stream_json
 from postroom.runtime.stores import Bucket, Store
-from postroom.runtime.streams import last_seq, list_consumers, scan
+from postroom.runtime.streams import first_unfinished, last_seq, list_consumers, scan
 
 T = TypeVar("T")
 
@@ -111,8 +111,7 @@ async def _save(bus: Bus, store: Store, folder: Path) -> SavedStream:
 
 
 def _resumed(consumer: ConsumerInfo) -> dict[str, Any]:
-    finished = consumer.ack_floor if consumer.num_ack_pending else consumer.delivered
-    start = max(finished.stream_seq + 1 if finished else 1, consumer.config.opt_start_seq or 0)
+    start = first_unfinished(consumer)
     config = consumer.config.evolve(deliver_policy=DeliverPolicy.BY_START_SEQUENCE, opt_start_seq=start, metadata=None)
     return dict(config.as_dict())
 

@@ -4,8 +4,6 @@ What must last until the browser is back is in its own cookie, so any replica ca
 verifies the token, as it does any other.
 """
 
-import base64
-import hashlib
 import hmac
 import secrets
 from typing import Any
@@ -19,7 +17,7 @@ from starlette.responses import RedirectResponse, Response
 from postroom.contract.errors import Unauthenticated
 from postroom.contract.wire import Model
 from postroom.gateway.settings import GatewaySettings
-from postroom.runtime.oidc import Provider
+from postroom.runtime.oidc import Provider, code_challenge
 
 START = "/console/sso"
 CALLBACK = f"{START}/callback"
@@ -45,7 +43,6 @@ class SingleSignOn:
     async def begin(self, wanted: str) -> Response:
         """Send the browser to the provider. `wanted` is the page to open afterwards."""
         attempt = {name: secrets.token_urlsafe(32) for name in _SECRETS}
-        challenge = base64.urlsafe_b64encode(hashlib.sha256(attempt["verifier"].encode()).digest())
         query = {
             "response_type": "code",
             "client_id": self._client_id,
@@ -53,8 +50,7 @@ class SingleSignOn:
             "scope": self._scopes,
             "state": attempt["state"],
             "nonce": attempt["nonce"],
-            "code_challenge": challenge.decode().rstrip("="),  # RFC 7636 §4.2
-            "code_challenge_method": "S256",
+            **code_challenge(attempt["verifier"]),
         }
         url = httpx.URL((await self._provider.endpoints()).authorization_endpoint).copy_merge_params(query)
         response = RedirectResponse(str(url), 303)

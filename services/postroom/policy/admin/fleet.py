@@ -16,11 +16,12 @@ from postroom.policy.admin import exposure
 from postroom.policy.admin.changes import changes
 from postroom.policy.admin.keys import KeyAdmin
 from postroom.policy.admin.locks import FleetLocks
-from postroom.policy.admin.tenant_writer import TenantWriter, packed, several
+from postroom.policy.admin.tenant_writer import TenantWriter, packed
 from postroom.policy.call import Call
 from postroom.policy.feed.consumers import Consumers
 from postroom.policy.webhooks.urls import check_webhook
 from postroom.runtime import stores
+from postroom.runtime.batches import in_batches
 from postroom.runtime.blobs import Blobs
 from postroom.runtime.bus import Bus
 from postroom.runtime.hosts import HostRules
@@ -76,7 +77,7 @@ class FleetAdmin:
                     f"This would remove {_some(removed)}. Nothing was changed. To go on, add --allow-remove."
                 )
             if not request.dry_run:
-                await several(
+                await in_batches(
                     self._replace(call, name, records.get(name), after[name], by_tenant[name]) for name in after
                 )
                 await self._registry.sync()
@@ -133,12 +134,12 @@ class FleetAdmin:
                 await self._writer.write(call, name, new, found)
             # An apply that was interrupted after its write has left these undone.
             agents = tenant.agents.items() if tenant else ()
-            await several(self._writer.fit_feed(Caller(name, id), agent, last_event) for id, agent in agents)
+            await in_batches(self._writer.fit_feed(Caller(name, id), agent, last_event) for id, agent in agents)
 
     async def _drop_ownerless_feeds(self) -> None:
         """Found by listing them, because a change that was interrupted no longer knows whom it removed."""
         ownerless = [caller for caller in await self._consumers.states() if not self._registry.agent(caller)]
-        await several(self._writer.fit_feed(caller, None) for caller in ownerless)
+        await in_batches(self._writer.fit_feed(caller, None) for caller in ownerless)
 
 
 def _some(names: list[str]) -> str:

@@ -7,7 +7,6 @@ interrupted change leaves the tenant either old or new, and making it again fini
 import asyncio
 import hashlib
 import zlib
-from collections.abc import Awaitable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -22,14 +21,13 @@ from postroom.policy.feed.dead_letters import DeadLetters
 from postroom.policy.webhooks.records import WebhookRecords
 from postroom.runtime import stores
 from postroom.runtime.audit import Audit
+from postroom.runtime.batches import in_batches
 from postroom.runtime.blobs import Blobs
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry, Removal
 from postroom.runtime.streams import last_seq, purge
 from postroom.runtime.table import Table
 from postroom.runtime.tenant_record import TenantEdit, TenantHead, TenantRecord
-
-_AT_ONCE = 8
 
 
 @dataclass(eq=False)
@@ -65,13 +63,13 @@ class TenantWriter:
             if now:  # A feed must be in place before the mailbox is watched, and must not narrow until the grant has.
                 await self._consumers.ensure(caller, [now, was or now], last_event)
 
-        await several(map(prepare, agents))
+        await in_batches(map(prepare, agents))
         for change in changes:
             if change.change == "remove" and change.kind != "agent":
                 await self._removals.put(f"removed.{change.name}", Removal(target=change.name, time=datetime.now(UTC)))
         await self._audit.record(call.entry("fleet", tenant=name, detail=_summary(changes)))
         revision = await self._store(name, old, new, edit)
-        await several(self.fit_feed(caller, after.get(caller.agent), last_event) for caller in agents)
+        await in_batches(self.fit_feed(caller, after.get(caller.agent), last_event) for caller in agents)
         for change in changes:
             if change.change == "add" and change.kind != "agent" and change.name in self._registry.removals:
                 await self._removals.delete(f"removed.{change.name}")
@@ -114,20 +112,3 @@ def packed(model: Model) -> bytes:
 def _summary(changes: list[Change]) -> str:
     lines = (" ".join([change.change, change.kind, change.name, *change.details]) for change in changes[:200])
     return "; ".join(lines)[:20_000] + (f"; and {len(changes) - 200} more" if len(changes) > 200 else "")
-
-
-async def several(jobs: Iterable[Awaitable[None]]) -> None:
-    """Do the jobs a few at a time. If one fails, those in hand end before it is raised."""
-    waiting = iter(jobs)
-    failures: list[Exception] = []
-
-    async def work() -> None:
-        while not failures and (job := next(waiting, None)):
-            try:
-                await job
-            except Exception as error:
-                failures.append(error)
-
-    await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
-    if failures:
-        raise failures[0]

@@ -11,7 +11,14 @@ from postroom.contract.fleet import Agent
 from postroom.contract.ids import Caller, MailboxRef, digest
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
-from postroom.runtime.streams import delete_consumer, find_consumer, first_time, list_consumers, put_consumer
+from postroom.runtime.streams import (
+    delete_consumer,
+    find_consumer,
+    first_time,
+    first_unfinished,
+    list_consumers,
+    put_consumer,
+)
 
 _STREAM = stores.EVENTS.name
 _NAMED_MAILBOXES = 64
@@ -66,25 +73,18 @@ class Consumers:
     async def oldest_unfinished(self, caller: Caller) -> datetime | None:
         """When the oldest event that is waiting or claimed was stored."""
         found = await find_consumer(self._bus, _STREAM, consumer_name(caller))
-        if not (found and (start := _unfinished_from(found))):
+        if not (found and any(_state(found))):
             return None
-        return await first_time(self._bus, _STREAM, found.config.filter_subjects or [], start)
+        return await first_time(self._bus, _STREAM, found.config.filter_subjects or [], first_unfinished(found))
 
     async def unfinished_from(self, caller: Caller) -> int | None:
         """The sequence number below which the agent has finished every event. None if it has finished all."""
         found = await find_consumer(self._bus, _STREAM, consumer_name(caller))
-        return _unfinished_from(found) if found else None
+        return first_unfinished(found) if found and any(_state(found)) else None
 
     async def states(self) -> dict[Caller, FeedState]:
         feeds = (info for info in await list_consumers(self._bus, _STREAM) if info.name.startswith("feed-"))
         return {Caller.parse(info.config.description or ""): _state(info) for info in feeds}
-
-
-def _unfinished_from(info: ConsumerInfo) -> int | None:
-    finished = info.ack_floor if info.num_ack_pending else info.delivered
-    return (
-        max(finished.stream_seq + 1 if finished else 1, info.config.opt_start_seq or 0) if any(_state(info)) else None
-    )
 
 
 def _state(info: ConsumerInfo) -> FeedState:

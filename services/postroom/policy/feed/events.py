@@ -55,7 +55,9 @@ class EventFeed:
         await asyncio.gather(*(self.come_again(message.reply, request.claim) for message in due))
         if due and request.wait:
             call.if_unheard = lambda: self._put_back(caller, due)
-        return [self._claimed(caller, message) for message in due]
+        return [
+            self.as_claimed(caller, each.data, EventReceipt(each.reply, _seq(each), _attempt(each))) for each in due
+        ]
 
     async def ack(self, receipt: EventReceipt) -> bool:
         await self.finish(receipt.subject)
@@ -68,11 +70,32 @@ class EventFeed:
     async def release(self, caller: Caller, receipt: EventReceipt, request: ask.Release) -> bool:
         if receipt.attempt < TRIES:
             await self.come_again(receipt.subject, request.delay)
-        elif stored := await get_stored(self._bus, stores.EVENTS.name, seq=receipt.seq):
-            event = AnyEvent.model_validate_json(stored.data)
-            await self._dead_letters.put(caller, event, receipt.seq, request.reason or f"Released {TRIES} times.")
-            await self.finish(receipt.subject)
+        else:
+            await self.set_aside(caller, receipt, request.reason or f"Released {TRIES} times.")
         return True
+
+    async def set_aside(self, caller: Caller, receipt: EventReceipt, reason: str) -> None:
+        """Raises `OverShare` if the tenant has no room for another dead letter."""
+        if stored := await get_stored(self._bus, stores.EVENTS.name, seq=receipt.seq):
+            await self._dead_letters.put(caller, AnyEvent.model_validate_json(stored.data), receipt.seq, reason)
+        await self.finish(receipt.subject)
+
+    async def entitled(self, caller: Caller, events: list[tuple[AnyEvent, int, str]]) -> list[bool]:
+        """For each event, with its sequence number and subject, whether it is for this agent."""
+
+        def judge() -> list[bool]:
+            tenant = self._registry.tenants.get(caller.tenant)
+            return [is_entitled(caller, tenant, event, seq, direct=_is_direct(on)) for event, seq, on in events]
+
+        if all(verdicts := judge()):
+            return verdicts
+        await self._registry.sync()  # Dropping is for good, so it must not rest on a view that lags.
+        return judge()
+
+    def as_claimed(self, caller: Caller, event: bytes, receipt: EventReceipt) -> bytes:
+        """The JSON of a Claimed, without parsing the event."""
+        written = self._receipts.write(caller, receipt).encode()
+        return b'{"event":%b,"receipt":"%b","attempt":%d}' % (event, written, receipt.attempt)
 
     async def pull(self, caller: Caller, most: int, deadline: float) -> list[Msg]:
         """The next deliveries, unchecked. Each comes again in a few seconds, unless it is finished or put off."""
@@ -101,18 +124,8 @@ class EventFeed:
     async def _deliverable(self, caller: Caller, pulled: list[Msg]) -> list[Msg]:
         """Those to deliver. The others are finished: they are not for this agent, or have had their tries."""
         events = [(message, AnyEvent.model_validate_json(message.data)) for message in pulled]
-
-        def entitled() -> list[bool]:
-            tenant = self._registry.tenants.get(caller.tenant)
-            return [
-                is_entitled(caller, tenant, event, _seq(message), direct=_is_direct(message))
-                for message, event in events
-            ]
-
         await self._registry.fresh()
-        if not all(verdicts := entitled()):
-            await self._registry.sync()  # Dropping is for good, so it must not rest on a view that lags.
-            verdicts = entitled()
+        verdicts = await self.entitled(caller, [(event, _seq(message), message.subject) for message, event in events])
         due, finished = [], []
         for (message, event), is_for_agent in zip(events, verdicts, strict=True):
             if is_for_agent and _attempt(message) <= TRIES:
@@ -130,18 +143,13 @@ class EventFeed:
     async def _put_back(self, caller: Caller, unheard: list[Msg]) -> None:
         """An agent that went away during its long poll has not tried these, so they must cost it no try."""
         for message in unheard:
-            mailbox = message.subject.split(".")[3 if _is_direct(message) else 2]
+            mailbox = message.subject.split(".")[3 if _is_direct(message.subject) else 2]
             with contextlib.suppress(Unavailable):  # If the stream is full, it comes again when its claim ends.
                 tries = {_EARLIER_TRIES: str(_attempt(message) - 1)}
                 await self._bus.store(subjects.direct_event(caller, mailbox), message.data, tries)
                 await self.finish(message.reply)
-                if _is_direct(message):  # Or an agent that never listens could fill the stream with copies.
+                if _is_direct(message.subject):  # Or an agent that never listens could fill the stream with copies.
                     await delete_message(self._bus, stores.EVENTS.name, _seq(message))
-
-    def _claimed(self, caller: Caller, message: Msg) -> bytes:
-        attempt = _attempt(message)
-        receipt = self._receipts.write(caller, EventReceipt(message.reply, _seq(message), attempt))
-        return b'{"event":%b,"receipt":"%b","attempt":%d}' % (message.data, receipt.encode(), attempt)
 
     async def finish(self, subject: str) -> None:
         await self._bus.request(subject, ACK)
@@ -158,5 +166,5 @@ def _attempt(message: Msg) -> int:
     return message.metadata.num_delivered + int((message.headers or {}).get(_EARLIER_TRIES, 0))
 
 
-def _is_direct(message: Msg) -> bool:
-    return message.subject.startswith(f"{subjects.DIRECT_EVENTS}.")
+def _is_direct(subject: str) -> bool:
+    return subject.startswith(f"{subjects.DIRECT_EVENTS}.")

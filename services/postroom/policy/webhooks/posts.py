@@ -102,10 +102,9 @@ class WebhookPosts:
         if not (webhook and self._records.of(caller).is_open(datetime.now(UTC))):
             return Posts(events=[])
         # Either source may go first, so that a flood in one does not starve the other.
-        first, second = random.sample(
-            [partial(self._claim_turns, caller, webhook), partial(self._claim_events, caller)], 2
-        )
-        if not (claimed := await first(request) or await second(request)):
+        events = partial(self._queue.claim, caller, request.max, request.claim)
+        first, second = random.sample([partial(self._claim_turns, caller, webhook, request), events], 2)
+        if not (claimed := await first() or await second()):
             return Posts(events=[])
         secrets = (await current_secret(self._records, caller)).secrets(datetime.now(UTC))
         return b'{"url":%b,"secrets":%b,"events":[%b]}' % (to_json(webhook.url), to_json(secrets), b",".join(claimed))
@@ -113,13 +112,6 @@ class WebhookPosts:
     async def _claim_turns(self, caller: Caller, webhook: Webhook, request: ClaimPosts) -> list[bytes]:
         call = Call(caller, actions.NEXT, [webhook.key_id])
         return await self._turns.claim(call, ask.Next(max=request.max, claim=request.claim))
-
-    async def _claim_events(self, caller: Caller, request: ClaimPosts) -> list[bytes]:
-        return [
-            b'{"event":%b,"receipt":"%b","attempt":%d}'
-            % (event, self._receipts.write(caller, receipt).encode(), receipt.attempt)
-            for event, receipt in await self._queue.claim(caller, request.max, request.claim)
-        ]
 
     async def _settle(self, request: SettlePost) -> Empty:
         await self._registry.fresh()

@@ -5,25 +5,23 @@ they are delivered or set aside, so the backlog, retention and trimming count th
 """
 
 import asyncio
+import contextlib
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from nats.aio.msg import Msg
 
-from postroom.contract import subjects
 from postroom.contract.ids import Caller, digest
 from postroom.contract.pages import ROOM
 from postroom.policy.feed.consumers import UNCLAIMED_SECONDS
-from postroom.policy.feed.dead_letters import DeadLetters
-from postroom.policy.feed.entitlement import AnyEvent, is_entitled
+from postroom.policy.feed.entitlement import AnyEvent
 from postroom.policy.feed.events import EventFeed
 from postroom.policy.feed.receipts import EventReceipt
 from postroom.policy.webhooks.record import MAX_QUEUED, Queued, WebhookRecord
 from postroom.policy.webhooks.records import WebhookRecords
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
-from postroom.runtime.registry import Registry
 from postroom.runtime.shares import OverShare, Shares
 from postroom.runtime.streams import Stored, get_stored
 
@@ -36,10 +34,8 @@ _QUEUED_BYTES = 250
 @dataclass(eq=False)
 class EventQueue:
     _bus: Bus
-    _registry: Registry
     _records: WebhookRecords
     _feed: EventFeed
-    _dead_letters: DeadLetters
     _shares: Shares
 
     async def fill(self, caller: Caller) -> bool:
@@ -70,8 +66,8 @@ class EventQueue:
             await self._feed.come_again(each.ack, 0)
         await self._records.change(caller, WebhookRecord.without_queue)
 
-    async def claim(self, caller: Caller, most: int, seconds: float) -> list[tuple[bytes, EventReceipt]]:
-        """Each event is judged by today's grant at every try."""
+    async def claim(self, caller: Caller, most: int, seconds: float) -> list[bytes]:
+        """Each as the JSON of a Claimed. An event is judged by today's grant at every try."""
         now, room = datetime.now(UTC), ROOM
         found: dict[int, bytes] = {}
         for each in self._records.of(caller).ready(now)[:most]:
@@ -91,7 +87,8 @@ class EventQueue:
             return record.claimed(won, now, now + timedelta(seconds=seconds))
 
         queue = (await self._records.change(caller, claim)).queue
-        return [(found[each.seq], EventReceipt(each.ack, each.seq, each.tries)) for each in queue if each.seq in won]
+        receipts = (EventReceipt(each.ack, each.seq, each.tries) for each in queue if each.seq in won)
+        return [self._feed.as_claimed(caller, found[receipt.seq], receipt) for receipt in receipts]
 
     async def finish(self, receipt: EventReceipt) -> None:
         """Before it leaves the queue, so that a crash in between repeats it at once, and not out of order."""
@@ -99,26 +96,17 @@ class EventQueue:
 
     async def set_aside(self, caller: Caller, receipt: EventReceipt, reason: str) -> bool:
         """False if the tenant has no room for another dead letter."""
-        if stored := await get_stored(self._bus, stores.EVENTS.name, seq=receipt.seq):
-            try:
-                await self._dead_letters.put(caller, AnyEvent.model_validate_json(stored.data), receipt.seq, reason)
-            except OverShare:
-                return False
-        await self.finish(receipt)
-        return True
+        with contextlib.suppress(OverShare):
+            await self._feed.set_aside(caller, receipt, reason)
+            return True
+        return False
 
     async def _drop(self, caller: Caller, seq: int) -> None:
         await self._records.change(caller, lambda record: record.without([seq]))
 
     async def _is_entitled(self, caller: Caller, stored: Stored) -> bool:
-        event, direct = AnyEvent.model_validate_json(stored.data), stored.subject.startswith(subjects.DIRECT_EVENTS)
-
-        def judge() -> bool:
-            return is_entitled(caller, self._registry.tenants.get(caller.tenant), event, stored.seq, direct=direct)
-
-        if not judge():
-            await self._registry.sync()  # Dropping is for good, so it must not rest on a view that lags.
-        return judge()
+        event = AnyEvent.model_validate_json(stored.data)
+        return all(await self._feed.entitled(caller, [(event, stored.seq, stored.subject)]))
 
 
 def _queued(message: Msg, now: datetime) -> Queued:

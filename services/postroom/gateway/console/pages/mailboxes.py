@@ -4,11 +4,12 @@ from typing import Any
 
 from starlette.responses import RedirectResponse, Response
 
+from postroom.client.admin import whole_tenant
 from postroom.contract import operations
 from postroom.contract.errors import Conflict, Invalid, NotFound
 from postroom.contract.ids import Caller, MailboxRef
 from postroom.gateway.console.pages import ROWS
-from postroom.gateway.console.pages.tenant import change_agent, stored_tenant
+from postroom.gateway.console.pages.tenant import change_agent
 from postroom.gateway.console.rendering import mailbox_link
 from postroom.gateway.console.viewer import Viewer
 
@@ -34,7 +35,7 @@ async def add(viewer: Viewer) -> Response:
 
 async def show(viewer: Viewer, **outcome: Any) -> Response:
     ref = _named(viewer)
-    stored = await stored_tenant(viewer, ref.tenant)
+    stored = await whole_tenant(viewer.ask, ref.tenant)
     if (settings := stored.settings.mailboxes.get(ref.mailbox)) is None:
         raise NotFound("There is no such mailbox.")
     return await viewer.render(
@@ -63,7 +64,7 @@ def _named(viewer: Viewer) -> MailboxRef:
 async def _added(viewer: Viewer) -> MailboxRef:
     given = viewer.typed("tenant", "id", "address")
     tenant = given.get("tenant", "").lower() if viewer.is_operator else viewer.connection.caller.tenant
-    stored, name = await stored_tenant(viewer, tenant), given.get("id", "").lower()
+    stored, name = await whole_tenant(viewer.ask, tenant), given.get("id", "").lower()
     if name in stored.settings.mailboxes:
         raise Conflict(f"There is a mailbox called {name} already.")
     settings = {"address": given.get("address", "")}
@@ -103,7 +104,7 @@ async def _grant(viewer: Viewer, ref: MailboxRef, scopes: list[str]) -> None:
 
 async def _saved(viewer: Viewer, ref: MailboxRef) -> list[str]:
     """The form has some of the settings, and the others stay."""
-    form, stored = viewer.form, await stored_tenant(viewer, ref.tenant)
+    form, stored = viewer.form, await whole_tenant(viewer.ask, ref.tenant)
     if (before := stored.settings.mailboxes.get(ref.mailbox)) is None:
         raise NotFound("There is no such mailbox.")
     settings = before.model_dump(mode="json", exclude_defaults=True) | {

@@ -5,10 +5,10 @@ from typing import Any
 
 from starlette.responses import Response
 
+from postroom.client.admin import whole_tenant
 from postroom.contract import operations
 from postroom.contract.errors import NotFound
 from postroom.contract.ids import Caller
-from postroom.contract.tenants import StoredTenant
 from postroom.gateway.console.viewer import Viewer
 
 
@@ -18,19 +18,9 @@ def chosen_tenant(viewer: Viewer) -> str | None:
     return viewer.query("tenant").get("tenant") if viewer.is_operator else viewer.connection.caller.tenant
 
 
-async def stored_tenant(viewer: Viewer, tenant: str) -> StoredTenant:
-    """All of its pages, under the first one's revision."""
-    page = first = await viewer.ask(operations.GET_TENANT, tenant=tenant)
-    while page.next:
-        page = await viewer.ask(operations.GET_TENANT, tenant=tenant, after=page.next)
-        first.settings.mailboxes.update(page.settings.mailboxes)
-        first.settings.agents.update(page.settings.agents)
-    return first
-
-
 async def change_agent(viewer: Viewer, agent: Caller, changes: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
     """`changes` gives the settings to replace. The others stay, and nobody's change in between is lost."""
-    stored = await stored_tenant(viewer, agent.tenant)
+    stored = await whole_tenant(viewer.ask, agent.tenant)
     if agent.agent not in stored.settings.agents:
         raise NotFound(f"There is no agent {agent}.")
     settings = stored.settings.agents[agent.agent].model_dump(mode="json", exclude_defaults=True)
