@@ -11,7 +11,7 @@ from postroom.cli.main import run
 from postroom.client.settings import ClientSettings
 from postroom.contract.errors import Unauthenticated
 from postroom.dev import servers
-from postroom.leases.provision import Layout
+from postroom.leases.provision import VaultLayout
 from tests.support.vault_operator import VaultOperator
 
 
@@ -22,7 +22,7 @@ def operator(stack, monkeypatch, tmp_path):
 
 def what_stands(stack, mount):
     """Its policies and roles, with the mount's name taken out."""
-    layout, root = Layout(mount), stack.vault.client()
+    layout, root = VaultLayout(mount), stack.vault.client()
     paths = [*(f"sys/policies/acl/{name}" for name in layout.policies("")), *layout.roles()]
     found = [root.read(path)["data"] for path in paths], root.read(f"sys/mounts/{mount}")["data"]["options"]
     return json.dumps(found).replace(mount, "MOUNT")

@@ -7,7 +7,7 @@ import shutil
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from postroom.gateway.console.letter import INVISIBLE
+from postroom.gateway.console.mail_text import INVISIBLE
 from tests.support.conversations import SupportDesk
 from tests.support.waiting import TIMEOUT, eventually
 from tests.support.webhook_receiver import Receiver

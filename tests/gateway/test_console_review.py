@@ -5,7 +5,7 @@ import base64
 import pytest
 
 from postroom.contract.results import PreviewPart
-from postroom.gateway.console.letter import INVISIBLE, letter_of, safe_html
+from postroom.gateway.console.mail_text import INVISIBLE, mail_text_of, safe_html
 from postroom.gateway.console.wording import reworded
 from postroom.policy.outbox.verdict import why_spent
 from postroom.policy.spending import Exhausted, Meter, Window
@@ -179,7 +179,7 @@ def test_a_mails_html_can_load_nothing_lead_nowhere_and_hide_nothing(source, dra
 def test_a_form_of_the_text_is_folded_only_if_all_of_it_is_drawn(plain, html, unfolded):
     forms = {"text/plain": plain, "text/html": html}
     parts = [PreviewPart(content_type=kind, size=0, sha256="", text=text, is_body=True) for kind, text in forms.items()]
-    assert [says_more for _, says_more in letter_of(parts).sources] == unfolded
+    assert [says_more for _, says_more in mail_text_of(parts).sources] == unfolded
 
 
 def test_a_spent_budget_is_put_in_words():

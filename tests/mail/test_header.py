@@ -3,7 +3,7 @@ import pytest
 from postroom.mail import limits
 from postroom.mail.characters import INVISIBLE_REMOVED
 from postroom.mail.reading import read_headers
-from postroom.mail.subjects import bare_subject, forward_subject, reply_subject
+from postroom.mail.subject_prefixes import bare_subject, forward_subject, reply_subject
 from tests.support.mail_parts import file_part, mail, multipart, part, read
 
 

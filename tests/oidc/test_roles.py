@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from postroom.contract.errors import Unauthenticated
 from postroom.contract.fleet import Tenant
 from postroom.contract.keys import new_key
-from postroom.policy.people.claims import Person, read_token
 from postroom.policy.people.roles import role_of
+from postroom.policy.people.tokens import Person, read_token
 from postroom.policy.settings import ADMIN, PolicySettings
 from postroom.runtime.nkeys import new_seed
 

@@ -6,7 +6,7 @@ import pytest
 
 from postroom.contract.actions import ACTIONS
 from postroom.contract.operations import OPERATIONS
-from postroom.policy.admin.reach import FOR_ADMINS
+from postroom.policy.admin.own_tenant import FOR_ADMINS
 
 AGENTS = {"helper": {"mailboxes": {"support": ["read", "write"]}}, "owner": {"admin": True}}
 HOLDING = {"support": {"approval": ["send"], "reply_to_sender": True}}

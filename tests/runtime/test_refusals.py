@@ -1,6 +1,6 @@
 import pytest
 
-from postroom.runtime.refusals import classify
+from postroom.runtime.server_refusals import classify
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from postroom.policy.settings import PolicySettings
-from postroom.runtime import stores, tally
+from postroom.runtime import share_count, stores
 from postroom.runtime.shares import Fill, OverShare, Shares
 from postroom.runtime.streams import delete_message, purge, stream_info
 from tests.support.core import core_bus
@@ -95,11 +95,11 @@ async def test_bytes_that_were_stored_without_a_booking_are_found(bus, store):
 
 
 async def test_a_recount_follows_removals_and_overwrites_anywhere_to_the_byte(bus, store, monkeypatch):
-    monkeypatch.setattr(tally, "_SHORTEST_SLICE", 5)
+    monkeypatch.setattr(share_count, "_SHORTEST_SLICE", 5)
     slices = []
 
     async def check():
-        slices[:] = await tally.count_slices(bus, store.stream, "one", slices)
+        slices[:] = await share_count.count_slices(bus, store.stream, "one", slices)
         assert sum(each.size for each in slices) == await stored_bytes(bus, store) - others
 
     await bus.store(f"{store.prefix}one-more.x", bytes(999))

@@ -13,7 +13,7 @@ from postroom.contract.admission import admit
 from postroom.contract.answers import success
 from postroom.contract.fleet import Fleet
 from postroom.contract.ids import Caller, MailboxRef
-from postroom.contract.internal import CLEAR_MAIL, SECRET_CHANGED, Notice
+from postroom.contract.internal import CLEAR_MAIL, SECRET_CHANGED, SecretChanged
 from postroom.contract.keys import StoredKey, hash_key, new_key
 from postroom.contract.lifecycle import advance, commit
 from postroom.contract.operations import Pause
@@ -98,7 +98,7 @@ class TenantWithoutPolicy(Tenant):
         await self._registry.put(f"pause.{self.id}", Pause(target=self.id, by="system.admin", time=datetime.now(UTC)))
 
     async def announce(self):
-        await self.bus.publish(SECRET_CHANGED, Notice(tenant=self.id).model_dump_json().encode())
+        await self.bus.publish(SECRET_CHANGED, SecretChanged(tenant=self.id).model_dump_json().encode())
 
     async def resume(self):
         await self._registry.delete(f"pause.{self.id}")

@@ -5,7 +5,14 @@ from email.utils import formatdate, make_msgid
 
 from postroom.contract.answers import result_of
 from postroom.contract.errors import PostroomError, Unavailable
-from postroom.contract.internal import MAILBOX_CALL, NOT_OWNER, SECRET_CHANGED, WORKER_HEALTH, MailboxCall, Notice
+from postroom.contract.internal import (
+    MAILBOX_CALL,
+    NOT_OWNER,
+    SECRET_CHANGED,
+    WORKER_HEALTH,
+    MailboxCall,
+    SecretChanged,
+)
 from postroom.contract.operations import Selection
 from postroom.runtime.bus import NobodyThere
 from postroom.runtime.membership import Members, owner_of
@@ -106,7 +113,7 @@ class Rig(TenantWithoutPolicy):
         return next(iter((await eventually(check, interval=0.02)).values()))
 
     async def announce_secret(self):
-        await self.bus.publish(SECRET_CHANGED, Notice(tenant=self.id).model_dump_json().encode())
+        await self.bus.publish(SECRET_CHANGED, SecretChanged(tenant=self.id).model_dump_json().encode())
 
     async def events(self, type=None, mailbox=None):
         """Every stored event so far, oldest first."""

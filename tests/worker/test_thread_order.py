@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from postroom.contract.threads import ThreadMail
-from postroom.worker.threads.order import Member, oldest_first
+from postroom.worker.threads.order import ThreadMember, oldest_first
 from tests.support.mail_parts import mail, read
 
 SECOND = datetime(2026, 1, 1, tzinfo=UTC)
@@ -13,7 +13,7 @@ SECOND = datetime(2026, 1, 1, tzinfo=UTC)
 def member(uid, *, is_work, folder="INBOX"):
     place = {"folder": folder, "uid": uid, "uidvalidity": 1, "message_id": f"<{uid}@partner.test>"}
     described = ThreadMail(**place, fingerprint=f"{uid:032}", author="correspondent", is_work=is_work, arrived=SECOND)
-    return Member(described, read(mail()))
+    return ThreadMember(described, read(mail()))
 
 
 @pytest.mark.parametrize("unread", list(itertools.product((False, True), repeat=2)))

@@ -224,7 +224,7 @@ class Erase(Model):
     """Null means every mailbox of the tenant, and the grant that they share."""
 
 
-class Notice(Model):
+class SecretChanged(Model):
     tenant: Id
     mailbox: Id | None = None
     """Null means every mailbox of the tenant."""
@@ -266,7 +266,7 @@ SETTLE_POST = Endpoint("policy.webhooks.settle", SettlePost, Empty)
 CHECK_SMTP = Endpoint("sender.check", ForMailbox, Findings)
 
 SECRET_CHANGED = "notice.secret"
-"""Carries a Notice to every service: read the secret again, and retry a parked login."""
+"""Carries a SecretChanged to every service: read the secret again, and retry a parked login."""
 LEASE_REVOKED = "notice.revoked"
 """Carries RevokedLeases to their holders, who close those mailboxes' connections."""
 MEMBERS_CHANGED = "notice.members"

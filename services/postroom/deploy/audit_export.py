@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from postroom.contract.audit import AuditEntry
 from postroom.contract.errors import Invalid
-from postroom.deploy.folders import locked
+from postroom.deploy.folder_lock import locked
 
 _FILES = "audit-????-??-??.jsonl"
 _TAIL_BYTES = 2 * 2**20

@@ -9,7 +9,7 @@ from postroom.contract.errors import Unavailable
 from postroom.dev.process import wait_for
 from postroom.dev.state import write_private
 from postroom.dev.unsealer import Unsealer, direct_client
-from postroom.leases.provision import DEFAULT_MOUNT, Layout, approle_credentials, provision
+from postroom.leases.provision import DEFAULT_MOUNT, VaultLayout, approle_credentials, provision
 from postroom.runtime.vault import vault_errors
 
 KEYS_FILE = "vault-keys.json"
@@ -34,7 +34,7 @@ def provision_vault(address: str, keys: Path, leases: Path, operator: Path, *, r
     vault = Unsealer(address, keys / KEYS_FILE)
     if not wait_for(vault.is_serving, WAIT_SECONDS):
         raise Unavailable(f"Vault at {address} was not unsealed in {WAIT_SECONDS} s. See the log of `unseal`.")
-    root, role = direct_client(address, vault.root_token), Layout(DEFAULT_MOUNT).issuer
+    root, role = direct_client(address, vault.root_token), VaultLayout(DEFAULT_MOUNT).issuer
     with vault_errors(address):
         provision(root)
         if rotate or not (leases / "vault-secret-id").exists():

@@ -60,7 +60,7 @@ class Connection(SMTP):
     command_size_limits = defaultdict(lambda: LONGEST_COMMAND)  # noqa: RUF012
 
 
-class Submission:
+class SubmissionHandler:
     """aiosmtpd calls these methods by name."""
 
     def __init__(self, settings: Settings) -> None:
@@ -150,7 +150,7 @@ def _refusal(code: str) -> str:
 
 
 async def serve(settings: Settings) -> None:
-    options, handler = settings.options, Submission(settings)
+    options, handler = settings.options, SubmissionHandler(settings)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(settings.folder / "server.pem")
 

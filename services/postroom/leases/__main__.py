@@ -9,7 +9,7 @@ from postroom.leases.connect import ConnectCalls
 from postroom.leases.doctor import examine
 from postroom.leases.installer import Installer
 from postroom.leases.issuer import Issuer
-from postroom.leases.links import Links
+from postroom.leases.links import LinkStore
 from postroom.leases.refresher import Refresher
 from postroom.leases.removal import Removals
 from postroom.leases.settings import LeasesSettings
@@ -36,7 +36,7 @@ async def serve(service: Service, settings: LeasesSettings) -> None:
     tls, hosts = trusting(settings.ca_file), settings.host_rules()
     refresher = Refresher(bus, registry, vault, TokenExchange(bus, vault, audit, tls, hosts))
     await refresher.start()
-    links = Links(bus, registry, settings.public_url, settings.connect_link_seconds)
+    links = LinkStore(bus, registry, settings.public_url, settings.connect_link_seconds)
     connect = ConnectCalls(service, links, vault, Installer(bus, vault, links, audit, hosts, tls))
     service.http.routes.extend(connect.routes())
 

@@ -23,7 +23,7 @@ from postroom.contract.wire import Model
 from postroom.leases import metrics
 from postroom.leases.applications import Application, read_application, read_applications
 from postroom.leases.installer import Failed, Installer
-from postroom.leases.links import Links
+from postroom.leases.links import LinkStore
 from postroom.leases.oauth_grant import OAuthGrant
 from postroom.leases.providers import PROVIDERS, provider_of
 from postroom.leases.vault_session import VaultSession
@@ -36,7 +36,7 @@ _PRESET_OF = {"gmail": "google", "microsoft": "microsoft"}
 
 
 class ConnectCalls:
-    def __init__(self, service: Service, links: Links, vault: VaultSession, installer: Installer) -> None:
+    def __init__(self, service: Service, links: LinkStore, vault: VaultSession, installer: Installer) -> None:
         self._service = service
         self._links = links
         self._vault = vault

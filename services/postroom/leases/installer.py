@@ -12,9 +12,9 @@ from dataclasses import replace
 
 from postroom.contract.connect import TRY_IMAP, TRY_SENDING, Connected, LoginTrial, Problem, TryLogin
 from postroom.contract.errors import Invalid, Unavailable
-from postroom.contract.internal import SECRET_CHANGED, Endpoint, Notice
+from postroom.contract.internal import SECRET_CHANGED, Endpoint, SecretChanged
 from postroom.leases.issuer import WRAP_SECONDS, audit_entry
-from postroom.leases.links import Link, Links
+from postroom.leases.links import LinkStore, LiveLink
 from postroom.leases.oauth_grant import OAuthGrant, grant_path
 from postroom.leases.token_endpoint import first_tokens
 from postroom.leases.vault_session import VaultSession
@@ -46,7 +46,7 @@ class Failed(Exception):
 
 class Installer:
     def __init__(
-        self, bus: Bus, vault: VaultSession, links: Links, audit: Audit, hosts: HostRules, tls: ssl.SSLContext
+        self, bus: Bus, vault: VaultSession, links: LinkStore, audit: Audit, hosts: HostRules, tls: ssl.SSLContext
     ) -> None:
         self._bus = bus
         self._vault = vault
@@ -81,7 +81,7 @@ class Installer:
         can_send, stored = secret.transport_login is not None, link.stored
         return Connected(**link.ref._asdict(), address=stored.address, can_send=can_send, return_url=stored.return_url)
 
-    def _checked(self, link: Link, fields: Mapping[str, str]) -> Secret:
+    def _checked(self, link: LiveLink, fields: Mapping[str, str]) -> Secret:
         """Refuse what can be refused without asking any server."""
         try:
             secret = parse_secret(fields)
@@ -110,7 +110,7 @@ class Installer:
 
     async def _try(
         self,
-        link: Link,
+        link: LiveLink,
         trial: Endpoint[TryLogin, LoginTrial],
         fields: dict[str, str],
         secret: Secret,
@@ -125,7 +125,7 @@ class Installer:
             said = words["password" if secret.auth == "password" else "token"]
             raise Failed("email_token", said.format(address=link.stored.address), tried.detail)
 
-    async def _store(self, link: Link, fields: dict[str, str], grant: OAuthGrant | None) -> None:
+    async def _store(self, link: LiveLink, fields: dict[str, str], grant: OAuthGrant | None) -> None:
         mount, path = self._vault.mount, grant_path(str(link.ref))
         await self._vault.call("post", f"{mount}/data/{secret_path(link.ref)}", {"data": fields})
         if grant:  # An application's secret is read at each refresh, so that the operator can change it in one place.
@@ -133,5 +133,5 @@ class Installer:
             await self._vault.call("post", f"{mount}/data/{path}", {"data": kept.stored()})
         else:
             await self._vault.call("delete", f"{mount}/metadata/{path}")
-        await self._bus.publish(SECRET_CHANGED, Notice(**link.ref._asdict()).model_dump_json().encode())
+        await self._bus.publish(SECRET_CHANGED, SecretChanged(**link.ref._asdict()).model_dump_json().encode())
         await self._links.use_up(link)

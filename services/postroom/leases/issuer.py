@@ -17,7 +17,7 @@ from postroom.contract.internal import LEASE_REVOKED, AskLease, RevokedLeases, W
 from postroom.contract.operations import LeaseInfo, Leases, RevokeLeases, Selection
 from postroom.contract.results import Counted
 from postroom.leases import metrics
-from postroom.leases.provision import Layout
+from postroom.leases.provision import VaultLayout
 from postroom.leases.vault_session import VaultSession
 from postroom.runtime import stores
 from postroom.runtime.audit import Audit
@@ -61,7 +61,7 @@ class Issuer:
         self._vault = vault
         self._audit = audit
         self._ttl = ttl
-        self._role = Layout(vault.mount).lease
+        self._role = VaultLayout(vault.mount).lease
         self._records = Table(bus, stores.LEASES, LeaseRecord)
 
     async def issue(self, request: AskLease) -> WrappedLease:

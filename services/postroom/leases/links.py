@@ -51,7 +51,7 @@ class MailboxLinks(Model):
     held_until: datetime = _NEVER
 
 
-class Link(NamedTuple):
+class LiveLink(NamedTuple):
     """A link that works."""
 
     ref: MailboxRef
@@ -59,7 +59,7 @@ class Link(NamedTuple):
     stored: StoredLink
 
 
-class Links:
+class LinkStore:
     def __init__(self, bus: Bus, registry: Registry, public_url: str | None, seconds: int) -> None:
         self._registry = registry
         self._records = Table(bus, stores.LEASES, MailboxLinks)
@@ -89,7 +89,7 @@ class Links:
         await self._records.change(_key(request.ref), add)
         return ConnectLink(url=f"{self.public_url}{PATH}/{token}", expires=link.expires)
 
-    async def find(self, token: str) -> Link:
+    async def find(self, token: str) -> LiveLink:
         """Raises `NotFound`, in the same words whether or not the mailbox exists."""
         try:
             ref = MailboxRef.parse(token.removeprefix("pl_").rpartition(".")[0])
@@ -108,7 +108,7 @@ class Links:
         is_revoked |= any(self._registry.is_unmapped(ref.tenant, key_id) for key_id in link.keys)
         if mailbox is None or mailbox.address != link.address or link.expires <= now or is_revoked:
             raise NotFound(_DEAD)
-        return Link(ref, mailbox, link)
+        return LiveLink(ref, mailbox, link)
 
     @contextlib.asynccontextmanager
     async def attempt(self, ref: MailboxRef) -> AsyncIterator[None]:
@@ -139,7 +139,7 @@ class Links:
             with contextlib.suppress(Unavailable):  # The hold then ends by itself.
                 await self._records.change(_key(ref), release)
 
-    async def use_up(self, link: Link) -> None:
+    async def use_up(self, link: LiveLink) -> None:
         used = link.stored.model_copy(update={"is_used": True})
 
         def mark(record: MailboxLinks | None) -> MailboxLinks | None:

@@ -31,7 +31,7 @@ class KubernetesRole:
 
 
 @dataclass(frozen=True)
-class Layout:
+class VaultLayout:
     mount: str = DEFAULT_MOUNT
     approle_mount: str | None = "approle"
     kubernetes: KubernetesRole | None = None
@@ -137,7 +137,7 @@ def provision(
     kubernetes: KubernetesRole | None = None,
 ) -> list[str]:
     """Create or update it all with an administrator's client, and return the paths that now stand."""
-    layout = Layout(mount, approle_mount, kubernetes)
+    layout = VaultLayout(mount, approle_mount, kubernetes)
     methods = client.sys.list_auth_methods()["data"]
     if kubernetes and methods.get(f"{kubernetes.mount}/", {}).get("type") != "kubernetes":
         raise Invalid(f"Vault has no Kubernetes auth method at auth/{kubernetes.mount}. Enable and configure it first.")
@@ -171,12 +171,12 @@ def approle_credentials(
     client: hvac.Client, mount: str = DEFAULT_MOUNT, *, approle_mount: str = "approle"
 ) -> tuple[str, str]:
     """The role id and a new secret id for the leases service. Earlier secret ids stay valid."""
-    role, approle = Layout(mount).issuer, client.auth.approle
+    role, approle = VaultLayout(mount).issuer, client.auth.approle
     role_id = approle.read_role_id(role, mount_point=approle_mount)["data"]["role_id"]
     return role_id, approle.generate_secret_id(role, mount_point=approle_mount)["data"]["secret_id"]
 
 
-def as_script(layout: Layout) -> str:
+def as_script(layout: VaultLayout) -> str:
     """A shell script for the `vault` command that does what `provision` does."""
     lines = [
         "#!/bin/sh",

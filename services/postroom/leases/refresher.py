@@ -9,7 +9,7 @@ from nats.aio.msg import Msg
 
 from postroom.contract.errors import Unavailable
 from postroom.contract.ids import MailboxRef
-from postroom.contract.internal import SECRET_CHANGED, Notice
+from postroom.contract.internal import SECRET_CHANGED, SecretChanged
 from postroom.leases.token_exchange import TokenExchange
 from postroom.leases.vault_session import VaultSession
 from postroom.runtime.bus import Bus
@@ -83,7 +83,7 @@ class Refresher:
             self._reschedule.set()
 
     async def _on_notice(self, message: Msg) -> None:
-        notice = Notice.model_validate_json(message.data)
+        notice = SecretChanged.model_validate_json(message.data)
         own = f"{notice.tenant}.{notice.mailbox}"
         if notice.mailbox is None:
             meant = [name for name in self._users if name.partition(".")[0] == notice.tenant]

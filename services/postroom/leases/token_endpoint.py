@@ -23,7 +23,7 @@ _UNSTATED_LIFE = 600
 _LONGEST_LIFE = 86400
 
 
-class Refused(Invalid):
+class GrantRefused(Invalid):
     """The provider will not honour the grant. Asking again will not help."""
 
 
@@ -58,7 +58,7 @@ async def first_tokens(
 
 
 async def request_tokens(grant: OAuthGrant, form: Mapping[str, str], tls: ssl.SSLContext, hosts: HostRules) -> Tokens:
-    """Raises `Refused` or `Unavailable`."""
+    """Raises `GrantRefused` or `Unavailable`."""
     host, asked = urlsplit(grant.endpoint).netloc, datetime.now(UTC)
     try:
         async with asyncio.timeout(SECONDS):
@@ -76,7 +76,7 @@ async def request_tokens(grant: OAuthGrant, form: Mapping[str, str], tls: ssl.SS
     line = re.split(r"[\r\n]| Trace ID:", said)[0]
     said = "".join(filter(str.isprintable, line))[:300].rstrip(".") or f"HTTP {status}"
     if status in (200, 400, 401, 403) and answer.get("error") not in (None, "temporarily_unavailable", "server_error"):
-        raise Refused(f"The token endpoint at {host} refused the grant: {said}.")
+        raise GrantRefused(f"The token endpoint at {host} refused the grant: {said}.")
     raise Unavailable(f"The token endpoint at {host} gave no token: {said}.")
 
 

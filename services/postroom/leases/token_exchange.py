@@ -15,7 +15,7 @@ from datetime import UTC, datetime, timedelta
 from postroom.contract.backoff import backoff_seconds
 from postroom.contract.errors import Invalid, PostroomError, Unavailable
 from postroom.contract.ids import MailboxRef
-from postroom.contract.internal import SECRET_CHANGED, Notice
+from postroom.contract.internal import SECRET_CHANGED, SecretChanged
 from postroom.contract.wire import Model
 from postroom.leases import metrics, token_endpoint
 from postroom.leases.applications import read_application
@@ -274,7 +274,7 @@ class TokenExchange:
                 changes |= {"email_graph_token": graph_token, "email_error": graph_error}
             gains_graph = secret.uses_graph and graph_token and not secret.graph_token
             if await self._patch(secret, changes) and (gains_graph or secret.time("email_expires") < datetime.now(UTC)):
-                notice = Notice(tenant=secret.mailbox.tenant, mailbox=secret.mailbox.mailbox)
+                notice = SecretChanged(tenant=secret.mailbox.tenant, mailbox=secret.mailbox.mailbox)
                 await self._bus.publish(SECRET_CHANGED, notice.model_dump_json().encode())
 
         await in_batches(map(write, stale))

@@ -25,10 +25,7 @@ from postroom.contract.message import Message
 from postroom.mail import limits
 from postroom.mail.addresses import parse_mailboxes
 from postroom.mail.characters import Warnings, one_line
-from postroom.mail.fields import Header, decode_words, message_ids
-from postroom.mail.mime import parse_mail
-from postroom.mail.summary import shorten_references
-from postroom.mail.writing import (
+from postroom.mail.encoding import (
     Mailbox,
     address_field,
     crlf,
@@ -41,6 +38,9 @@ from postroom.mail.writing import (
     to_base64,
     wire_address,
 )
+from postroom.mail.fields import Header, decode_words, message_ids
+from postroom.mail.mime import parse_mail
+from postroom.mail.summary import shorten_references
 
 _MEDIA_TYPE = re.compile(r"([a-z0-9][a-z0-9.+_-]{0,60}/[a-z0-9][a-z0-9.+_-]{0,126})(?:\s*;.*)?", re.DOTALL)
 _KEPT_PARAMETER = re.compile(r';\s*(charset|method)="?([\w.:-]{1,40})', re.IGNORECASE | re.ASCII)

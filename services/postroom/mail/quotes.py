@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from postroom.contract.message import Message
 from postroom.mail import limits
-from postroom.mail.subjects import bare_subject, is_forward, is_reply
+from postroom.mail.subject_prefixes import bare_subject, is_forward, is_reply
 
 _FIELD = re.compile(r"[*\s]*+[^\W\d][^:：\d]{0,24}[:：](?!//)[*\s]*+(.*)")
 _DATE = re.compile(r"(?<!\d)(?:19|2[05]|14)\d\d(?!\d)|\d[:.]\d\d|\d[./-]\d")

@@ -22,7 +22,7 @@ _PLACEHOLDER = re.compile(
 """What programs write when they have no id. Unrelated mails share it, so it must join nothing."""
 
 
-class Links(NamedTuple):
+class ThreadLinks(NamedTuple):
     own: str | None
     parents: list[str]
     """The thread's first mail as far as the sender knew, and then the nearest ones."""
@@ -37,17 +37,19 @@ class Links(NamedTuple):
         return self.parents[0] if self.parents else self.own
 
 
-def links_of(header: Header) -> Links:
+def links_of(header: Header) -> ThreadLinks:
     references, answered = _ids(header, "references"), _ids(header, "in-reply-to")
     parents = [*(references or answered)[:1], *answered[:1], *references[:-_MOST_PARENTS:-1]]
     own = _ids(header, "message-id")
     parents = list(dict.fromkeys([*parents, *filter(None, [postroom_id(header, REPLACED_ID_HEADERS)])]))
     index = _thread_index(header)
     conversation = index[:_CONVERSATION_BYTES].hex() if len(index) >= _CONVERSATION_BYTES else None
-    return Links(own[0] if own else None, parents, conversation, bool(parents) or len(index) > _CONVERSATION_BYTES)
+    return ThreadLinks(
+        own[0] if own else None, parents, conversation, bool(parents) or len(index) > _CONVERSATION_BYTES
+    )
 
 
-def links_in(message: Message) -> Links:
+def links_in(message: Message) -> ThreadLinks:
     return links_of(_header_of(message))
 
 

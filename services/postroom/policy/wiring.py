@@ -61,13 +61,13 @@ from postroom.policy.turns.hand_offs import HandOffs
 from postroom.policy.turns.keys import TurnKeys
 from postroom.policy.turns.offers import Offers
 from postroom.policy.turns.view import TurnView
-from postroom.policy.waiting import MailWaits
+from postroom.policy.wait_for_mail import MailWaits
 from postroom.policy.webhooks.posts import WebhookPosts
 from postroom.policy.webhooks.queue import EventQueue
 from postroom.policy.webhooks.record import RetrySchedule
-from postroom.policy.webhooks.records import WebhookRecords
 from postroom.policy.webhooks.secret import WebhookSecrets
 from postroom.policy.webhooks.states import WebhookStates
+from postroom.policy.webhooks.store import WebhookRecords
 from postroom.policy.workers import Workers
 from postroom.runtime.audit import Audit
 from postroom.runtime.bus import Bus

@@ -95,7 +95,7 @@ class Endpoints(Model):
     _are_safe = field_validator("jwks_uri", "authorization_endpoint", "token_endpoint")(_safe_url)
 
 
-class Provider:
+class IdentityProvider:
     def __init__(self, issuer: str, settings: OidcSettings) -> None:
         self.issuer = issuer
         self._tls = trusting(settings.oidc_ca_file)

@@ -19,10 +19,10 @@ from postroom.contract.wire import CHUNK_SIZE, Model
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
+from postroom.runtime.share_count import Slice, count_slices
 from postroom.runtime.stores import Store, Stream
 from postroom.runtime.streams import stream_info
 from postroom.runtime.table import Table
-from postroom.runtime.tally import Slice, count_slices
 
 _USABLE = 0.95
 """The rest of a store is for writes that must not be refused."""

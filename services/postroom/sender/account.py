@@ -14,8 +14,8 @@ from postroom.contract.fleet import Mailbox
 from postroom.contract.ids import MailboxRef
 from postroom.runtime.lease import Lease, LeaseKeeper
 from postroom.runtime.logs import log
-from postroom.runtime.refusals import LoginParking
 from postroom.runtime.secret import NoSecret
+from postroom.runtime.server_refusals import LoginParking
 from postroom.sender import metrics
 from postroom.sender.connector import Connector
 from postroom.sender.providers import ProviderHabits, provider_for

@@ -18,8 +18,8 @@ import httpx
 
 from postroom.contract.pages import json_object, read_at_most
 from postroom.runtime.hosts import HostRules
-from postroom.runtime.refusals import Refusal, classify_graph
 from postroom.runtime.secret import Login
+from postroom.runtime.server_refusals import Refusal, classify_graph
 from postroom.sender.graph_draft import (
     MAX_MIME,
     DetachedFile,

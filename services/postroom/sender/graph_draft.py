@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from postroom.mail.addresses import parse_mailboxes
 from postroom.mail.characters import Warnings
+from postroom.mail.encoding import wire_address
 from postroom.mail.fields import decode_words
 from postroom.mail.mime import Part, parse_header, parse_mail
-from postroom.mail.writing import wire_address
 
 MAX_MIME = 2_900_000
 """In base64 this stays under the 4 MB of one request."""

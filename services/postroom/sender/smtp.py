@@ -17,8 +17,8 @@ from aiosmtplib import SMTP, SMTPException, SMTPResponse, SMTPResponseException
 
 from postroom.contract.errors import PostroomError
 from postroom.runtime.hosts import HostRefused, HostRules
-from postroom.runtime.refusals import classify
 from postroom.runtime.secret import Login, Server
+from postroom.runtime.server_refusals import classify
 from postroom.sender.outcome import Result, Results, for_all
 from postroom.sender.stored_mail import StoredMail
 from postroom.sender.transport import LoginRefused, Unreachable, refused_result, server_words

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Protocol
 
-from postroom.runtime.refusals import Refusal
+from postroom.runtime.server_refusals import Refusal
 from postroom.sender.outcome import Result, Results
 from postroom.sender.stored_mail import StoredMail
 

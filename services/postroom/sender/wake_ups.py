@@ -11,7 +11,7 @@ from collections.abc import Callable
 from nats.aio.msg import Msg
 
 from postroom.contract.ids import ID_PATTERN, MailboxRef
-from postroom.contract.internal import SECRET_CHANGED, Notice
+from postroom.contract.internal import SECRET_CHANGED, SecretChanged
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
 from postroom.runtime.logs import log
@@ -94,7 +94,7 @@ class WakeUpRouter:
                 await wake_up.extend()
 
     async def _on_notice(self, message: Msg) -> None:
-        notice = Notice.model_validate_json(message.data)
+        notice = SecretChanged.model_validate_json(message.data)
         for mailbox, queue in self._queues.items():
             if mailbox.tenant == notice.tenant and notice.mailbox in (None, mailbox.mailbox):
                 queue.account.try_again()

@@ -10,9 +10,9 @@ from postroom.contract.ids import MailboxRef
 from postroom.contract.message import Message
 from postroom.mail.relays import relay_advice, suggested_relay
 from postroom.runtime.lease import Lease
-from postroom.runtime.refusals import LoginParking
 from postroom.runtime.registry import Registry
 from postroom.runtime.secret import NoSecret, Secret
+from postroom.runtime.server_refusals import LoginParking
 from postroom.worker import metrics
 from postroom.worker.imap.connection import Connection
 from postroom.worker.imap.faults import LoginRefused, ServerFault, Throttled

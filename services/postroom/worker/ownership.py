@@ -12,7 +12,7 @@ from nats.aio.msg import Msg
 from postroom.contract.errors import Unavailable
 from postroom.contract.fleet import Mailbox
 from postroom.contract.ids import MailboxRef
-from postroom.contract.internal import MEMBERS_CHANGED, SECRET_CHANGED, Named, Notice, NotOwner, States
+from postroom.contract.internal import MEMBERS_CHANGED, SECRET_CHANGED, Named, NotOwner, SecretChanged, States
 from postroom.contract.operations import FleetHealth, Selection
 from postroom.contract.pages import fitting
 from postroom.contract.wire import MAX_PAYLOAD
@@ -202,7 +202,7 @@ class Ownership:
         self._workers, self._is_mine, self._revision = workers, is_mine, revision
 
     async def _on_secret_changed(self, message: Msg) -> None:
-        notice = Notice.model_validate_json(message.data)
+        notice = SecretChanged.model_validate_json(message.data)
         for ref, owned in self._owned.items():
             if ref.tenant == notice.tenant and notice.mailbox in (None, ref.mailbox):
                 owned.on_secret_changed()

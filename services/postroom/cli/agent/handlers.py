@@ -23,7 +23,7 @@ _TERM_SECONDS = 3
 _WITHHELD = ("POSTROOM_ADMIN_KEY", "POSTROOM_WEBHOOK_SECRET", "VAULT_TOKEN")
 
 
-class Outcome(NamedTuple):
+class HandlerResult(NamedTuple):
     result: Literal["done", "skipped", "failed"]
     reason: str | None = None
 
@@ -106,7 +106,7 @@ def _environment(variables: Mapping[str, str]) -> dict[str, str]:
     return {**kept, "PATH": path, **variables}
 
 
-async def run_script(command: str, stdin: object, variables: Mapping[str, str], timeout: float) -> Outcome:
+async def run_script(command: str, stdin: object, variables: Mapping[str, str], timeout: float) -> HandlerResult:
     """On a time-out or when cancelled, it ends the script and all that the script started."""
     process = await asyncio.create_subprocess_shell(
         command, stdin=asyncio.subprocess.PIPE, env=_environment(variables), start_new_session=True
@@ -115,13 +115,13 @@ async def run_script(command: str, stdin: object, variables: Mapping[str, str], 
         async with asyncio.timeout(timeout):
             await process.communicate(f"{output.as_json(stdin)}\n".encode())
     except TimeoutError:
-        return Outcome("failed", f"The handler was still running after {timeout:g} s.")
+        return HandlerResult("failed", f"The handler was still running after {timeout:g} s.")
     finally:
         if process.returncode is None:
             await _end(process)
     if process.returncode in (0, SKIPPED):
-        return Outcome("skipped" if process.returncode else "done")
-    return Outcome("failed", f"The handler exited with {process.returncode}.")
+        return HandlerResult("skipped" if process.returncode else "done")
+    return HandlerResult("failed", f"The handler exited with {process.returncode}.")
 
 
 async def _end(process: asyncio.subprocess.Process) -> None:

@@ -15,7 +15,7 @@ _SUBJECT_WIDTH = 100
 
 
 @dataclass(frozen=True)
-class Page(InFolder):
+class PageOptions(InFolder):
     limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=10_000, help="The most mails to list.")] = 20
     before_uid: Annotated[int | None, typer.Option(min=1, help="Go on from the `next` of the page before.")] = None
     compact: Compact = False
@@ -70,7 +70,7 @@ async def quota(where: InMailbox) -> None:
 
 
 async def list_mail(
-    page: Page,
+    page: PageOptions,
     unread: Annotated[bool, typer.Option("--unread/--all", help="Only the mail to work on, or read mail too.")] = True,
 ) -> None:
     """List the unread mail to work on, newest first. Answer or tick off a mail, and it leaves this list.
@@ -88,7 +88,7 @@ async def list_mail(
 
 
 async def search(
-    page: Page,
+    page: PageOptions,
     words: Annotated[str | None, typer.Argument(help="The same as --text.")] = None,
     sender: Annotated[str | None, typer.Option("--from", help="Text in the From header.")] = None,
     to: Annotated[str | None, typer.Option(help="Text in the To header.")] = None,
@@ -146,7 +146,7 @@ async def search(
     _show(listing, page, "No mail matches.", with_folders=all_folders)
 
 
-def _show(listing: Listing, page: Page, empty: str, *, with_folders: bool = False) -> None:
+def _show(listing: Listing, page: PageOptions, empty: str, *, with_folders: bool = False) -> None:
     rows = (
         (
             *[mail.folder] * with_folders,

@@ -17,7 +17,7 @@ import typer
 
 from postroom.cli import exits, output
 from postroom.cli.agent.check import check_unread
-from postroom.cli.agent.handlers import Format, Outcome, check_script, handler_input, run_script
+from postroom.cli.agent.handlers import Format, HandlerResult, check_script, handler_input, run_script
 from postroom.cli.arguments import InFolder, duration
 from postroom.cli.session import until_signalled
 from postroom.client import Client, Delivery, Mail, Turn
@@ -29,13 +29,13 @@ from postroom.contract.events import Event
 from postroom.contract.ids import MailboxRef
 from postroom.contract.scopes import Scope
 
-Handler = Callable[[Delivery], Awaitable[Outcome]]
+Handler = Callable[[Delivery], Awaitable[HandlerResult]]
 _DRAIN_SECONDS = 10
 _IDLE_SECONDS = 1
 
 
 @dataclass(frozen=True)
-class Limits:
+class WatchOptions:
     concurrency: Annotated[int, typer.Option(min=1, max=100, help="How many to handle at once.")] = 4
     timeout: Annotated[str, typer.Option(help="How long one may take.")] = "10m"
     claim: Annotated[str, typer.Option(help="How soon an event comes again if this process dies.")] = "60s"
@@ -47,7 +47,7 @@ class Limits:
 
 
 async def watch(
-    limits: Limits,
+    limits: WatchOptions,
     where: InFolder,
     command: Annotated[
         str | None, typer.Option("--exec", metavar="CMD", help="A shell command to run for each turn or mail.")
@@ -88,9 +88,9 @@ async def watch(
     async with contextlib.AsyncExitStack() as stack:
         handle: Handler = partial(_exec, command, format, timeout) if command else partial(_print, format)
         if webhook:
-            from postroom.cli.agent.webhook import Webhook  # httpx is slow to import.
+            from postroom.cli.agent.webhook import WebhookHandler  # httpx is slow to import.
 
-            hook = Webhook(webhook, timeout)
+            hook = WebhookHandler(webhook, timeout)
             await stack.enter_async_context(hook.http)
             handle = hook.post
         await stack.enter_async_context(client)
@@ -112,7 +112,7 @@ async def watch(
 
 
 class _Dispatcher:
-    def __init__(self, client: Client, handle: Handler, limits: Limits, *, quiet: bool) -> None:
+    def __init__(self, client: Client, handle: Handler, limits: WatchOptions, *, quiet: bool) -> None:
         self._client, self._handle, self._limits, self._quiet = client, handle, limits, quiet
         self._claim = duration(limits.claim, "--claim")
         self._delay = duration(limits.retry_delay, "--retry-delay") if limits.retry_delay else None
@@ -164,21 +164,21 @@ class _Dispatcher:
             output.note(output.as_json(told) if output.JSON.get() else output.one_line(line).rstrip())
 
 
-async def _exec(command: str, format: Format, timeout: float, delivery: Delivery) -> Outcome:
+async def _exec(command: str, format: Format, timeout: float, delivery: Delivery) -> HandlerResult:
     if not isinstance(delivery, Mail | Turn):
-        return Outcome("skipped", "A handler gets only mail and turns.")
+        return HandlerResult("skipped", "A handler gets only mail and turns.")
     stdin, variables = handler_input(delivery, format)
     with tempfile.TemporaryDirectory(prefix="postroom-handler-") as scratch:
         handling = delivery.handling.model_copy(update={"scratch": Path(scratch)})
         return await run_script(command, stdin, variables | {VARIABLE: handling.model_dump_json()}, timeout)
 
 
-async def _print(format: Format, delivery: Delivery) -> Outcome:
+async def _print(format: Format, delivery: Delivery) -> HandlerResult:
     if format == "post" and isinstance(delivery, Mail):
         print(output.as_json(handler_input(delivery, format)[0]), flush=True)
     else:
         output.show(delivery.event, _line(delivery.event))
-    return Outcome("done")
+    return HandlerResult("done")
 
 
 def _line(event: Event[dict[str, Any]]) -> str:

@@ -4,7 +4,7 @@ import ssl
 
 import httpx
 
-from postroom.cli.agent.handlers import Outcome
+from postroom.cli.agent.handlers import HandlerResult
 from postroom.client import Delivery
 from postroom.client.settings import ClientSettings
 from postroom.client.webhook import post, signing_keys
@@ -27,7 +27,7 @@ def _keys(secrets: str | None) -> list[bytes]:
     return keys
 
 
-class Webhook:
+class WebhookHandler:
     def __init__(self, url: str, timeout: float) -> None:
         try:
             parsed = httpx.URL(url.strip())
@@ -39,6 +39,6 @@ class Webhook:
         self._keys = _keys(ClientSettings.load().secret("WEBHOOK_SECRET"))
         self.http = httpx.AsyncClient(timeout=None, verify=ssl.create_default_context())
 
-    async def post(self, delivery: Delivery) -> Outcome:
+    async def post(self, delivery: Delivery) -> HandlerResult:
         answer = await post(self.http, self._url, self._keys, delivery.event, self._timeout, key=delivery.key)
-        return Outcome("failed", answer.problem) if answer.problem else Outcome("done")
+        return HandlerResult("failed", answer.problem) if answer.problem else HandlerResult("done")

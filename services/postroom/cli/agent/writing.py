@@ -26,7 +26,7 @@ Again = Annotated[bool, typer.Option("--again", help="Answer a mail that has bee
 
 
 @dataclass(frozen=True)
-class Content:
+class ContentOptions:
     body: Annotated[
         str | None, typer.Option("--body", "-b", help="Markdown: the text, a .md or .txt file, or - for stdin.")
     ] = None
@@ -79,7 +79,7 @@ class SendOptions:
             options["expect_reply_within"] = duration(self.expect_reply_within, "--expect-reply-within")
         return options
 
-    async def with_content(self, content: Content, client: Client) -> Sending:
+    async def with_content(self, content: ContentOptions, client: Client) -> Sending:
         return {**await content.uploaded(client), **self.options}
 
 
@@ -99,7 +99,7 @@ def read_body(given: str) -> str:
 
 
 async def send(
-    content: Content,
+    content: ContentOptions,
     sending: SendOptions,
     where: AtUid,
     draft_uid: Annotated[int | None, typer.Argument(metavar="[DRAFT]", help="The UID of a draft to send.")] = None,
@@ -115,7 +115,7 @@ async def send(
       postroom send --to ada@partner.test --subject Report --body report.md --attach figures.csv
       postroom send --to ada@partner.test --body "May I?" --dry-run
     """
-    if draft_uid is not None and (to or subject or content != Content()):
+    if draft_uid is not None and (to or subject or content != ContentOptions()):
         raise Invalid("A draft is sent as it stands. Leave out its UID, or the recipients and content.")
     if draft_uid is None and not (to or content.cc or content.bcc):
         raise Invalid("Name a recipient with --to, or the UID of a draft.")
@@ -128,7 +128,7 @@ async def send(
 
 
 async def reply(
-    content: Content,
+    content: ContentOptions,
     sending: SendOptions,
     where: AtUid,
     named: MailOrThread = None,
@@ -166,7 +166,7 @@ async def reply(
 
 
 async def forward(
-    uid: Uid, content: Content, sending: SendOptions, where: AtUid, to: To = None, subject: Subject = None
+    uid: Uid, content: ContentOptions, sending: SendOptions, where: AtUid, to: To = None, subject: Subject = None
 ) -> None:
     """Forward a mail, whole, as an attachment, under a note of your own.
 
@@ -180,7 +180,7 @@ async def forward(
 
 
 async def draft(
-    content: Content,
+    content: ContentOptions,
     where: AtUid,
     named: Annotated[str | None, typer.Argument(metavar="[UID|THREAD]", help="What the draft answers.")] = None,
     to: To = None,

@@ -12,7 +12,7 @@ from postroom.cli import output
 from postroom.contract.errors import Unavailable
 from postroom.deploy.audit_export import exported_files, read_export
 from postroom.deploy.backup.manifest import open_backup
-from postroom.deploy.backup.reconcile import Decisions
+from postroom.deploy.backup.reconcile import LaterDecisions
 from postroom.deploy.backup.restore import restore_backup
 from postroom.deploy.backup.take import take_backup
 from postroom.runtime.bus import Bus
@@ -65,7 +65,7 @@ async def restore(
         return
     if audit and not exported_files(audit):
         output.note(f"{audit} holds no export of the audit trail, so the restore goes on without one.")
-    decisions = Decisions(manifest.started)
+    decisions = LaterDecisions(manifest.started)
     for entry in read_export(audit, decisions.since) if audit else ():
         decisions.note(entry)
     async with _jetstream() as bus:

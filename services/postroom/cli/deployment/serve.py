@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 
-class Service(StrEnum):
+class ServiceName(StrEnum):
     WORKER = "worker"
     POLICY = "policy"
     SENDER = "sender"
@@ -16,7 +16,7 @@ class Service(StrEnum):
     WEBHOOKS = "webhooks"
 
 
-def serve(service: Annotated[Service, typer.Argument(help="The service to run.")]) -> None:
+def serve(service: Annotated[ServiceName, typer.Argument(help="The service to run.")]) -> None:
     """Run one service of the fleet, until SIGTERM. Its settings are POSTROOM_* variables, and its log is JSON.
 
     Examples:

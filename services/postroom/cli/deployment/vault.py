@@ -15,7 +15,14 @@ from postroom.cli.session import local_stack
 from postroom.client.settings import ClientSettings, read_text
 from postroom.contract.errors import Forbidden, Invalid, Unauthenticated, Unavailable
 from postroom.leases.oauth_grant import is_loopback
-from postroom.leases.provision import DEFAULT_MOUNT, KubernetesRole, Layout, approle_credentials, as_script, provision
+from postroom.leases.provision import (
+    DEFAULT_MOUNT,
+    KubernetesRole,
+    VaultLayout,
+    approle_credentials,
+    as_script,
+    provision,
+)
 from postroom.runtime.vault import Denied, Missing, http_session, vault_errors
 
 
@@ -70,7 +77,7 @@ class VaultAccess:
     def write(self, path: str, fields: Mapping[str, str]) -> int:
         """Replace a secret, and return its version."""
         try:
-            with self.client(f"the policy {Layout(self.mount).operator}") as client:
+            with self.client(f"the policy {VaultLayout(self.mount).operator}") as client:
                 answer = client.adapter.post(f"/v1/{self.mount}/data/{path}", json={"data": dict(fields)})
         except Missing:
             raise Invalid(f"Vault at {self.address} has no mount {self.mount}. Run `postroom vault init`.") from None
@@ -114,7 +121,7 @@ def init(
         account, audience = kubernetes_service_account, kubernetes_audience
         kubernetes = KubernetesRole(kubernetes_namespace, account, kubernetes_mount.strip("/"), audience)
     mount = (mount or settings.get("VAULT_MOUNT") or DEFAULT_MOUNT).strip("/")
-    layout = Layout(mount, approle_mount.strip("/") if approle else None, kubernetes)
+    layout = VaultLayout(mount, approle_mount.strip("/") if approle else None, kubernetes)
     if print_only:
         parts = {"mount": mount, "policies": layout.policies("${TOKEN_ACCESSOR}"), "roles": layout.roles()}
         output.show(parts | {"script": as_script(layout)}, as_script(layout).rstrip())

@@ -16,8 +16,8 @@ from pydantic import BeforeValidator, Field, StringConstraints
 from postroom.cli import output
 from postroom.cli.arguments import starting_point
 from postroom.cli.deployment.vault import VaultAccess
-from postroom.cli.operator.credentials import checked
 from postroom.cli.operator.fleet import as_yaml
+from postroom.cli.operator.new_secret import checked
 from postroom.cli.operator.onboarding import Since, as_id
 from postroom.cli.operator.secret import set_secret
 from postroom.client.settings import ClientSettings, read_text
@@ -32,7 +32,7 @@ Trimmed = Annotated[str, StringConstraints(strip_whitespace=True)]
 _HEADING = "# Imported from Post. Agents can send to nobody until a mailbox has `send_to` or `reply_to_sender`.\n"
 
 
-class Credentials(Model):
+class PostLogin(Model):
     host: Trimmed
     port: int = Field(ge=1, le=65535)
     username: Trimmed
@@ -47,11 +47,11 @@ class Credentials(Model):
 
 
 class Smtp(Model):
-    credentials: Credentials | None = None
+    credentials: PostLogin | None = None
 
 
-class Server(Model):
-    credentials: Credentials | None = None
+class PostServer(Model):
+    credentials: PostLogin | None = None
     smtp: Smtp | None = None
     idle: bool | None = None
     idle_mailbox: Trimmed | None = Field(None, alias="idleMailbox")
@@ -66,7 +66,7 @@ def _by_id(servers: object) -> object:
 
 
 class Configuration(Model):
-    servers: Annotated[dict[str, Server], BeforeValidator(_by_id)]
+    servers: Annotated[dict[str, PostServer], BeforeValidator(_by_id)]
 
 
 @dataclass

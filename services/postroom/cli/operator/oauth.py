@@ -7,7 +7,8 @@ import typer
 
 from postroom.cli import output
 from postroom.cli.deployment.vault import VaultAccess
-from postroom.cli.operator.credentials import (
+from postroom.cli.operator.logins import provider_tls
+from postroom.cli.operator.new_secret import (
     GRAPH_URL,
     ClientCredentials,
     Directory,
@@ -20,7 +21,6 @@ from postroom.cli.operator.credentials import (
     check_graph_url,
     service_account_grant,
 )
-from postroom.cli.operator.logins import provider_tls
 from postroom.cli.operator.secret import NoTest, announce, store_tested
 from postroom.client.settings import ClientSettings
 from postroom.contract.errors import Invalid

@@ -14,13 +14,13 @@ import typer
 
 from postroom.cli import exits, output, session
 from postroom.cli.deployment.vault import VaultAccess
-from postroom.cli.operator.credentials import (
+from postroom.cli.operator.logins import provider_tls, try_logins
+from postroom.cli.operator.new_secret import (
     LoginOptions,
     NewSecret,
     checked,
     read_stdin,
 )
-from postroom.cli.operator.logins import provider_tls, try_logins
 from postroom.client.settings import ClientSettings
 from postroom.contract import operations
 from postroom.contract.errors import Invalid, NotFound, PostroomError
@@ -34,7 +34,7 @@ _COLUMNS = ("mailbox", "url", "login", "password")
 
 
 @dataclass(frozen=True)
-class Entry:
+class CsvRow:
     """An empty `url` or `login` keeps the stored one."""
 
     mailbox: MailboxRef
@@ -97,12 +97,12 @@ async def announce(*targets: MailboxRef | str) -> bool:
     return True
 
 
-def parse_entries(text: str) -> list[Entry]:
+def parse_entries(text: str) -> list[CsvRow]:
     """Read CSV. No error repeats a cell, since a password may be in the wrong column."""
     text = re.sub(r"\A\s*(sep=.\n)?", "", text)  # Excel's own first line.
     delimiter = max(",;\t", key=text.partition("\n")[0].count)
     rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-    entries: dict[MailboxRef, Entry] = {}
+    entries: dict[MailboxRef, CsvRow] = {}
     try:
         header = [name.strip().lower() for name in next(rows, [])]
         if not {"mailbox", "password"} <= set(header) or any(header.count(name) > 1 for name in _COLUMNS):
@@ -124,14 +124,14 @@ def parse_entries(text: str) -> list[Entry]:
     return list(entries.values())
 
 
-def _entry(cells: Mapping[str, str]) -> Entry:
+def _entry(cells: Mapping[str, str]) -> CsvRow:
     try:
         mailbox = MailboxRef.parse(cells["mailbox"].strip().lower())
     except Invalid:
         raise Invalid("the mailbox is not of the form <tenant>.<mailbox>.") from None
     if not cells["password"]:
         raise Invalid("the password is empty.")
-    return Entry(mailbox, cells.get("url", "").strip(), cells.get("login", "").strip(), cells["password"])
+    return CsvRow(mailbox, cells.get("url", "").strip(), cells.get("login", "").strip(), cells["password"])
 
 
 async def _completed(vault: VaultAccess, mailbox: MailboxRef, url: str, login: str, *, ask: bool) -> tuple[str, str]:
@@ -190,12 +190,12 @@ async def store(
     output.show(result, f"Stored version {version} of the secret of {ref} in Vault at {vault.address}.")
 
 
-async def _store_many(vault: VaultAccess, entries: list[Entry], usual_url: str, *, test: bool) -> None:
+async def _store_many(vault: VaultAccess, entries: list[CsvRow], usual_url: str, *, test: bool) -> None:
     at_once = asyncio.Semaphore(_AT_ONCE)  # A provider slows down, or locks out, an address that logs in too fast.
     stored: dict[MailboxRef, int] = {}
     failed: dict[str, str] = {}
 
-    async def store_one(entry: Entry) -> None:
+    async def store_one(entry: CsvRow) -> None:
         async with at_once:
             try:
                 url, login = await _completed(vault, entry.mailbox, entry.url or usual_url, entry.login, ask=False)

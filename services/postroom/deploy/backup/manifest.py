@@ -17,7 +17,7 @@ NAME = "postroom-%Y%m%dT%H%M%SZ"
 _NAME = re.compile(r"postroom-\d{8}T\d{6}Z")
 
 
-class Change(Model):
+class LateWrite(Model):
     """A write to a bucket that was made while its snapshot was read."""
 
     subject: str

@@ -32,7 +32,7 @@ _ENDINGS = {
 
 
 @dataclass
-class Decisions:
+class LaterDecisions:
     """What the audit trail shows of the time after a backup. An entry may be noted twice, and in any order."""
 
     started: datetime
@@ -65,7 +65,7 @@ class Decisions:
                 self.endings[key] = entry
 
 
-class Repeated(Model):
+class Reapplied(Model):
     """What a restore did again, because the backup was older."""
 
     revoked_keys: list[str]
@@ -77,7 +77,7 @@ class Repeated(Model):
     """The time of the last audit entry that was found. Later decisions are forgotten."""
 
 
-async def reconcile(bus: Bus, manifest: Manifest, decisions: Decisions) -> Repeated:
+async def reconcile(bus: Bus, manifest: Manifest, decisions: LaterDecisions) -> Reapplied:
     registry, revoked, paused = Registry(bus), [], []
     await registry.sync()
     for key in registry.all_keys():
@@ -89,7 +89,7 @@ async def reconcile(bus: Bus, manifest: Manifest, decisions: Decisions) -> Repea
             pause = Pause(target=target, by=entry.who, time=entry.time, reason=entry.detail)
             await Table(bus, stores.REGISTRY, Pause).put(f"pause.{target}", pause)
             paused.append(target)
-    return Repeated(
+    return Reapplied(
         revoked_keys=revoked,
         paused=paused,
         ended_mail=await _reconcile_outbox(bus, manifest, decisions),
@@ -98,7 +98,7 @@ async def reconcile(bus: Bus, manifest: Manifest, decisions: Decisions) -> Repea
     )
 
 
-async def _reconcile_outbox(bus: Bus, manifest: Manifest, decisions: Decisions) -> int:
+async def _reconcile_outbox(bus: Bus, manifest: Manifest, decisions: LaterDecisions) -> int:
     """Returns how many waiting mails the trail has ended."""
     records, ended = Table(bus, stores.RECORDS, OutboxRecord), 0
     changed: list[OutboxRecord] = []

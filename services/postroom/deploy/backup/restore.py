@@ -7,8 +7,8 @@ from pathlib import Path
 from postroom.contract.audit import AuditEntry
 from postroom.contract.errors import Conflict
 from postroom.deploy.backup import manifest as files
-from postroom.deploy.backup.manifest import Change, Manifest
-from postroom.deploy.backup.reconcile import Decisions, Repeated, reconcile
+from postroom.deploy.backup.manifest import LateWrite, Manifest
+from postroom.deploy.backup.reconcile import LaterDecisions, Reapplied, reconcile
 from postroom.policy.migration import running_services
 from postroom.runtime import snapshots, stores
 from postroom.runtime.bus import Bus
@@ -16,8 +16,8 @@ from postroom.runtime.streams import purge, scan
 
 
 async def restore_backup(
-    bus: Bus, folder: Path, manifest: Manifest, decisions: Decisions, *, replace: bool
-) -> Repeated:
+    bus: Bus, folder: Path, manifest: Manifest, decisions: LaterDecisions, *, replace: bool
+) -> Reapplied:
     """`decisions` holds what an export of the audit trail shows. The trails in NATS are added to it."""
     present = {stream.name for stream in stores.STREAMS}.intersection(await snapshots.stream_names(bus))
     if stores.MEMBERS.stream.name in present and (running := await running_services(bus)):
@@ -67,11 +67,11 @@ async def _load(bus: Bus, folder: Path, manifest: Manifest, name: str) -> None:
     )
     if (changes := files.changes_file(folder, name)).name in manifest.sha256:
         with changes.open() as lines:
-            for change in map(Change.model_validate_json, lines):
+            for change in map(LateWrite.model_validate_json, lines):
                 headers = None if change.data else {"KV-Operation": "DEL"}
                 await snapshots.until_heard(partial(bus.store, change.subject, change.data, headers))
 
 
-async def _read_trail(bus: Bus, decisions: Decisions) -> None:
+async def _read_trail(bus: Bus, decisions: LaterDecisions) -> None:
     async for stored in scan(bus, stores.AUDIT.name, "audit.>", start=decisions.since):
         decisions.note(AuditEntry.model_validate_json(stored.data))

@@ -18,8 +18,8 @@ from nats.js.api import ConsumerInfo, DeliverPolicy
 from postroom.contract.backoff import Backoff
 from postroom.contract.errors import Invalid, Unavailable
 from postroom.deploy.backup import manifest as files
-from postroom.deploy.backup.manifest import Change, Manifest, SavedStream
-from postroom.deploy.folders import locked
+from postroom.deploy.backup.manifest import LateWrite, Manifest, SavedStream
+from postroom.deploy.folder_lock import locked
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
 from postroom.runtime.snapshots import save_snapshot, stream_json
@@ -106,7 +106,7 @@ async def _save(bus: Bus, store: Store, folder: Path) -> SavedStream:
         # A snapshot is read block by block, so a key that is overwritten meanwhile may be in none of them.
         with files.changes_file(folder, name).open("w") as changes:
             async for stored in scan(bus, name, f"{store.prefix}>", start=saved.state["last_seq"] + 1):
-                print(Change(subject=stored.subject, data=stored.data).model_dump_json(), file=changes)
+                print(LateWrite(subject=stored.subject, data=stored.data).model_dump_json(), file=changes)
     return saved
 
 

@@ -13,7 +13,7 @@ from starlette.responses import HTMLResponse
 
 from postroom.contract.outgoing import Outgoing
 from postroom.gateway.console import wording
-from postroom.gateway.console.letter import INVISIBLE, from_markdown, letter_of
+from postroom.gateway.console.mail_text import INVISIBLE, from_markdown, mail_text_of
 from postroom.mail.characters import Warnings, visible
 
 PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -104,7 +104,7 @@ _templates.filters.update(
     number="{:,}".format,
     words=wording.in_words,
     with_code=_with_code,
-    letter=letter_of,
+    mail_text=mail_text_of,
     markdown=from_markdown,
     reworded=wording.reworded,
     outcome=wording.outcome,

@@ -17,7 +17,7 @@ from starlette.responses import RedirectResponse, Response
 from postroom.contract.errors import Unauthenticated
 from postroom.contract.wire import Model
 from postroom.gateway.settings import GatewaySettings
-from postroom.runtime.oidc import Provider, code_challenge
+from postroom.runtime.oidc import IdentityProvider, code_challenge
 
 START = "/console/sso"
 CALLBACK = f"{START}/callback"
@@ -33,7 +33,7 @@ class _Tokens(Model):
 
 class SingleSignOn:
     def __init__(self, issuer: str, client_id: str, settings: GatewaySettings) -> None:
-        self._provider = Provider(issuer, settings)
+        self._provider = IdentityProvider(issuer, settings)
         self._client_id = client_id
         self._secret = settings.oidc_client_secret
         self._scopes = settings.oidc_scopes

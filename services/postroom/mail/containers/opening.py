@@ -46,7 +46,7 @@ def open_container(kind: str, name: str, data: bytes, warnings: Warnings) -> Par
     if kind == TNEF:
         return tnef.contents(data, warnings)
     if kind == ZIP:
-        from postroom.mail.containers.archive import files_in
+        from postroom.mail.containers.zip_file import files_in
 
         return together(files_in(data))
     content = smime.signed_content(io.BytesIO(data))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from postroom.mail import limits
-from postroom.mail.containers.archive import Archive, check_size
+from postroom.mail.containers.zip_file import ZipReader, check_size
 
 SMALLEST_POINTS = 2.5
 _log = logging.getLogger(__name__)
@@ -16,7 +16,7 @@ _log = logging.getLogger(__name__)
 def unpack(data: bytes, what: str) -> dict[str, bytes]:
     """The XML, by file name. Raises ValueError, naming the cause."""
     try:
-        archive = Archive(data, limits.OFFICE_FILES)
+        archive = ZipReader(data, limits.OFFICE_FILES)
         entries = [entry for entry in archive.entries if entry.filename.endswith((".xml", ".rels"))]
         check_size(entries, limits.OFFICE_BYTES)
         files = {entry.filename: archive.read(entry) for entry in entries}

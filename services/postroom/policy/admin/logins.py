@@ -42,7 +42,7 @@ class LoginAdmin:
 
     async def mailbox_retry(self, call: Call, request: Target) -> Counted:
         tenant, mailbox = await known_target(self._registry, request.target)
-        notice = internal.Notice(tenant=tenant, mailbox=mailbox)
+        notice = internal.SecretChanged(tenant=tenant, mailbox=mailbox)
         await self._bus.publish(internal.SECRET_CHANGED, notice.model_dump_json().encode())
         self._audit.note(call.entry("fleet", tenant=tenant, mailbox=mailbox, detail=request.reason))
         return Counted(count=1 if mailbox else len(self._registry.tenants[tenant].tenant.mailboxes))

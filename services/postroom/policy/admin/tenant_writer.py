@@ -18,7 +18,7 @@ from postroom.policy.admin.keys import KeyAdmin
 from postroom.policy.call import Call
 from postroom.policy.feed.consumers import Consumers
 from postroom.policy.feed.dead_letters import DeadLetters
-from postroom.policy.webhooks.records import WebhookRecords
+from postroom.policy.webhooks.store import WebhookRecords
 from postroom.runtime import stores
 from postroom.runtime.audit import Audit
 from postroom.runtime.batches import in_batches

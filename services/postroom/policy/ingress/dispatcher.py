@@ -20,7 +20,7 @@ from postroom.contract.trace import HEADER, TRACEPARENT, traced
 from postroom.contract.turns import LiveTurn
 from postroom.contract.wire import Model
 from postroom.policy import metrics
-from postroom.policy.admin import reach
+from postroom.policy.admin import own_tenant
 from postroom.policy.call import FEED_ACTIONS, Call, Handler, refusal_entry
 from postroom.policy.ingress.keyring import Keyring
 from postroom.policy.ingress.prefilter import asked_in, is_own_inbox
@@ -92,7 +92,7 @@ class Dispatcher:
                 parse = partial(parse_request, call.action.request, body)
                 is_cheap = len(body) < _SMALL_REQUEST or caller.is_operator
                 request = parse() if is_cheap else throttle.parsing.run(parse)
-                request = reach.within(caller.tenant, name, request) if call.is_admin else request
+                request = own_tenant.within(caller.tenant, name, request) if call.is_admin else request
                 result = await self._run(call, request, throttle)
                 if call.turn and call.action.effect == "looks":  # It may have waited past the end of its turn.
                     await self._turn_of(login)
@@ -182,13 +182,13 @@ def _log_if_traced(call: Call, outcome: str, **fields: str) -> None:
 
 
 def _admins_action(name: str) -> Action[Any, Any]:
-    if name in reach.FOR_ADMINS:
+    if name in own_tenant.FOR_ADMINS:
         return _FOR_OPERATORS[name]
     if name in OPERATIONS:
         raise Forbidden(f"`{name}` is for the fleet's operators, and this is the key of a tenant's admin.")
     if name in ACTIONS:
         raise Forbidden(f"`{name}` needs an agent's key. An admin's key cannot read or send mail.")
-    raise Invalid(f"There is no such action. An admin's are: {', '.join(sorted(reach.FOR_ADMINS))}.")
+    raise Invalid(f"There is no such action. An admin's are: {', '.join(sorted(own_tenant.FOR_ADMINS))}.")
 
 
 def _action(caller: Caller, name: str) -> Action[Any, Any]:

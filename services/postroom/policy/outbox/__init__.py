@@ -1,1 +1,1 @@
-"""Outgoing mail, from the request to the last chore. Only SMTP itself is the sender's."""
+"""Outgoing mail, from the request to the copy in Sent. Only submitting it is the sender's."""

@@ -297,7 +297,7 @@ class Acceptance:
                 raise Unavailable("The mail could not be stored, and was not sent. Try again.") from None
 
     def _check_room(self, prepared: OutboxRecord, grant: Grant, verdict: Verdict, *, before: int) -> None:
-        """Of two mails that want the last place, the earlier gets it."""
+        """Count committed mail and mail prepared before this one: if only one more fits, the earlier is accepted."""
         others = [
             row.value
             for row in self._records.unfinished_of(grant.ref.tenant)
@@ -332,7 +332,7 @@ def _audit_fields(mail: Proposal, verdict: Verdict) -> dict[str, object]:
 
 
 def _audit_summary(mail: Proposal, grant: Grant, verdict: Verdict, *, dry_run: bool) -> dict[str, object]:
-    """For mail that is not stored. No budget bounds those entries, so each must be small: strangers are named first."""
+    """Audit a refusal or dry run. No budget limits those, so name few recipients, those off the allowlist first."""
     everyone = sorted(mail.recipients, key=lambda each: bool(matching_entry(grant.mailbox.send_to, each)))
     notes = ["dry run"] * dry_run + [f"{len(everyone)} recipients"] * (len(everyone) > _NAMED_RECIPIENTS)
     return _audit_fields(mail, verdict) | {

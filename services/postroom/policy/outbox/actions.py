@@ -77,7 +77,7 @@ class OutboxActions:
         return Outbox(outgoing=shown, next=place_in_listing(last.created, last.id) if last else None, total=len(found))
 
     async def cancel(self, call: Call, request: ask.OneOutgoing) -> Outgoing:
-        """It and the sender's step to `sending` are compare-and-sets, so a mail that is cancelled never goes out."""
+        """Cancelling and starting to send are both compare-and-sets on one record, so only one of them happens."""
         seen = await self.find(call, request)
         if seen.caller != call.caller:
             raise Forbidden("An agent can cancel only its own mail.")

@@ -122,9 +122,10 @@ class Decisions:
                 await self._records.bodies.delete(correction.name)
 
     async def _with_conversation(self, call: Call, request: ask.Preview, record: OutboxRecord) -> Previewed:
-        """The caller may have no read scope. It gets this one thread, only while the answer is held, on the record."""
+        """The caller may have no read scope. It sees only this thread, while the answer is held, and is audited."""
         if record.outgoing.state is State.HELD and record.outgoing.thread_id:
-            await self._clearance.review(record.mailbox, record.outgoing.thread_id)  # Spare them a moot decision.
+            # If someone has answered meanwhile, there may be nothing left to decide.
+            await self._clearance.review(record.mailbox, record.outgoing.thread_id)
             record = await self._outbox.find(call, request)
         if record.outgoing.state is not State.HELD:
             raise _undecidable(record)

@@ -20,7 +20,7 @@ from postroom.contract.outbox import MailRef, outgoing_id_in
 from postroom.contract.scopes import Scope
 from postroom.mail.compose import HeaderFields, compose, finish_draft, next_thread_index, threading_of
 from postroom.mail.invitations import InvitationReply, reply_to_invitation
-from postroom.mail.subjects import forward_subject, reply_subject
+from postroom.mail.subject_prefixes import forward_subject, reply_subject
 from postroom.policy.grants import Grant, attaches_other_mail
 from postroom.policy.outbox.claims import Claims
 from postroom.policy.outbox.compose_limiter import ComposeLimiter

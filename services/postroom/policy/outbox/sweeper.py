@@ -150,7 +150,7 @@ class Sweeper:
                 await self._work.do_in_mailbox(key)
 
     async def _compare(self, key: str) -> None:
-        """Spare people a decision on mail that has gone out. The sender asks for this itself before it sends."""
+        """Look for the mail in the mailbox, so that nobody is asked to decide on one that has already gone out."""
         if record := self._records.latest(key):
             as_of = record.outgoing.revision, self._bus.unbroken_since
             async with self._mailbox_locks[record.mailbox]:

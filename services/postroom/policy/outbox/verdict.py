@@ -26,7 +26,7 @@ from postroom.contract.message import Message
 from postroom.contract.outbox import FolderUids, MailRef
 from postroom.contract.outgoing import Delivery, Outgoing
 from postroom.contract.scopes import Scope
-from postroom.mail.subjects import bare_subject
+from postroom.mail.subject_prefixes import bare_subject
 from postroom.policy.spending import DAY, Exhausted, Meter, Window
 
 Outcome = Literal["allowed", "held", "refused"]

@@ -10,7 +10,7 @@ from postroom.contract.errors import Unauthenticated
 from postroom.contract.fleet import Agent, Tenant
 from postroom.contract.ids import SYSTEM, Caller
 from postroom.contract.scopes import Scope
-from postroom.policy.people.claims import Person
+from postroom.policy.people.tokens import Person
 
 OPERATOR = Caller(SYSTEM, "oidc")
 

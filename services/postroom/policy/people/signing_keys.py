@@ -10,7 +10,7 @@ import jwt
 from postroom.contract.errors import Unauthenticated, Unavailable
 from postroom.contract.wire import Model
 from postroom.policy import metrics
-from postroom.runtime.oidc import Provider
+from postroom.runtime.oidc import IdentityProvider
 from postroom.runtime.service import Service
 
 ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
@@ -31,7 +31,7 @@ def _ids(keys: list[dict[str, Any]]) -> set[str]:
 
 
 class SigningKeys:
-    def __init__(self, service: Service, provider: Provider) -> None:
+    def __init__(self, service: Service, provider: IdentityProvider) -> None:
         self._provider = provider
         self._keys: list[dict[str, Any]] = []
         self.withdrawn: set[str] = set()

@@ -11,14 +11,14 @@ from typing import NamedTuple
 from postroom.contract.errors import Unauthenticated
 from postroom.contract.ids import SYSTEM, Caller, digest
 from postroom.contract.people import TokenId
-from postroom.policy.people.claims import Person, read_token
 from postroom.policy.people.roles import role_of
 from postroom.policy.people.signing_keys import SigningKeys
+from postroom.policy.people.tokens import Person, read_token
 from postroom.policy.settings import PolicySettings
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
 from postroom.runtime.mirror import Mirror
-from postroom.runtime.oidc import Provider
+from postroom.runtime.oidc import IdentityProvider
 from postroom.runtime.registry import Registry
 from postroom.runtime.shares import OverShare, Shares
 from postroom.runtime.table import Table
@@ -59,7 +59,7 @@ class TokenLogins:
 
     async def start(self) -> None:
         if issuer := self._settings.oidc_issuer:
-            self._keys = SigningKeys(self._service, Provider(issuer, self._settings))
+            self._keys = SigningKeys(self._service, IdentityProvider(issuer, self._settings))
             await self._mirror.start()
             self._service.every(_KEPT_SECONDS, self._forget_expired, "forgetting expired tokens")
 

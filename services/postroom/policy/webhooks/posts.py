@@ -25,8 +25,8 @@ from postroom.policy.replicas import Replicas
 from postroom.policy.turns.feed import TurnFeed
 from postroom.policy.webhooks.queue import EventQueue
 from postroom.policy.webhooks.record import TRIES, RetrySchedule, WebhookRecord
-from postroom.policy.webhooks.records import WebhookRecords
 from postroom.policy.webhooks.secret import current_secret
+from postroom.policy.webhooks.store import WebhookRecords
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
 

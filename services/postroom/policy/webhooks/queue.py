@@ -19,7 +19,7 @@ from postroom.policy.feed.entitlement import AnyEvent
 from postroom.policy.feed.events import EventFeed
 from postroom.policy.feed.receipts import EventReceipt
 from postroom.policy.webhooks.record import MAX_QUEUED, Queued, WebhookRecord
-from postroom.policy.webhooks.records import WebhookRecords
+from postroom.policy.webhooks.store import WebhookRecords
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
 from postroom.runtime.shares import OverShare, Shares
@@ -91,7 +91,7 @@ class EventQueue:
         return [self._feed.as_claimed(caller, found[receipt.seq], receipt) for receipt in receipts]
 
     async def finish(self, receipt: EventReceipt) -> None:
-        """Before it leaves the queue, so that a crash in between repeats it at once, and not out of order."""
+        """Call this while the event is still queued, so that after a crash it is repeated before later ones."""
         await self._feed.finish(receipt.subject)
 
     async def set_aside(self, caller: Caller, receipt: EventReceipt, reason: str) -> bool:

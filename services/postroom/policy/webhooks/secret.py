@@ -9,7 +9,7 @@ from postroom.contract.webhooks import GetWebhookSecret, WebhookSecret
 from postroom.policy.admin.targets import known_agent
 from postroom.policy.call import Call
 from postroom.policy.webhooks.record import WebhookRecord
-from postroom.policy.webhooks.records import WebhookRecords
+from postroom.policy.webhooks.store import WebhookRecords
 from postroom.runtime.audit import Audit
 from postroom.runtime.registry import Registry
 

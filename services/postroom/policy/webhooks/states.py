@@ -5,7 +5,7 @@ from collections.abc import Callable
 from postroom.contract.fleet import Webhook
 from postroom.contract.ids import Caller
 from postroom.contract.webhooks import WebhookHealth, WebhookState
-from postroom.policy.webhooks.records import WebhookRecords
+from postroom.policy.webhooks.store import WebhookRecords
 
 
 class WebhookStates:

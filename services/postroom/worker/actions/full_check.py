@@ -14,7 +14,7 @@ from postroom.contract.errors import PostroomError
 from postroom.contract.fleet import SpecialFolders
 from postroom.contract.operations import Finding, Findings
 from postroom.contract.wire import Empty
-from postroom.mail.writing import text_field
+from postroom.mail.encoding import text_field
 from postroom.runtime.secret import NoSecret
 from postroom.worker.account import Account
 from postroom.worker.actions.context import ActionContext

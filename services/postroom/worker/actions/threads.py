@@ -11,13 +11,13 @@ from postroom.contract.message import Message
 from postroom.contract.threads import no_thread
 from postroom.mail.limits import KIB, MESSAGE_BYTES
 from postroom.mail.reading import ReadOptions
-from postroom.mail.subjects import bare_subject
+from postroom.mail.subject_prefixes import bare_subject
 from postroom.mail.transcript import Transcript, mail_entry, transcript
 from postroom.worker.actions.bodies import BATCH, with_bodies, with_headers
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.actions.listing import ANSWER_BYTES, size_of
 from postroom.worker.threads.members import read_thread, thread_of
-from postroom.worker.threads.order import Member
+from postroom.worker.threads.order import ThreadMember
 
 _ROOM = ANSWER_BYTES - 128 * KIB
 """Policy adds the thread's unsent mail."""
@@ -72,7 +72,7 @@ async def _messages(context: ActionContext, mails: list[Message], request: ask.G
     return newest[::-1], len(newest) < len(mails) or (request.bodies and any(each.markdown is None for each in newest))
 
 
-async def _transcript(context: ActionContext, members: list[Member], request: ask.GetThread) -> Transcript:
+async def _transcript(context: ActionContext, members: list[ThreadMember], request: ask.GetThread) -> Transcript:
     """The first mail is read, and then the others from the newest back, until there is more text than fits."""
     first, *others = members
     max_chars, options = min(request.max_chars, _ROOM), ReadOptions(budget=_MAIL_BYTES, compact=request.compact)
@@ -99,7 +99,7 @@ async def _transcript(context: ActionContext, members: list[Member], request: as
     return written
 
 
-def _entries(members: Sequence[Member], messages: Sequence[Message], opening: Message) -> list[str]:
+def _entries(members: Sequence[ThreadMember], messages: Sequence[Message], opening: Message) -> list[str]:
     subject = bare_subject(opening.subject[:200])
     return [
         mail_entry(mail.author, message, mail.arrived, with_subject=bare_subject(message.subject[:200]) != subject)

@@ -2,7 +2,7 @@
 
 import re
 
-from postroom.runtime.refusals import classify
+from postroom.runtime.server_refusals import classify
 
 _CODE = re.compile(r"\[(?!ALERT)([A-Z-]+)[ \]]")
 _CODES_BY_WORDS = {"OVERQUOTA": r"over ?quota|exceeded.{0,30}quota", "NOPERM": r"(permission|access) denied|read.only"}

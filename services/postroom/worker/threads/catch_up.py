@@ -12,7 +12,7 @@ from typing import NamedTuple
 from postroom.contract.backoff import Backoff
 from postroom.contract.errors import NotFound, PostroomError, StaleUid, Unavailable
 from postroom.contract.outbox import outgoing_id_in
-from postroom.mail.thread_links import Links, links_in
+from postroom.mail.thread_links import ThreadLinks, links_in
 from postroom.runtime.replaced_ids import is_outlook_id
 from postroom.runtime.secret import NoSecret
 from postroom.runtime.service import wait_for_event
@@ -79,7 +79,7 @@ async def forget_folder(context: ActionContext, index: ThreadIndex, place: Folde
     index.folders.pop(place, None)
 
 
-def links_of_mail(mail: Mail) -> Links:
+def links_of_mail(mail: Mail) -> ThreadLinks:
     """On Gmail, its own thread takes the place of Outlook's."""
     links = links_in(mail.message)
     thread = mail.provider_thread

@@ -11,7 +11,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from postroom.mail.thread_links import Links, thread_id_for
+from postroom.mail.thread_links import ThreadLinks, thread_id_for
 
 _ENTRY = struct.Struct("<II9s9s9s16s")
 ENTRY_BYTES = _ENTRY.size
@@ -50,20 +50,20 @@ def own_key(message_id: str | None) -> bytes:
     return _key(b"i", thread_id_for(message_id)) if message_id else _NO_KEY
 
 
-def keys_of(links: Links) -> tuple[bytes, ...]:
+def keys_of(links: ThreadLinks) -> tuple[bytes, ...]:
     """Mails that name the same first mail are one thread, even if the mailbox lacks that mail."""
     keys = [own_key(parent) for parent in links.parents]
     keys[1:1] = [_key(b"s", thread_id_for(parent)) for parent in links.parents[:1]]
     return (*keys, _conversation_key(links)) if links.continues and links.conversation else tuple(keys)
 
 
-def new_mail(folder: FolderId, uid: int, arrived: float, links: Links, stated: str) -> NewMail:
+def new_mail(folder: FolderId, uid: int, arrived: float, links: ThreadLinks, stated: str) -> NewMail:
     time = min(max(int(arrived), 0), 2**32 - 1)
     entry = Entry(uid, time, own_key(links.own), _key(b"s", stated), _conversation_key(links), bytes.fromhex(stated))
     return NewMail(folder, entry, keys_of(links))
 
 
-def _conversation_key(links: Links) -> bytes:
+def _conversation_key(links: ThreadLinks) -> bytes:
     return _key(b"c", thread_id_for(links.conversation)) if links.conversation else _NO_KEY
 
 

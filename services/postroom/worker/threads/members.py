@@ -20,7 +20,7 @@ from postroom.worker.threads.catch_up import current_index, forget_folder
 from postroom.worker.threads.confined import correspondent_index, turn_index
 from postroom.worker.threads.index import FolderId, ThreadIndex
 from postroom.worker.threads.naming import likeliest_thread
-from postroom.worker.threads.order import Member, each_once, oldest_first
+from postroom.worker.threads.order import ThreadMember, each_once, oldest_first
 from postroom.worker.visibility import is_unread, is_work
 
 _STATE_BYTES = 800_000
@@ -31,7 +31,7 @@ _FEW_MEMBERS = 50
 class ThreadReading(NamedTuple):
     thread_id: str
     """The thread's own id. It differs from the one asked for if that came from a header alone."""
-    members: list[Member]
+    members: list[ThreadMember]
     """The visible mails, oldest first, each once."""
     hand_off: HandOff | None
     truncated: bool = False
@@ -98,7 +98,7 @@ async def read_threads(context: ActionContext, thread_ids: Sequence[str], index:
     ]
 
 
-def member_of(opened: OpenFolder, mail: Mail, thread_id: str) -> Member:
+def member_of(opened: OpenFolder, mail: Mail, thread_id: str) -> ThreadMember:
     settings, message = opened.account.settings, mail.message
     author = _author(opened, mail)
     came_in = author == "correspondent" and not is_own(settings, message)
@@ -116,7 +116,7 @@ def member_of(opened: OpenFolder, mail: Mail, thread_id: str) -> Member:
         is_work=is_watched and is_work(mail.visibility) and is_unread(message.flags),
         arrived=mail.arrived,
     )
-    return Member(described, _outline(message, thread_id))
+    return ThreadMember(described, _outline(message, thread_id))
 
 
 def _outline(message: Message, thread_id: str) -> Message:
@@ -168,8 +168,8 @@ async def _members(context: ActionContext, index: ThreadIndex, thread_ids: Seque
     return threads
 
 
-async def _in_order(members: list[Member]) -> list[Member]:
-    def ordered() -> list[Member]:
+async def _in_order(members: list[ThreadMember]) -> list[ThreadMember]:
+    def ordered() -> list[ThreadMember]:
         return oldest_first(each_once(members))
 
     return await asyncio.to_thread(ordered) if len(members) > _FEW_MEMBERS else ordered()

@@ -8,7 +8,7 @@ from typing import TypeVar
 from postroom.contract.errors import RateLimited, Unavailable
 from postroom.contract.message import Message
 from postroom.contract.outbox import outgoing_id_in
-from postroom.mail.thread_links import Links, links_in
+from postroom.mail.thread_links import ThreadLinks, links_in
 from postroom.runtime.secret import NoSecret
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.imap.faults import ServerFault
@@ -76,7 +76,7 @@ def place_of(message: Message) -> FolderId:
     return FolderId(message.folder or "", message.uidvalidity or 0)
 
 
-async def _index_of(context: ActionContext, messages: Sequence[Message], links: list[Links]) -> ThreadIndex:
+async def _index_of(context: ActionContext, messages: Sequence[Message], links: list[ThreadLinks]) -> ThreadIndex:
     index = await context.once_more_if_broken(lambda: current_index(context, PATIENCE))
     for message, own_links in zip(messages, links, strict=True):
         if index.contradicts(place_of(message), message.uid or 0, own_links.own):
@@ -85,7 +85,7 @@ async def _index_of(context: ActionContext, messages: Sequence[Message], links: 
     return index
 
 
-def _known(index: ThreadIndex, message: Message, links: Links, is_gmail: bool) -> str | None:
+def _known(index: ThreadIndex, message: Message, links: ThreadLinks, is_gmail: bool) -> str | None:
     """The id, if no mail that the index still lacks could change it."""
     if not (links.continues or is_gmail):
         return message.thread_id
@@ -93,7 +93,7 @@ def _known(index: ThreadIndex, message: Message, links: Links, is_gmail: bool) -
     return at_place or index.thread_by(keys_of(links)[:2] if links.parents else ())
 
 
-def likeliest_thread(index: ThreadIndex, message: Message, links: Links) -> str:
+def likeliest_thread(index: ThreadIndex, message: Message, links: ThreadLinks) -> str:
     """A draft, or a mail too old to be indexed, goes by the mail that it names."""
     at_place = index.thread_at(place_of(message), message.uid or 0, links.own)
     return at_place or index.thread_by(keys_of(links)) or message.thread_id

@@ -12,19 +12,19 @@ from postroom.mail.thread_links import links_in
 _NEVER = datetime.min.replace(tzinfo=UTC)
 
 
-class Member(NamedTuple):
+class ThreadMember(NamedTuple):
     mail: ThreadMail
     message: Message
     """Without its body."""
 
 
-def each_once(members: Sequence[Member]) -> list[Member]:
+def each_once(members: Sequence[ThreadMember]) -> list[ThreadMember]:
     """Of the copies of one mail, the one that says most: that in Sent, or else that which is still work."""
 
-    def rank(member: Member) -> tuple[bool, bool, bool]:
+    def rank(member: ThreadMember) -> tuple[bool, bool, bool]:
         return member.mail.author == "correspondent", not member.mail.is_work, "\\Deleted" in member.message.flags
 
-    kept: dict[tuple[object, ...], list[Member]] = {}
+    kept: dict[tuple[object, ...], list[ThreadMember]] = {}
     for member in sorted(members, key=rank):
         mail = member.mail
         copies = kept.setdefault(
@@ -36,7 +36,7 @@ def each_once(members: Sequence[Member]) -> list[Member]:
     return [member for copies in kept.values() for member in copies]
 
 
-def oldest_first(members: Sequence[Member]) -> list[Member]:
+def oldest_first(members: Sequence[ThreadMember]) -> list[ThreadMember]:
     """By arrival, because Date is the sender's word. Servers give that in whole seconds.
 
     Within one second an answer follows what it answers, and otherwise the mailbox's own mail goes first, so that
@@ -45,7 +45,7 @@ def oldest_first(members: Sequence[Member]) -> list[Member]:
     """
     with_work = {member.mail.folder for member in members if member.mail.is_work}
 
-    def rank(member: Member) -> tuple[datetime, bool, bool, int]:
+    def rank(member: ThreadMember) -> tuple[datetime, bool, bool, int]:
         mail = member.mail
         return mail.arrived or _NEVER, mail.author == "correspondent", mail.folder in with_work, mail.uid
 
@@ -53,12 +53,12 @@ def oldest_first(members: Sequence[Member]) -> list[Member]:
     return [member for _, tied in seconds for member in _parents_first(list(tied))]
 
 
-def _parents_first(members: list[Member]) -> list[Member]:
+def _parents_first(members: list[ThreadMember]) -> list[ThreadMember]:
     if len(members) == 1:
         return members
     numbers = {member.mail.message_id: number for number, member in enumerate(members)}
     parents = [[numbers[each] for each in links_in(member.message).parents if each in numbers] for member in members]
-    ordered: list[Member] = []
+    ordered: list[ThreadMember] = []
     begun: set[int] = set()
     for start in range(len(members)):
         path = [] if start in begun else [start]

@@ -91,7 +91,7 @@ def _thinned(landmarks: dict[int, str]) -> dict[int, str]:
     return {uid: landmarks[uid] for uid in sorted({*uids[:_LATEST_LANDMARKS], *oldest.values()})}
 
 
-class Superseded(Exception):
+class CursorMoved(Exception):
     """Another worker has begun the folder anew."""
 
 
@@ -117,7 +117,7 @@ class Cursor:
         self.position = ahead if ahead and ahead != stored else stored
 
     async def begin(self, login: str, uidvalidity: int, uidnext: int, same_up_to: int) -> None:
-        """Store a first watch, or raise Superseded. Up to `same_up_to`, UIDs name the same mails as before."""
+        """Store a first watch, or raise CursorMoved. Up to `same_up_to`, UIDs name the same mails as before."""
         now, before = datetime.now(UTC), self.position
         first = Position(
             login=_digest(login),
@@ -132,7 +132,7 @@ class Cursor:
         try:
             self._revision = await self._table.put(self._key, first, self._revision)
         except Outdated:
-            raise Superseded from None
+            raise CursorMoved from None
         self.position = self._stored = first
 
     def advance(self, **fields: Any) -> None:
@@ -144,7 +144,7 @@ class Cursor:
         self.position = self.position.model_copy(update={"skipped": self.position.skipped - {uid}})
 
     async def save(self) -> None:
-        """Raises Superseded, or Unavailable, after which it may be called again."""
+        """Raises CursorMoved, or Unavailable, after which it may be called again."""
         while (position := self.position) and not self.is_saved:
             try:
                 self._revision = await self._table.put(self._key, position, self._revision)
@@ -153,4 +153,4 @@ class Cursor:
             except Outdated:
                 await self.load()
                 if not (self.position and self.position.continues(position)):
-                    raise Superseded from None
+                    raise CursorMoved from None

@@ -28,7 +28,7 @@ from postroom.worker.imap.folders import INBOX
 from postroom.worker.reader import OpenFolder, Reader
 from postroom.worker.settings import WorkerSettings
 from postroom.worker.watching.announcer import Announcer, Prepare
-from postroom.worker.watching.cursor import Cursor, Position, Superseded
+from postroom.worker.watching.cursor import Cursor, CursorMoved, Position
 from postroom.worker.watching.fetcher import Fetcher
 from postroom.worker.watching.follower import Follower
 from postroom.worker.watching.restores import Comparison, compare
@@ -107,7 +107,7 @@ class Watcher:
             await asyncio.wait([self._task], timeout=0.2)
         if self._saving:
             self._saving.cancel()
-        with contextlib.suppress(Unavailable, Superseded):  # The next owner then repeats a few events.
+        with contextlib.suppress(Unavailable, CursorMoved):  # The next owner then repeats a few events.
             await self.cursor.save()
 
     async def _run(self) -> None:
@@ -115,7 +115,7 @@ class Watcher:
             self._is_retry_asked = self._is_reconnecting = False
             try:
                 await self._watch()
-            except Superseded:
+            except CursorMoved:
                 wait = FIRST_BACKOFF
             except (ServerFault, NoSecret, Unavailable) as fault:
                 wait = self._fail(fault)
@@ -279,7 +279,7 @@ class Watcher:
                 await asyncio.sleep(SAVE_SECONDS)
                 with contextlib.suppress(Unavailable):
                     await self.cursor.save()
-        except Superseded:
+        except CursorMoved:
             self.reconnect()
         finally:
             self._saving = None

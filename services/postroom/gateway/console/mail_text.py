@@ -34,7 +34,7 @@ _MARKDOWN = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["t
 
 
 @dataclass(frozen=True)
-class Letter:
+class MailText:
     """A mail's own words."""
 
     html: Markup | None
@@ -43,18 +43,18 @@ class Letter:
     """Each form of the text, and whether it holds something that `html` does not show."""
 
 
-def letter_of(parts: list[PreviewPart]) -> Letter:
+def mail_text_of(parts: list[PreviewPart]) -> MailText:
     forms = [part for part in parts if part.is_body]
     drawn = next((part for part in forms if part.content_type == "text/html"), None)
     if drawn is None or (html := safe_html(drawn.text or "")) is None:
-        return Letter(None, [(part, True) for part in forms])
+        return MailText(None, [(part, True) for part in forms])
     shown = _words(html.striptags()) | _words(unescape(re.sub("<[^>]*>", " ", html)))
 
     def says_more(part: PreviewPart) -> bool:
         text = part.text or ""
         return _has_undrawn(text) if part is drawn else bool(_words(_ITEM_NUMBER.sub("", text)) - shown)
 
-    return Letter(html, [(part, says_more(part)) for part in forms])
+    return MailText(html, [(part, says_more(part)) for part in forms])
 
 
 def from_markdown(text: str) -> Markup | str:

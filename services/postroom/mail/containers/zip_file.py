@@ -13,7 +13,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, Overfl
 _IS_ENCRYPTED, _NAME_IS_UTF8 = 0x1, 0x800
 
 
-class Archive:
+class ZipReader:
     """Every method raises ValueError, naming the cause."""
 
     def __init__(self, data: bytes, most_files: int) -> None:
@@ -44,7 +44,7 @@ def check_size(entries: list[zipfile.ZipInfo], most_bytes: int) -> None:
 
 
 def files_in(data: bytes) -> list[InnerFile]:
-    archive = Archive(data, limits.ZIP_FILES)
+    archive = ZipReader(data, limits.ZIP_FILES)
     check_size(archive.entries, limits.ZIP_BYTES)
     shown = [entry for entry in archive.entries if not entry.filename.startswith("__MACOSX/")]
     return [InnerFile(_name(entry), entry.file_size, partial(archive.read, entry)) for entry in shown]
