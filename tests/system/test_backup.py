@@ -12,8 +12,9 @@ from pathlib import Path
 
 import pytest
 
+from postroom.contract.errors import Unavailable
 from postroom.deploy.backup import take
-from postroom.runtime import stores
+from postroom.runtime import stores, streams
 from postroom.runtime.blobs import Blobs
 from postroom.runtime.streams import scan
 from tests.support.conversations import TURNS
@@ -202,7 +203,16 @@ async def test_a_backup_taken_under_traffic_loses_nothing_and_repeats_nothing(
     assert (states[kept.id], states[withdrawn.id]) == ("queued", "cancelled")
 
 
-async def test_a_restore_in_place_keeps_the_trail_and_what_people_have_decided_since(stack, make_tenant, operator):
+async def test_a_restore_in_place_keeps_the_trail_and_what_people_have_decided_since(
+    stack, make_tenant, operator, monkeypatch
+):
+    async def pull(bus, stream, *given, pull=streams.pull, **options):
+        """In a cluster, the first read of a stream may come before every node has heard of its reader."""
+        if stream not in pulled:
+            pulled.add(stream)
+            raise Unavailable("JetStream stopped delivering.")
+        return await pull(bus, stream, *given, **options)
+
     async def is_recorded(what):
         return (await admin.call("audit", tenant=tenant.id, what=what)).entries
 
@@ -228,7 +238,11 @@ async def test_a_restore_in_place_keeps_the_trail_and_what_people_have_decided_s
 
     async with stopped(stack, tenant, wipe=False):
         assert "add --replace" in (await operator("restore", "backups", exits=None)).err
-        restored = (await operator("restore", "backups", "--replace", "--json")).json
+        with monkeypatch.context() as patch:
+            pulled = set()
+            patch.setattr(streams, "pull", pull)
+            restored = (await operator("restore", "backups", "--replace", "--json")).json
+    assert pulled >= {stores.AUDIT.name, stores.RECORDS.stream.name}
     assert (restored.paused, tenant.id in restored.changed_tenants) == ([tenant.ref("sales")], True)
     agent = await tenant.connect()
     admin = await tenant.connect(key=stack.admin_key)

@@ -21,7 +21,7 @@ T = TypeVar("T")
 _CHUNK_BYTES = 128 * 1024
 _CHUNK_SECONDS = 60
 _UNPACK_SECONDS = 1800
-_UNHEARD_TRIES = 12
+_TRIES = 10
 
 
 async def save_snapshot(bus: Bus, stream: str, file: Path) -> dict[str, Any]:
@@ -52,7 +52,8 @@ async def load_snapshot(bus: Bus, config: dict[str, Any], state: dict[str, Any],
     subject = (await bus.api(f"STREAM.RESTORE.{name}", {"config": config, "state": state}))["deliver_subject"]
     with file.open("rb") as source:
         while chunk := source.read(_CHUNK_BYTES):
-            if refusal := (await until_heard(partial(bus.request, subject, chunk, timeout=_CHUNK_SECONDS))).data:
+            send = partial(bus.request, subject, chunk, timeout=_CHUNK_SECONDS)
+            if refusal := (await retrying(send, NobodyThere)).data:  # A chunk that may have arrived cannot go again.
                 raise Unavailable(f"NATS refused the snapshot of {name}: {refusal.decode(errors='replace')}")
     answer = json.loads((await bus.request(subject, timeout=_UNPACK_SECONDS)).data)
     if error := answer.get("error"):
@@ -61,14 +62,14 @@ async def load_snapshot(bus: Bus, config: dict[str, Any], state: dict[str, Any],
         raise Unavailable(f"The snapshot of {name} lacks its newest messages. Restore another backup.", retryable=False)
 
 
-async def until_heard(request: Callable[[], Awaitable[T]]) -> T:
-    """For a subject that NATS has only just begun to serve. The other nodes of a cluster learn of it a moment later."""
-    backoff = Backoff(0.02, 0.5)
-    for _ in range(_UNHEARD_TRIES - 1):
-        with contextlib.suppress(NobodyThere):
-            return await request()
+async def retrying(work: Callable[[], Awaitable[T]], after: type[Unavailable] = Unavailable) -> T:
+    """Try a few times. Even a healthy cluster needs a moment until every node knows of a new stream or consumer."""
+    backoff = Backoff(0.2, 5)
+    for _ in range(_TRIES - 1):
+        with contextlib.suppress(after):
+            return await work()
         await backoff.sleep()
-    return await request()
+    return await work()
 
 
 async def stream_names(bus: Bus) -> list[str]:

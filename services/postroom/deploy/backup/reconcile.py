@@ -17,6 +17,7 @@ from postroom.runtime import stores
 from postroom.runtime.blobs import Blobs
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
+from postroom.runtime.snapshots import retrying
 from postroom.runtime.streams import scan
 from postroom.runtime.table import Table
 
@@ -79,7 +80,7 @@ class Reapplied(Model):
 
 async def reconcile(bus: Bus, manifest: Manifest, decisions: LaterDecisions) -> Reapplied:
     registry, revoked, paused = Registry(bus), [], []
-    await registry.sync()
+    await retrying(registry.sync)
     for key in registry.all_keys():
         if not key.revoked and (time := decisions.revocations.get(key.id)):
             await Table(bus, stores.REGISTRY, StoredKey).put(f"key.{key.id}", key.model_copy(update={"revoked": time}))
@@ -92,7 +93,7 @@ async def reconcile(bus: Bus, manifest: Manifest, decisions: LaterDecisions) -> 
     return Reapplied(
         revoked_keys=revoked,
         paused=paused,
-        ended_mail=await _reconcile_outbox(bus, manifest, decisions),
+        ended_mail=await retrying(lambda: _reconcile_outbox(bus, manifest, decisions)),
         changed_tenants=sorted(decisions.changed_tenants),
         known_until=max(manifest.started, decisions.last or manifest.started),
     )

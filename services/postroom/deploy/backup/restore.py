@@ -69,9 +69,12 @@ async def _load(bus: Bus, folder: Path, manifest: Manifest, name: str) -> None:
         with changes.open() as lines:
             for change in map(LateWrite.model_validate_json, lines):
                 headers = None if change.data else {"KV-Operation": "DEL"}
-                await snapshots.until_heard(partial(bus.store, change.subject, change.data, headers))
+                await snapshots.retrying(partial(bus.store, change.subject, change.data, headers))
 
 
 async def _read_trail(bus: Bus, decisions: LaterDecisions) -> None:
-    async for stored in scan(bus, stores.AUDIT.name, "audit.>", start=decisions.since):
-        decisions.note(AuditEntry.model_validate_json(stored.data))
+    async def read() -> None:
+        async for stored in scan(bus, stores.AUDIT.name, "audit.>", start=decisions.since):
+            decisions.note(AuditEntry.model_validate_json(stored.data))
+
+    await snapshots.retrying(read)

@@ -7,26 +7,22 @@ but never skip it. `reconcile.py` covers the one place where two stores depend o
 
 import os
 import shutil
-from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from nats.js.api import ConsumerInfo, DeliverPolicy
 
-from postroom.contract.backoff import Backoff
 from postroom.contract.errors import Invalid, Unavailable
 from postroom.deploy.backup import manifest as files
 from postroom.deploy.backup.manifest import LateWrite, Manifest, SavedStream
 from postroom.deploy.folder_lock import locked
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
-from postroom.runtime.snapshots import save_snapshot, stream_json
+from postroom.runtime.snapshots import retrying, save_snapshot, stream_json
 from postroom.runtime.stores import Bucket, Store
 from postroom.runtime.streams import first_unfinished, last_seq, list_consumers, scan
-
-T = TypeVar("T")
 
 _LEFT_OUT = (stores.MEMBERS, stores.LEASES, stores.TOKENS, stores.UPLOADS, stores.SHARES)
 """They describe running processes, last for a day at most, or are counted again."""
@@ -42,7 +38,6 @@ _IN_ORDER: tuple[Store, ...] = (
     stores.BODIES,
 )
 _REST = tuple(each for each in stores.BUCKETS if each not in (*_LEFT_OUT, *_IN_ORDER, stores.FLEET, stores.REGISTRY))
-_TRIES = 10
 
 
 async def take_backup(bus: Bus, parent: Path, keep: int | None) -> Path:
@@ -70,11 +65,11 @@ async def take_backup(bus: Bus, parent: Path, keep: int | None) -> Path:
 async def _write(bus: Bus, folder: Path) -> Manifest:
     started = datetime.now(UTC)
     marks = {stream.name: await last_seq(bus, stream.name) for stream in stores.STREAMS}
-    streams = await _retrying(partial(_save_registry, bus, folder))
+    streams = await retrying(partial(_save_registry, bus, folder))
     # NATS would copy the consumers last, when they may have passed the end of the copied events.
     feeds = [_resumed(each) for each in await list_consumers(bus, stores.EVENTS.name) if each.config.durable_name]
     for store in (*_IN_ORDER, *_REST, stores.AUDIT):
-        streams[store.stream.name] = await _retrying(partial(_save, bus, store, folder))
+        streams[store.stream.name] = await retrying(partial(_save, bus, store, folder))
     manifest = Manifest(
         format=stores.FORMAT,
         started=started,
@@ -114,16 +109,6 @@ def _resumed(consumer: ConsumerInfo) -> dict[str, Any]:
     start = first_unfinished(consumer)
     config = consumer.config.evolve(deliver_policy=DeliverPolicy.BY_START_SEQUENCE, opt_start_seq=start, metadata=None)
     return dict(config.as_dict())
-
-
-async def _retrying(work: Callable[[], Awaitable[T]]) -> T:
-    backoff = Backoff(0.2, 5)
-    for _ in range(_TRIES - 1):
-        try:
-            return await work()
-        except Unavailable:
-            await backoff.sleep()
-    return await work()
 
 
 def _sync(path: Path) -> None:
