@@ -19,7 +19,7 @@ from pathlib import Path
 import httpx
 
 from postroom.dev import servers
-from postroom.dev.process import Command, Supervisor
+from postroom.dev.process import ProcessSpec, Supervisor
 from tests.monitoring.prometheus import PROMETHEUS
 
 TIMEOUT = 150
@@ -138,7 +138,7 @@ class Host:
         environment = {"HOME": str(root), "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
         environment["XDG_CACHE_HOME"] = str(servers.cache_folder().parents[1])  # Where `dev-mail` finds Dovecot.
         environment |= {name: local(value) for name, value in container.environment.items()}
-        return Command([program, *arguments], lambda: True, environment, root)
+        return ProcessSpec([program, *arguments], lambda: True, environment, root)
 
 
 @contextmanager

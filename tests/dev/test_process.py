@@ -10,18 +10,18 @@ import pytest
 from postroom.dev.errors import StackError
 from postroom.dev.foreground import inherited_options
 from postroom.dev.ports import LOOPBACK, Ports, accepts
-from postroom.dev.process import Command, Supervisor
+from postroom.dev.process import ProcessSpec, Supervisor
 from tests.support.waiting import eventually
 
 OWNER = """
 import sys, time
 from pathlib import Path
 from postroom.dev.ports import accepts
-from postroom.dev.process import Command, Supervisor
+from postroom.dev.process import ProcessSpec, Supervisor
 
 supervisor, port = Supervisor(Path(sys.argv[1])), int(sys.argv[2])
 grandchild = ["sh", "-c", '"$0" -m http.server -b 127.0.0.1 "$1" & wait', sys.executable, str(port)]
-supervisor.add("server", Command(grandchild, lambda: accepts("127.0.0.1", port))).start()
+supervisor.add("server", ProcessSpec(grandchild, lambda: accepts("127.0.0.1", port))).start()
 print(supervisor.scratch_folder(), flush=True)
 time.sleep(120)
 """
@@ -47,14 +47,14 @@ async def test_nothing_outlives_an_owner_that_is_killed(tmp_path, ports):
 
 def test_a_process_that_cannot_start_is_reported_with_its_log(tmp_path):
     with closing(Supervisor(tmp_path)) as supervisor, pytest.raises(StackError, match=r"(?s)broken exited.*no disk"):
-        supervisor.add("broken", Command(["sh", "-c", "echo no disk; exit 1"], lambda: False)).start()
+        supervisor.add("broken", ProcessSpec(["sh", "-c", "echo no disk; exit 1"], lambda: False)).start()
 
 
 def test_a_process_inherits_none_of_the_users_credentials(tmp_path, monkeypatch):
     monkeypatch.setenv("VAULT_TOKEN", "the user's own")
     with closing(Supervisor(tmp_path)) as supervisor:
         process = supervisor.add(
-            "env", Command(["sh", "-c", "env; echo end; sleep 60"], lambda: "end\n" in process.log())
+            "env", ProcessSpec(["sh", "-c", "env; echo end; sleep 60"], lambda: "end\n" in process.log())
         )
         process.start()
     assert "PATH=" in process.log()

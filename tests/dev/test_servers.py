@@ -77,7 +77,7 @@ def test_a_makers_release_is_installed_only_if_its_checksum_matches(tmp_path, pa
         threading.Thread(target=maker.serve_forever, args=(0.01,), daemon=True).start()
         url = f"http://127.0.0.1:{maker.server_port}"
         source = partial(
-            sources.from_release, sources.Release(url, f"release-{{system}}.{suffix}", "bin/some-server", "SUMS")
+            sources.from_release, sources.ReleaseArchive(url, f"release-{{system}}.{suffix}", "bin/some-server", "SUMS")
         )
         (site / "SUMS").write_text(f"{'0' * 64}  {name}\n")
         with pytest.raises(StackError, match="does not match its checksum"):

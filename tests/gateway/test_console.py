@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from postroom.gateway.console.pages import ROWS
-from postroom.gateway.console.session import COOKIE, LIFETIME_SECONDS, Cookies, Session
+from postroom.gateway.console.session import COOKIE, LIFETIME_SECONDS, ConsoleSession, Cookies
 from tests.support.waiting import eventually
 
 
@@ -72,7 +72,7 @@ async def test_the_cookie_is_secure_behind_tls_and_opens_nothing_but_the_console
 
 
 def test_a_cookie_opens_only_with_its_secret_and_only_for_its_lifetime(monkeypatch):
-    cookies, session, response = Cookies(SecretStr("one")), Session("pr_a.b.c"), Response()
+    cookies, session, response = Cookies(SecretStr("one")), ConsoleSession("pr_a.b.c"), Response()
     cookies.write(Request({"type": "http", "path": "/", "headers": []}), response, session)
     request = Request({"type": "http", "headers": [(b"cookie", response.headers["set-cookie"].encode())]})
     assert cookies.read(request) == session

@@ -7,7 +7,7 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from postroom.dev.process import Command, answers
+from postroom.dev.process import ProcessSpec, answers
 from postroom.dev.stack import SERVICES
 from tests.monitoring.prometheus import ALERTS, DASHBOARD, ROOT, RULES_FILE, program
 from tests.support.waiting import eventually
@@ -35,7 +35,9 @@ def query(stack, tmp_path_factory):
     (folder / "prometheus.yml").write_text(json.dumps(settings))
     listen = f"127.0.0.1:{stack.ports['prometheus']}"
     arguments = [program("prometheus"), "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
-    command = Command([*arguments, f"--web.listen-address={listen}"], answers(f"http://{listen}/-/ready"), {}, folder)
+    command = ProcessSpec(
+        [*arguments, f"--web.listen-address={listen}"], answers(f"http://{listen}/-/ready"), {}, folder
+    )
     stack.add_process("prometheus", command).start()
 
     def ask(expression):

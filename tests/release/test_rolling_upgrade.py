@@ -8,7 +8,7 @@ import httpx
 import pytest
 import yaml
 
-from postroom.dev.process import Command, answers
+from postroom.dev.process import ProcessSpec, answers
 from postroom.dev.stack import Stack, StackOptions
 from postroom.runtime.nkeys import public_key
 from tests.support import fork_server
@@ -46,7 +46,7 @@ def use_released_accounts(stack, released):
 def start_released(stack, released, service):
     name = f"old-{service}"
     settings = stack.environment(service, name) | released.path | {"POSTROOM_URL": ",".join(stack.nats.urls[1:])}
-    command = Command([sys.executable, "-m", f"postroom.{service}"], answers(f"{stack.url(name)}/readyz"), settings)
+    command = ProcessSpec([sys.executable, "-m", f"postroom.{service}"], answers(f"{stack.url(name)}/readyz"), settings)
     stack.add_process(name, command).start(wait=False)
 
 

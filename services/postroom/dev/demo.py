@@ -26,7 +26,7 @@ from postroom.contract.wire import Empty
 from postroom.dev.errors import StackError
 from postroom.dev.fleet_file import DEMO_FLEET, read_fleet
 from postroom.dev.foreground import keep_description_current, running_fleet, until_signalled
-from postroom.dev.process import Command, Process, wait_for
+from postroom.dev.process import Process, ProcessSpec, wait_for
 from postroom.dev.stack import Stack
 
 T = TypeVar("T")
@@ -192,7 +192,7 @@ def run(folder: Path, agent_file: Path, *, once: bool) -> None:
     fleet = Fleet(tenants=read_fleet(DEMO_FLEET).tenants | read_fleet(DESK_FLEET).tenants)
     with running_fleet(folder, fleet, 1, say) as stack:
         settings = {"POSTROOM_URL": stack.nats_url, "POSTROOM_API_KEY": stack.state.keys["acme.helper"]}
-        agent = stack.add_process("agent", Command([sys.executable, agent_file.absolute()], lambda: True, settings))
+        agent = stack.add_process("agent", ProcessSpec([sys.executable, agent_file.absolute()], lambda: True, settings))
         agent.start()
         try:
             asyncio.run(tour(stack, agent))

@@ -31,7 +31,7 @@ from postroom.dev.accounts import Passwords, login_name
 from postroom.dev.dovecot_config import Installation, MailOptions, MailPorts, render_files
 from postroom.dev.errors import StackError
 from postroom.dev.ports import accepts
-from postroom.dev.process import Command, Supervisor, wait_for
+from postroom.dev.process import ProcessSpec, Supervisor, wait_for
 from postroom.dev.state import write_private
 
 CORRESPONDENT = "ada@partner.test"
@@ -179,7 +179,7 @@ class MailServer(ImapServer):
         certificate = authority.issue_cert(*dict.fromkeys([self.host, "localhost", "127.0.0.1"]))
         write_private(self.certificate_file, certificate.private_key_and_cert_chain_pem.bytes().decode())
 
-    def _dovecot_command(self, scratch: Path) -> Command:
+    def _dovecot_command(self, scratch: Path) -> ProcessSpec:
         run = scratch / "run"  # Dovecot opens its folder to everybody, so the private one around it guards it.
         run.mkdir(0o755)
         program = servers.require(servers.DOVECOT)
@@ -197,7 +197,7 @@ class MailServer(ImapServer):
             environment["LD_LIBRARY_PATH"] = servers.library_path(run)
         arguments = as_mail_owner([program.path, "-F", "-c", run / "postroom.conf"], run, self._folder / "mail")
         _allow_many_sockets()
-        return Command(arguments, self._dovecot_serves, environment, run)
+        return ProcessSpec(arguments, self._dovecot_serves, environment, run)
 
     def _dovecot_serves(self) -> bool:
         try:
@@ -206,11 +206,11 @@ class MailServer(ImapServer):
         except OSError:
             return False
 
-    def _submission_command(self) -> Command:
+    def _submission_command(self) -> ProcessSpec:
         settings = {"options": asdict(self.options), "ports": asdict(self.ports), "password": self.password}
         file = self._folder / "submission.json"
         write_private(file, json.dumps({**settings, "folder": str(self._folder)}))
-        return Command(
+        return ProcessSpec(
             [sys.executable, "-m", "postroom.dev.submission", file],
             lambda: accepts(self.options.reachable_at, self.ports.smtp),
         )

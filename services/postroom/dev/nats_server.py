@@ -7,14 +7,14 @@ from pathlib import Path
 from postroom.dev import servers
 from postroom.dev.errors import StackError
 from postroom.dev.ports import LOOPBACK, Ports
-from postroom.dev.process import Command, Process, Supervisor, answers, wait_for
+from postroom.dev.process import Process, ProcessSpec, Supervisor, answers, wait_for
 from postroom.dev.state import write_private
 from postroom.runtime.nats_config import (
     RESERVABLE_BYTES,
     ROUTE_USER,
     Cluster,
     Credentials,
-    Server,
+    NatsNode,
     new_password,
     render_nats_config,
 )
@@ -41,11 +41,11 @@ class NatsServers:
                 routes = [f"nats://{ROUTE_USER}:{password}@{LOOPBACK}:{ports[f'{peer}-route']}" for peer in names]
                 cluster = Cluster(routes, password, listen=f"{LOOPBACK}:{ports[f'{name}-route']}")
             listen, http = f"{LOOPBACK}:{ports[name]}", monitor.removeprefix("http://")
-            server = Server(str(folder / name), listen, http, name, cluster, max_store_bytes=RESERVABLE_BYTES)
+            server = NatsNode(str(folder / name), listen, http, name, cluster, max_store_bytes=RESERVABLE_BYTES)
             config = folder / f"{name}.conf"
             write_private(config, render_nats_config(server, credentials))
             self._nodes[name] = supervisor.add(
-                name, Command([program, "--config", config], answers(f"{monitor}/healthz"))
+                name, ProcessSpec([program, "--config", config], answers(f"{monitor}/healthz"))
             )
 
     def wait_for_cluster(self) -> None:

@@ -33,7 +33,7 @@ Popen = Callable[..., subprocess.Popen[bytes]]
 
 
 @dataclass(frozen=True)
-class Command:
+class ProcessSpec:
     arguments: Sequence[str | Path]
     ready: Callable[[], bool]
     """Whether it serves. Called until it does, after every start."""
@@ -68,7 +68,7 @@ class Process:
     """One program, under one name and one log through all its restarts."""
 
     def __init__(
-        self, name: str, command: Command, log_file: Path, tell_cleanup: Callable[[str], None], popen: Popen
+        self, name: str, command: ProcessSpec, log_file: Path, tell_cleanup: Callable[[str], None], popen: Popen
     ) -> None:
         self.name = name
         self.kind = name.partition("-")[0]
@@ -197,7 +197,7 @@ class Supervisor:
             start_new_session=True,
         )
 
-    def add(self, name: str, command: Command) -> Process:
+    def add(self, name: str, command: ProcessSpec) -> Process:
         self.processes[name] = Process(name, command, self._logs / f"{name}.log", self._tell_cleanup, self._popen)
         return self.processes[name]
 

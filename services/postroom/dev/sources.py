@@ -21,7 +21,7 @@ COMMAND_TIMEOUT = 900
 
 
 @dataclass(frozen=True)
-class Release:
+class ReleaseArchive:
     """A maker's download. `archive` and `member` may name the `{system}` and the `{machine}`."""
 
     url: str
@@ -30,13 +30,13 @@ class Release:
     checksums: str
 
 
-NATS_RELEASE = Release(
+NATS_RELEASE = ReleaseArchive(
     "https://github.com/nats-io/nats-server/releases/download/v2.10.27",
     "nats-server-v2.10.27-{system}-{machine}.tar.gz",
     "nats-server-v2.10.27-{system}-{machine}/nats-server",
     "SHA256SUMS",
 )
-VAULT_RELEASE = Release(
+VAULT_RELEASE = ReleaseArchive(
     "https://releases.hashicorp.com/vault/2.0.1",
     "vault_2.0.1_{system}_{machine}.zip",
     "vault",
@@ -82,7 +82,7 @@ def from_conda_forge(package: str, root: Path) -> None:
     )
 
 
-def from_release(release: Release, root: Path) -> None:
+def from_release(release: ReleaseArchive, root: Path) -> None:
     names = {"system": platform.system().lower(), "machine": GO_MACHINES.get(platform.machine(), platform.machine())}
     archive = root.parent / release.archive.format(**names)
     checksums = root.parent / release.checksums

@@ -21,7 +21,7 @@ from postroom.dev.errors import StackError
 from postroom.dev.mail_server import MailServer
 from postroom.dev.nats_server import NatsServers
 from postroom.dev.ports import LOOPBACK, Ports
-from postroom.dev.process import Command, Popen, Process, Supervisor, answers
+from postroom.dev.process import Popen, Process, ProcessSpec, Supervisor, answers
 from postroom.dev.state import load_state, lock_folder, save_state
 from postroom.dev.vault_server import VaultServer
 from postroom.runtime.nats_config import Credentials
@@ -126,7 +126,7 @@ class Stack:
 
     def add_replica(self, service: str, *, wait: bool = True) -> Process:
         name = f"{service}-{sum(each.kind == service for each in self.processes())}"
-        command = Command(
+        command = ProcessSpec(
             [sys.executable, "-m", f"postroom.{service}"],
             answers(f"{self.url(name)}/readyz"),
             self.environment(service, name),

@@ -14,7 +14,7 @@ from postroom.runtime.nats_config import CORE_USERS, new_password
 from postroom.runtime.nkeys import new_seed
 
 
-class State(BaseModel, hide_input_in_errors=True):
+class StackState(BaseModel, hide_input_in_errors=True):
     admin_key: str = Field(default_factory=lambda: new_key(Caller(SYSTEM, "admin")))
     callout_seed: str = Field(default_factory=new_seed)
     nats_passwords: dict[str, str] = Field(default_factory=dict, validate_default=True)
@@ -56,17 +56,17 @@ def lock_folder(folder: Path) -> IO[str]:
     return lock
 
 
-def load_state(folder: Path) -> State:
+def load_state(folder: Path) -> StackState:
     file = folder / "state.json"
     try:
-        return State.model_validate_json(file.read_bytes())
+        return StackState.model_validate_json(file.read_bytes())
     except FileNotFoundError:
-        return State()
+        return StackState()
     except ValidationError:
         raise StackError(f"{file} is damaged. Remove {folder} to start afresh.") from None
 
 
-def save_state(folder: Path, state: State) -> None:
+def save_state(folder: Path, state: StackState) -> None:
     write_private(folder / "state.json", state.model_dump_json(indent=2))
 
 

@@ -11,7 +11,7 @@ import hvac
 from postroom.contract.errors import Unavailable
 from postroom.dev import servers
 from postroom.dev.ports import LOOPBACK, accepts
-from postroom.dev.process import Command, Supervisor
+from postroom.dev.process import ProcessSpec, Supervisor
 from postroom.dev.unsealer import Unsealer, direct_client
 from postroom.leases.provision import DEFAULT_MOUNT, approle_credentials, provision
 
@@ -32,7 +32,7 @@ class VaultServer:
         }
         (folder / "vault.json").write_text(json.dumps(config))
         arguments = [str(servers.require(servers.VAULT).path), "server", "-config", "vault.json"]
-        self.process = supervisor.add("vault", Command(arguments, self._unseal_and_check, folder=folder))
+        self.process = supervisor.add("vault", ProcessSpec(arguments, self._unseal_and_check, folder=folder))
 
     @property
     def root_token(self) -> str:

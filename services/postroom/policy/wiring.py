@@ -27,7 +27,7 @@ from postroom.policy.feed.consumers import Consumers
 from postroom.policy.feed.dead_letters import DeadLetters
 from postroom.policy.feed.events import EventFeed
 from postroom.policy.feed.feed import Feed
-from postroom.policy.feed.receipts import Receipts
+from postroom.policy.feed.receipts import ReceiptSigner
 from postroom.policy.feed.retention import Retention
 from postroom.policy.feed.trimming import Trimming
 from postroom.policy.gauges import Gauges
@@ -130,7 +130,7 @@ async def start_parts(
     dead_letters = DeadLetters(bus, shares, turns)
     retention = Retention(bus, registry, consumers, workers, settings.events_days * DAY)
     trimming = Trimming(bus, registry, shares, consumers, dead_letters, replicas)
-    receipts = Receipts(seed)
+    receipts = ReceiptSigner(seed)
     event_feed = EventFeed(bus, registry, consumers, retention, dead_letters, receipts)
     turn_view, turn_keys = TurnView(bus), TurnKeys(seed)
     offers = Offers(turns, turn_view, workers, clearance, dead_letters)

@@ -69,7 +69,7 @@ class Cluster:
 
 
 @dataclass(frozen=True)
-class Server:
+class NatsNode:
     store_dir: str
     listen: str = "0.0.0.0:4222"
     monitor: str = "0.0.0.0:8222"
@@ -90,13 +90,13 @@ def new_password() -> str:
     return "p" + secrets.token_hex(24)
 
 
-def render_nats_config(server: Server | None, credentials: Credentials) -> str:
+def render_nats_config(server: NatsNode | None, credentials: Credentials) -> str:
     """A whole configuration file or, with no `server`, the part that an existing cluster must add to its own."""
     settings = {**(_server(server) if server else {}), **_accounts(credentials)}
     return "".join(f"{name}: {_render(value, '')}\n" for name, value in settings.items() if value is not None)
 
 
-def _server(server: Server) -> dict[str, object]:
+def _server(server: NatsNode) -> dict[str, object]:
     return {
         "server_name": server.name,
         "listen": server.listen,

@@ -9,7 +9,7 @@ import trustme
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from postroom.dev.process import Command
+from postroom.dev.process import ProcessSpec
 from tests.deploy.host import until
 from tests.deploy.tools import run, tool
 
@@ -63,7 +63,7 @@ class Cluster:
         }
         for name, options in programs.items():
             arguments = [tool(name), *(f"--{option}={value}" for option, value in options.items())]
-            host.supervisor.add(name, Command(arguments, lambda: True, folder=folder)).start()
+            host.supervisor.add(name, ProcessSpec(arguments, lambda: True, folder=folder)).start()
             if name == "kube-apiserver":
                 until(self._ready, name)
 

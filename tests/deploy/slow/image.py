@@ -8,7 +8,7 @@ import ssl
 from pathlib import Path
 
 from postroom.dev import servers, sources
-from postroom.dev.process import Command
+from postroom.dev.process import ProcessSpec
 from tests.deploy.host import Host
 from tests.deploy.tools import REPOSITORY, run
 
@@ -78,7 +78,7 @@ class ImageHost(Host):
         program = ["env", "-i", *image.config["Env"], *map(container.placed, [*variables, *container.arguments])]
         steps.append(["exec", "chroot", f"--userspec={image.config['User']}", image.root, *program])
         script = " && ".join(shlex.join(map(str, step)) for step in steps)
-        return Command(["unshare", "--mount", "sh", "-c", script], lambda: True)
+        return ProcessSpec(["unshare", "--mount", "sh", "-c", script], lambda: True)
 
 
 def _debian():

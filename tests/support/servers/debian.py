@@ -8,7 +8,7 @@ import pytest
 
 from postroom.dev import servers, sources
 from postroom.dev.mail_server import ImapServer, as_mail_owner, mail_owner
-from postroom.dev.process import Command, Supervisor
+from postroom.dev.process import ProcessSpec, Supervisor
 
 
 def unpacked(name, packages, adjust=lambda root: None):
@@ -76,4 +76,4 @@ class DebianImapServer(ImapServer):
 
     def add_process(self, name, arguments, ready, **environment):
         environment["LD_LIBRARY_PATH"] = library_path(self.root)
-        return self.supervisor.add(name, Command(as_mail_owner(arguments), ready, environment, self.folder))
+        return self.supervisor.add(name, ProcessSpec(as_mail_owner(arguments), ready, environment, self.folder))

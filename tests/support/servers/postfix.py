@@ -6,7 +6,7 @@ import pytest
 from aiosmtpd.controller import Controller
 
 from postroom.dev.ports import LOOPBACK, accepts
-from postroom.dev.process import Command, Supervisor
+from postroom.dev.process import ProcessSpec, Supervisor
 from tests.support.servers.debian import library_path, unpacked
 
 OWNER = 8
@@ -92,7 +92,7 @@ class Postfix:
         os.utime(folder / "main.cf", (0, 0))  # Postfix waits for a file that is newer than a second to settle.
         arguments = [root / "usr/lib/postfix/sbin/master", "-c", folder, "-s"]
         environment = {"LD_LIBRARY_PATH": library_path(root)}
-        command = Command(arguments, lambda: accepts(LOOPBACK, ports["relay"]), environment, folder)
+        command = ProcessSpec(arguments, lambda: accepts(LOOPBACK, ports["relay"]), environment, folder)
         self._master = self._supervisor.add("postfix", command)
 
     def __enter__(self):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from imapclient.response_parser import parse_response
 
 from postroom.worker.imap.faults import Throttled, refusal
-from postroom.worker.imap.syntax import Literal, Row, flag, string, take_response, uid_set, uids_in
+from postroom.worker.imap.syntax import Literal, PartialFetch, flag, string, take_response, uid_set, uids_in
 
 
 @given(st.text(st.one_of(st.characters(codec="utf-8", min_codepoint=1), st.sampled_from('"\\(){}\r\n '))))
@@ -41,16 +41,16 @@ def test_a_body_is_never_taken_for_responses_however_it_is_cut_into_packets(nois
     for start in range(0, len(stream), size):
         buffer += stream[start : start + size]
         responses += iter(lambda: take_response(buffer), None)  # noqa: B023
-    row = Row()
+    row = PartialFetch()
     row.take(responses[0])
     assert (row.uid, row.data, len(responses), buffer) == (7, body, 3, b"")
 
 
 def test_neither_a_keyword_nor_a_quoted_body_passes_for_an_item():
     line = b'* 1 FETCH (UID 7 FLAGS (UID 8 \\Recent) INTERNALDATE " 5-jan-2020 13:00:00 +0100" BODY[] "\\" UID 9")\r\n'
-    row = Row()
+    row = PartialFetch()
     row.take(take_response(bytearray(line)))
-    assert row == Row(7, ["UID", "8"], None, datetime(2020, 1, 5, 12, tzinfo=UTC), b'" UID 9')
+    assert row == PartialFetch(7, ["UID", "8"], None, datetime(2020, 1, 5, 12, tzinfo=UTC), b'" UID 9')
 
 
 def test_a_named_wait_is_kept_up_to_an_hour():

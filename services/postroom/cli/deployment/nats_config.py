@@ -14,7 +14,7 @@ from postroom.runtime.nats_config import (
     RESERVABLE_BYTES,
     ROUTE_USER,
     Cluster,
-    Server,
+    NatsNode,
     Tls,
     from_environment,
     render_nats_config,
@@ -27,9 +27,9 @@ def nats_config(
     ] = None,
     output: Annotated[Path | None, typer.Option(help="Write to this file, which only its owner can read.")] = None,
     store_dir: Annotated[str | None, typer.Option(help="Configure a whole server, with its data here.")] = None,
-    name: Annotated[str, typer.Option(help="The server's name, which differs on each node.")] = Server.name,  # type: ignore[assignment]
-    listen: Annotated[str, typer.Option(help="The address for clients.")] = Server.listen,
-    monitor: Annotated[str, typer.Option(help="The address for health checks.")] = Server.monitor,
+    name: Annotated[str, typer.Option(help="The server's name, which differs on each node.")] = NatsNode.name,  # type: ignore[assignment]
+    listen: Annotated[str, typer.Option(help="The address for clients.")] = NatsNode.listen,
+    monitor: Annotated[str, typer.Option(help="The address for health checks.")] = NatsNode.monitor,
     peer: Annotated[list[str] | None, typer.Option(help="HOST:PORT of a node of the cluster. Name each.")] = None,
     cluster_listen: Annotated[str, typer.Option(help="The address for the other nodes.")] = Cluster.listen,
     advertise: Annotated[str | None, typer.Option(help="HOST:PORT by which the other nodes know this one.")] = None,
@@ -54,7 +54,12 @@ def nats_config(
             raise Invalid("--peer and --encrypt need --credentials.")
         return stored.read_credential(credentials, file)
 
-    addresses = (name, listen, monitor, cluster_listen) != (Server.name, Server.listen, Server.monitor, Cluster.listen)
+    addresses = (name, listen, monitor, cluster_listen) != (
+        NatsNode.name,
+        NatsNode.listen,
+        NatsNode.monitor,
+        Cluster.listen,
+    )
     if not store_dir and any((addresses, peer, advertise, tls_cert, tls_key, tls_ca, encrypt)):
         raise Invalid("These options configure a whole server, so they need --store-dir.")
     if any((tls_cert, tls_key, tls_ca)) and not (tls_cert and tls_key):
@@ -76,7 +81,7 @@ def nats_config(
             previous_key = credential(stored.PREVIOUS_ENCRYPTION_KEY)
     server = None
     if store_dir:
-        server = Server(store_dir, listen, monitor, name, cluster, tls, key, previous_key, RESERVABLE_BYTES)
+        server = NatsNode(store_dir, listen, monitor, name, cluster, tls, key, previous_key, RESERVABLE_BYTES)
     passwords = stored.nats_credentials(credentials) if credentials else from_environment(webhooks=webhooks)
     text = render_nats_config(server, passwords)
     if output:

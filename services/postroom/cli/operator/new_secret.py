@@ -97,14 +97,14 @@ class LoginOptions:
             return by_password(url, login, self.send_login)
         application = {"client_id": self.graph, "directory": self.directory, "token_url": self.token_url}
         grant = OAuthGrant.parse({"provider": "microsoft", **application})
-        sign_in = None if self.client_credentials else SignIn(grant.endpoint.removesuffix("token") + "authorize")
+        sign_in = None if self.client_credentials else SignInOptions(grant.endpoint.removesuffix("token") + "authorize")
         check_graph_url(url := url or GRAPH_URL)
         grant = replace(grant, client_secret=ask_hidden("Client secret (none for a public application)").strip())
         return await by_grant(grant, url, login, self.send_login, tls, sign_in)
 
 
 @dataclass(frozen=True)
-class SignIn:
+class SignInOptions:
     authorize_url: str
     port: int = 0
 
@@ -125,7 +125,7 @@ async def by_grant(
     login: str,
     send_login: str,
     tls: ssl.SSLContext,
-    sign_in: SignIn | None = None,
+    sign_in: SignInOptions | None = None,
     mechanism: str = "xoauth2",
 ) -> NewSecret:
     """Get the first tokens. With no `sign_in`, the application uses its own rights."""

@@ -14,7 +14,7 @@ from postroom.cli.operator.new_secret import (
     Directory,
     SendLogin,
     ServiceAccount,
-    SignIn,
+    SignInOptions,
     TokenUrl,
     ask_hidden,
     by_grant,
@@ -77,7 +77,7 @@ async def oauth(
         raise Invalid("Without --provider, give the mail servers in --url.")
     sign_in = None
     if not (client_credentials or service_account):
-        sign_in = SignIn(authorize_url or grant.in_directory(grant.preset.authorize_url), port)
+        sign_in = SignInOptions(authorize_url or grant.in_directory(grant.preset.authorize_url), port)
     if not (public or service_account):
         grant = replace(grant, client_secret=ask_hidden("Client secret").strip())
 

@@ -17,7 +17,7 @@ from postroom.contract.errors import Forbidden, NotFound, PostroomError, Unauthe
 from postroom.contract.people import token_login
 from postroom.gateway.console.pages import audit, keys, mail, mailboxes, outbox, tenant, threads, webhooks
 from postroom.gateway.console.rendering import STATIC, render
-from postroom.gateway.console.session import Cookies, Session
+from postroom.gateway.console.session import ConsoleSession, Cookies
 from postroom.gateway.console.single_sign_on import CALLBACK, START, SingleSignOn
 from postroom.gateway.console.viewer import Viewer
 from postroom.gateway.console.wording import explained
@@ -127,7 +127,7 @@ def _sign_on_routes(pool: ConnectionPool, cookies: Cookies, sign_on: SingleSignO
                 response = RedirectResponse(wanted, 303)
         except PostroomError as error:
             return _sign_in_page(sign_on, wanted, error)
-        cookies.write(request, response, Session(token), https=sign_on.is_https)
+        cookies.write(request, response, ConsoleSession(token), https=sign_on.is_https)
         sign_on.end(response)
         return response
 
@@ -143,7 +143,7 @@ def console_routes(pool: ConnectionPool, cookies: Cookies, sign_on: SingleSignOn
                 response = RedirectResponse(_own_page(form.get("next")), 303)
         except PostroomError as error:
             return _sign_in_page(sign_on, form.get("next"), error)
-        cookies.write(request, response, Session(key))
+        cookies.write(request, response, ConsoleSession(key))
         return response
 
     async def sign_out(request: Request) -> Response:

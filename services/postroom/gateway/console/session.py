@@ -23,7 +23,7 @@ _PART_CHARS = 3900
 
 
 @dataclass(frozen=True)
-class Session:
+class ConsoleSession:
     key: str = field(repr=False)
     csrf: str = field(repr=False, default_factory=lambda: secrets.token_urlsafe(24))
 
@@ -39,16 +39,16 @@ class Cookies:
         material = f"{COOKIE} {secret.get_secret_value() if secret else ''}".encode()
         self._seal = Fernet(base64.urlsafe_b64encode(hashlib.sha256(material).digest()))
 
-    def read(self, request: Request) -> Session | None:
+    def read(self, request: Request) -> ConsoleSession | None:
         try:
             sealed = "".join(request.cookies.get(name, "") for name in _PARTS)
             opened = self._seal.decrypt(sealed.encode(), LIFETIME_SECONDS)
             csrf, key = opened.decode().split(" ")
         except (InvalidToken, ValueError):
             return None
-        return Session(key, csrf)
+        return ConsoleSession(key, csrf)
 
-    def write(self, request: Request, response: Response, session: Session, *, https: bool = False) -> None:
+    def write(self, request: Request, response: Response, session: ConsoleSession, *, https: bool = False) -> None:
         # Behind a proxy that ends TLS, only the browser knows that it spoke HTTPS.
         https = https or request.headers.get("origin", str(request.url)).startswith("https:")
         sealed = self._seal.encrypt(f"{session.csrf} {session.key}".encode()).decode()

@@ -15,7 +15,7 @@ from postroom.contract.answers import parse_request
 from postroom.contract.errors import Forbidden, NotFound, PostroomError, Unauthenticated
 from postroom.contract.results import Mailboxes
 from postroom.gateway.console.rendering import render
-from postroom.gateway.console.session import Session
+from postroom.gateway.console.session import ConsoleSession
 from postroom.gateway.console.wording import explained
 from postroom.gateway.http import STATUS
 
@@ -25,7 +25,7 @@ T = TypeVar("T")
 @dataclass
 class Viewer:
     request: Request
-    session: Session
+    session: ConsoleSession
     connection: Connection
     form: dict[str, str]
     tenant_lock: asyncio.Lock

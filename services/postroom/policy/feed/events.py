@@ -20,7 +20,7 @@ from postroom.policy.call import Call
 from postroom.policy.feed.consumers import Consumers, consumer_name
 from postroom.policy.feed.dead_letters import TRIES, DeadLetters
 from postroom.policy.feed.entitlement import AnyEvent, is_entitled
-from postroom.policy.feed.receipts import EventReceipt, Receipts
+from postroom.policy.feed.receipts import EventReceipt, ReceiptSigner
 from postroom.policy.feed.retention import Retention
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
@@ -41,7 +41,7 @@ class EventFeed:
     _consumers: Consumers
     _retention: Retention
     _dead_letters: DeadLetters
-    _receipts: Receipts
+    _receipts: ReceiptSigner
 
     async def claim(self, call: Call, request: ask.Next, until: float) -> list[bytes]:
         """The next events, each as the JSON of a Claimed. It waits for the first until `until`."""

@@ -12,7 +12,7 @@ from postroom.contract.results import Counted, Extended
 from postroom.policy.access import agent_of
 from postroom.policy.call import Call
 from postroom.policy.feed.events import EventFeed
-from postroom.policy.feed.receipts import EventReceipt, Receipts, TurnReceipt
+from postroom.policy.feed.receipts import EventReceipt, ReceiptSigner, TurnReceipt
 from postroom.policy.turns.feed import TurnFeed
 from postroom.runtime.registry import Registry
 from postroom.runtime.service import Service
@@ -28,7 +28,7 @@ class Feed:
     _registry: Registry
     _events: EventFeed
     _turns: TurnFeed
-    _receipts: Receipts
+    _receipts: ReceiptSigner
 
     async def next(self, call: Call, request: ask.Next) -> bytes:
         deadline = time.monotonic() + request.wait

@@ -23,7 +23,7 @@ class TurnReceipt(NamedTuple):
     claim_id: str
 
 
-class Receipts:
+class ReceiptSigner:
     def __init__(self, secret: str) -> None:
         self._key = hmac.digest(secret.encode(), b"receipts", "sha256")
 

@@ -13,7 +13,7 @@ MAX_TURN_MAILS = 100
 
 
 @dataclass(frozen=True)
-class Choice:
+class TurnChoice:
     content: TurnContent | None = None
     """Null if the thread needs nothing now."""
     mails: list[ThreadMail] = field(default_factory=list)
@@ -22,9 +22,9 @@ class Choice:
     """The causes that no longer call for a turn, now or later."""
 
 
-def choose(ref: TurnRef, record: TurnRecord, thread: ThreadState, agent: Agent, now: datetime) -> Choice:
+def choose(ref: TurnRef, record: TurnRecord, thread: ThreadState, agent: Agent, now: datetime) -> TurnChoice:
     if thread.is_with_person:
-        return Choice(moot=list(record.causes))
+        return TurnChoice(moot=list(record.causes))
     moot = [cause for cause in record.causes if _is_moot(cause, _as_seen(thread, agent, cause.correspondent))]
     due = sorted((cause for cause in record.causes if cause.due <= now and cause not in moot), key=lambda c: c.due)
     unread = [mail for mail in thread.mails if _raises_turn(mail, agent)]
@@ -37,7 +37,7 @@ def choose(ref: TurnRef, record: TurnRecord, thread: ThreadState, agent: Agent, 
         cause = due[0]
         correspondent, mails = cause.correspondent, []
     else:
-        return Choice(moot=moot)
+        return TurnChoice(moot=moot)
     seen = _as_seen(thread, agent, correspondent)
     mails = [mail for mail in mails if not agent.confine or _is_same(mail.correspondent, correspondent)]
     identities = tuple(mail.identity for mail in mails)
@@ -49,7 +49,7 @@ def choose(ref: TurnRef, record: TurnRecord, thread: ThreadState, agent: Agent, 
         latest=seen.latest,
         leaves_mail=not {mail.identity for mail in waiting} <= set(identities),
     )
-    return Choice(content, mails, moot)
+    return TurnChoice(content, mails, moot)
 
 
 def _raises_turn(mail: ThreadMail, agent: Agent) -> bool:

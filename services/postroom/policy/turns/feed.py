@@ -14,7 +14,7 @@ from postroom.contract.results import Claimed, ClaimedTurn
 from postroom.contract.turns import Claim, TurnRecord, TurnRef
 from postroom.policy.call import Call
 from postroom.policy.feed.dead_letters import DeadLetters, tries_for
-from postroom.policy.feed.receipts import Receipts, TurnReceipt
+from postroom.policy.feed.receipts import ReceiptSigner, TurnReceipt
 from postroom.policy.turns.keys import TurnKeys
 from postroom.policy.turns.offers import Offer, Offers
 from postroom.policy.turns.view import TurnView, turn_name
@@ -34,7 +34,7 @@ class TurnFeed:
     _view: TurnView
     _offers: Offers
     _dead_letters: DeadLetters
-    _receipts: Receipts
+    _receipts: ReceiptSigner
     _keys: TurnKeys
     _late: dict[Caller, set[_Offering]] = field(default_factory=lambda: defaultdict(set))
     """Readings of a slow mailbox that their call could not wait for. The agent's next call takes them over."""

@@ -21,7 +21,7 @@ from postroom.contract.threads import ThreadState
 from postroom.contract.turns import Claim, Turn, TurnContent, TurnRecord, TurnRef
 from postroom.policy.feed.dead_letters import DeadLetters, tries_for
 from postroom.policy.outbox.clearance import Clearance
-from postroom.policy.turns.choice import MAX_TURN_MAILS, Choice, choose
+from postroom.policy.turns.choice import MAX_TURN_MAILS, TurnChoice, choose
 from postroom.policy.turns.view import TurnView
 from postroom.policy.workers import Confined, Workers
 from postroom.runtime.turns import TurnRecords
@@ -137,7 +137,7 @@ class Offers:
         await self._records.change_claimed(ref, claim_id, lambda stored: stored.without_causes(record.causes).idle())
 
     async def _turn(
-        self, ref: TurnRef, agent: Agent, thread: ThreadState, content: TurnContent, choice: Choice
+        self, ref: TurnRef, agent: Agent, thread: ThreadState, content: TurnContent, choice: TurnChoice
     ) -> Turn:
         messages, cause, is_cut = [], content.cause, len(choice.mails) > MAX_TURN_MAILS
         if choice.mails:
@@ -173,7 +173,7 @@ def _awaits_mail(record: TurnRecord, thread: ThreadState) -> bool:
     return is_recent and is_missing and not thread.is_with_person
 
 
-def _without_turn(current: TurnRecord, reserved: TurnRecord, thread: ThreadState, choice: Choice) -> TurnRecord:
+def _without_turn(current: TurnRecord, reserved: TurnRecord, thread: ThreadState, choice: TurnChoice) -> TurnRecord:
     current = current.without_causes(choice.moot)
     if _awaits_mail(reserved, thread):
         return current.released(_soon())

@@ -20,7 +20,7 @@ from postroom.contract.turns import TurnRef
 from postroom.contract.webhooks import ClaimPosts, DueAgents, Posts, SettlePost
 from postroom.contract.wire import Empty, Model
 from postroom.policy.call import Call, Handler
-from postroom.policy.feed.receipts import EventReceipt, Receipts, TurnReceipt
+from postroom.policy.feed.receipts import EventReceipt, ReceiptSigner, TurnReceipt
 from postroom.policy.replicas import Replicas
 from postroom.policy.turns.feed import TurnFeed
 from postroom.policy.webhooks.queue import EventQueue
@@ -43,7 +43,7 @@ class WebhookPosts:
     _records: WebhookRecords
     _queue: EventQueue
     _turns: TurnFeed
-    _receipts: Receipts
+    _receipts: ReceiptSigner
     _schedule: RetrySchedule
 
     def __post_init__(self) -> None:

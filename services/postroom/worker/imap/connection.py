@@ -21,7 +21,7 @@ from postroom.worker.imap.fetched import FetchedMail
 from postroom.worker.imap.filing import GMAIL, Filed
 from postroom.worker.imap.folders import Folder, FolderList
 from postroom.worker.imap.query import EVERYTHING, Query
-from postroom.worker.imap.session import Answer, Selected, Session, fetching
+from postroom.worker.imap.session import Responses, Selected, Session, fetching
 from postroom.worker.imap.syntax import fetch_items, may_have_attachment, read_string, string
 
 __all__ = ["HEADERS_AT_ONCE", "HEADER_BYTES", "WINDOW", "Connection", "Filed", "FolderCounts", "Matches", "Selected"]
@@ -306,6 +306,6 @@ class Connection:
             yield Matches(found, some[-1] if uids else rest)
 
 
-def _among(answer: Answer, uids: Iterable[int]) -> list[FetchedMail]:
+def _among(answer: Responses, uids: Iterable[int]) -> list[FetchedMail]:
     rows = answer.rows()
     return [rows[uid] for uid in uids if uid in rows]

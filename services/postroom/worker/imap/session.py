@@ -20,7 +20,7 @@ from postroom.worker.imap.buffered_socket import BufferedSocket
 from postroom.worker.imap.client import Client
 from postroom.worker.imap.faults import Broken, Refused, Throttled, TooLong, refusal
 from postroom.worker.imap.pool import Pool
-from postroom.worker.imap.syntax import Command, Literal, Response, Row, string, take_response, uid_set
+from postroom.worker.imap.syntax import Command, Literal, PartialFetch, Response, string, take_response, uid_set
 
 T = TypeVar("T")
 
@@ -55,7 +55,7 @@ class Selected:
 
 
 @dataclass(slots=True)
-class Answer:
+class Responses:
     refusals: dict[int, Refused] = field(default_factory=dict)
     """By the command's place among those that were sent together."""
     found: list[int] = field(default_factory=list)
@@ -64,16 +64,16 @@ class Answer:
     statuses: list[Response] = field(default_factory=list)
     stopped_at: int | None = None
     """RFC 9738: the server says OK, but has left out the mails below this UID. 0 if it does not say which."""
-    fetched: list[Row] = field(default_factory=list)
-    by_number: dict[int, Row] = field(default_factory=dict)
+    fetched: list[PartialFetch] = field(default_factory=list)
+    by_number: dict[int, PartialFetch] = field(default_factory=dict)
     saw_expunge: bool = False
 
-    def checked(self) -> "Answer":
+    def checked(self) -> "Responses":
         for refused in self.refusals.values():
             raise refused
         return self
 
-    def rows(self) -> dict[int, Row]:
+    def rows(self) -> dict[int, PartialFetch]:
         """By UID and in its order, in which Yahoo does not send them."""
         in_order = sorted(self.fetched, key=lambda row: (row.uid, row.data is not None))
         return {row.uid: row for row in in_order if row.uid}
@@ -105,7 +105,7 @@ class Session:
         named = (re.fullmatch(rb"(?:MESSAGE|SAVE)LIMIT=(\d{1,10})", each) for each in self._client.capabilities())
         return min((max(int(found[1]), 1) for found in named if found), default=None)
 
-    async def select(self, name: bytes, *then: Command) -> tuple[Selected, Answer]:
+    async def select(self, name: bytes, *then: Command) -> tuple[Selected, Responses]:
         """Open a folder afresh, and run `then` in the same round trip.
 
         Never with EXAMINE, even to read: Courier does not store the UIDs that it gives out in a read-only session.
@@ -139,7 +139,7 @@ class Session:
             raise Broken(_RENUMBERED)
         self.selected = replace(self.selected, uidnext=uidnext)
 
-    async def fetch(self, uids: Iterable[int], items: bytes) -> Answer:
+    async def fetch(self, uids: Iterable[int], items: bytes) -> Responses:
         wanted = list(uids)
         answer = part = await self.run(fetching(wanted, items))
         while part.stopped_at is not None:
@@ -163,9 +163,9 @@ class Session:
             found.update(answer.found)
         return sorted(found)
 
-    async def run(self, *commands: Command) -> Answer:
+    async def run(self, *commands: Command) -> Responses:
         """Send the commands together, ending IDLE first if need be, and read until each has its answer."""
-        answer = Answer()
+        answer = Responses()
         try:
             self._stream.start_deadline()
             unsent = b"DONE\r\n" if self.is_idling else b""
@@ -190,7 +190,7 @@ class Session:
             self._stream.start_deadline()
             self._may_go_on = False
             await self._stream.write(self._tag(0, b"IDLE") + b" IDLE\r\n")
-            await self._read(Answer(), lambda: self._may_go_on or not self._owed)
+            await self._read(Responses(), lambda: self._may_go_on or not self._owed)
             if not self._owed:
                 return False
             self._owed = dict.fromkeys(self._owed, (-1, b"IDLE"))
@@ -201,10 +201,10 @@ class Session:
 
     async def wait_for_notices(self, until: float, is_needed: Callable[[], bool]) -> None:
         """Park the socket, and handle what comes. A keep-alive costs one read."""
-        self._handle_buffered(Answer())
+        self._handle_buffered(Responses())
         while not is_needed() and time.monotonic() < until:
             if await self._stream.readable(until) and self._stream.drain():
-                self._handle_buffered(Answer())
+                self._handle_buffered(Responses())
 
     def interrupt(self) -> None:
         """Make `idle` or `wait_for_notices` ask `is_needed` again."""
@@ -214,7 +214,7 @@ class Session:
         """Whether a connection that has lain unused is still worth a try."""
         try:
             while self.is_open and self._stream.drain():
-                self._handle_buffered(Answer())
+                self._handle_buffered(Responses())
         except (Broken, Throttled):
             self.close()
         return self.is_open
@@ -268,7 +268,7 @@ class Session:
         self._owed[tag] = (place, name)
         return tag
 
-    async def _send(self, unsent: bytes, place: int, command: Command, answer: Answer) -> bytes:
+    async def _send(self, unsent: bytes, place: int, command: Command, answer: Responses) -> bytes:
         """Add a command to what is unsent. A literal has to wait for the server's `+` (RFC 9051 §4.3)."""
         tag = self._tag(place, command[0])
         unsent += tag
@@ -284,7 +284,7 @@ class Session:
                 unsent += b" " + word
         return unsent + b"\r\n"
 
-    async def _read(self, answer: Answer, is_done: Callable[[], bool]) -> None:
+    async def _read(self, answer: Responses, is_done: Callable[[], bool]) -> None:
         size = 0
         while not is_done():
             if response := take_response(self._stream.buffer):
@@ -295,13 +295,13 @@ class Session:
             else:
                 await self._stream.receive()
 
-    def _handle_buffered(self, answer: Answer) -> None:
+    def _handle_buffered(self, answer: Responses) -> None:
         while response := take_response(self._stream.buffer):
             self._handle(response, answer)
         if len(self._stream.buffer) > MIB:
             raise Broken("The mail server's notice is too long.")
 
-    def _handle(self, response: Response, answer: Answer) -> None:
+    def _handle(self, response: Response, answer: Responses) -> None:
         text = response.text
         first, _, rest = text.partition(b" ")
         if partial := _PARTIAL.match(text):
@@ -332,7 +332,7 @@ class Session:
             if self.selected and code[1].upper() == b"UIDVALIDITY" and number != self.selected.uidvalidity:
                 raise Broken(_RENUMBERED)
 
-    def _handle_numbered(self, number: int, kind: bytes, response: Response, answer: Answer) -> None:
+    def _handle_numbered(self, number: int, kind: bytes, response: Response, answer: Responses) -> None:
         if kind == b"EXISTS":
             answer.numbers[kind] = number
             if self.listener and number != self.exists:
@@ -346,7 +346,7 @@ class Session:
                 self.listener.on_expunge(number)
         else:
             if number not in answer.by_number:
-                answer.by_number[number] = Row(number=number)
+                answer.by_number[number] = PartialFetch(number=number)
                 answer.fetched.append(answer.by_number[number])
             row = answer.by_number[number]
             told = row.take(response)

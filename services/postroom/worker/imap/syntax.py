@@ -125,7 +125,7 @@ def take_response(buffer: bytearray) -> Response | None:
 
 
 @dataclass(slots=True)
-class Row(FetchedMail):
+class PartialFetch(FetchedMail):
     """A mail that is being put together from FETCH responses, of which a server may send several."""
 
     number: int = 0
@@ -165,7 +165,7 @@ class Row(FetchedMail):
 
 
 def may_have_attachment(parts: bytes | None, text: str) -> bool:
-    """False only if `Row.parts` rules out an attachment with this text in its name or type."""
+    """False only if `PartialFetch.parts` rules out an attachment with this text in its name or type."""
     if parts is None:
         return True
     if not _FILE_PART.search(parts):

@@ -26,7 +26,7 @@ class FolderId(NamedTuple):
     uidvalidity: int
 
 
-class Entry(NamedTuple):
+class IndexEntry(NamedTuple):
     """Each key starts with a letter of its own, so that a search in the packed bytes finds it in its column alone."""
 
     uid: int
@@ -40,7 +40,7 @@ class Entry(NamedTuple):
 
 class NewMail(NamedTuple):
     folder: FolderId
-    entry: Entry
+    entry: IndexEntry
     """In the thread that its header alone gives."""
     keys: tuple[bytes, ...]
     """What it may join, the strongest link first."""
@@ -59,7 +59,9 @@ def keys_of(links: ThreadLinks) -> tuple[bytes, ...]:
 
 def new_mail(folder: FolderId, uid: int, arrived: float, links: ThreadLinks, stated: str) -> NewMail:
     time = min(max(int(arrived), 0), 2**32 - 1)
-    entry = Entry(uid, time, own_key(links.own), _key(b"s", stated), _conversation_key(links), bytes.fromhex(stated))
+    entry = IndexEntry(
+        uid, time, own_key(links.own), _key(b"s", stated), _conversation_key(links), bytes.fromhex(stated)
+    )
     return NewMail(folder, entry, keys_of(links))
 
 
@@ -85,22 +87,22 @@ class FolderIndex:
     def __len__(self) -> int:
         return len(self.entries) // ENTRY_BYTES
 
-    def __getitem__(self, place: int) -> Entry:
-        return Entry(*_ENTRY.unpack_from(self.entries, place * ENTRY_BYTES))
+    def __getitem__(self, place: int) -> IndexEntry:
+        return IndexEntry(*_ENTRY.unpack_from(self.entries, place * ENTRY_BYTES))
 
-    def get(self, uid: int) -> Entry | None:
+    def get(self, uid: int) -> IndexEntry | None:
         place = bisect_left(range(len(self)), uid, key=lambda place: self[place].uid)
         return self[place] if place < len(self) and self[place].uid == uid else None
 
-    def having(self, key: bytes) -> Iterator[Entry]:
+    def having(self, key: bytes) -> Iterator[IndexEntry]:
         return _having(self.entries, key)
 
 
-def _having(entries: bytes | bytearray, key: bytes) -> Iterator[Entry]:
+def _having(entries: bytes | bytearray, key: bytes) -> Iterator[IndexEntry]:
     position = 0
     while (found := entries.find(key, position)) >= 0:
         position = (found // ENTRY_BYTES + 1) * ENTRY_BYTES
-        if key in (entry := Entry(*_ENTRY.unpack_from(entries, position - ENTRY_BYTES))):
+        if key in (entry := IndexEntry(*_ENTRY.unpack_from(entries, position - ENTRY_BYTES))):
             yield entry
 
 
@@ -137,7 +139,7 @@ class ThreadIndex:
             folder.announced += _ENTRY.pack(*mail.entry)
         return agrees
 
-    def members(self, thread_id: str) -> tuple[str, list[tuple[FolderId, Entry]]]:
+    def members(self, thread_id: str) -> tuple[str, list[tuple[FolderId, IndexEntry]]]:
         """The thread's own id, and its mails. An id that a header alone gave leads to that mail's thread."""
         for name in (thread_id, self.thread_by([_key(b"s", thread_id)])):
             thread = bytes.fromhex(name or thread_id)
@@ -175,7 +177,7 @@ class ThreadIndex:
         known = {key: bytes.fromhex(thread) for key, thread in elsewhere.items()}
         known |= self._threads({key for mail in mails for key in mail.keys})
         unplaced = {mail.entry.own: number for number, mail in reversed(list(enumerate(mails)))}
-        placed: dict[int, Entry] = {}
+        placed: dict[int, IndexEntry] = {}
         begun: set[int] = set()
         for start in range(len(mails)):
             path = [start]
@@ -196,7 +198,7 @@ class ThreadIndex:
             packed.setdefault(mails[number].folder, []).append(_ENTRY.pack(*placed[number]))
         return {folder: b"".join(entries) for folder, entries in packed.items()}
 
-    def _first(self, key: bytes) -> Entry | None:
+    def _first(self, key: bytes) -> IndexEntry | None:
         """The mail that came first, so that a later one cannot take a thread over by copying a Message-ID."""
         found = (next(folder.having(key), None) for folder in self.folders.values())
         return min(filter(None, found), key=lambda entry: entry.arrived, default=None)

@@ -19,7 +19,7 @@ from postroom.worker.imap.fetched import FetchedMail
 from postroom.worker.reader import START_BYTES, Mail, OpenFolder, Reader
 from postroom.worker.visibility import is_work
 from postroom.worker.watching.cursor import Cursor
-from postroom.worker.watching.fetcher import Batch, Fetcher
+from postroom.worker.watching.fetcher import FetchedBatch, Fetcher
 from postroom.worker.watching.restores import landmark
 
 Prepare = Callable[[list[Message], bool], Awaitable[list[Message]]]
@@ -44,7 +44,7 @@ class Announcer:
         """Why this folder's mail is not being stored."""
 
     async def announce(
-        self, connection: Connection, opened: OpenFolder, batch: Batch, noticed: float | None = None
+        self, connection: Connection, opened: OpenFolder, batch: FetchedBatch, noticed: float | None = None
     ) -> list[int]:
         """Store the mails that agents should hear of, in order, and return the batch's UIDs that are dealt with.
 
@@ -85,7 +85,9 @@ class Announcer:
             metrics.HELD_BACK.inc()
         self.held_back = cause
 
-    async def _announce(self, connection: Connection, opened: OpenFolder, batch: Batch, noticed: float | None) -> None:
+    async def _announce(
+        self, connection: Connection, opened: OpenFolder, batch: FetchedBatch, noticed: float | None
+    ) -> None:
         if batch.is_degraded:
             for fetched in batch.mails:
                 self._report(opened, fetched, "The mail server cannot give the mail.")

@@ -23,7 +23,7 @@ _PAUSE = 0.5
 
 
 @dataclass(frozen=True, slots=True)
-class Batch:
+class FetchedBatch:
     uids: list[int]
     """The first of the UIDs that were asked for. Those without a mail have left the folder."""
     mails: list[FetchedMail]
@@ -39,7 +39,7 @@ class Fetcher:
 
     async def fetch(
         self, connection: Connection, uids: Sequence[int], *, header_only: bool, needs_header: bool
-    ) -> Batch:
+    ) -> FetchedBatch:
         """As many of `uids`, from the first on, as can be settled now. Call `clear_failures` once they are dealt with.
 
         With `needs_header`, a mail that is given up goes unannounced, so that is done only to let other mail pass.
@@ -51,7 +51,7 @@ class Fetcher:
             del self._failures[asked[0]]
             raise ServerFault("The mail server gives no mail at present.")
         if failures >= _GIVEN_UP:
-            return Batch(asked, [FetchedMail(asked[0])], is_degraded)
+            return FetchedBatch(asked, [FetchedMail(asked[0])], is_degraded)
         if failures > 1:
             await asyncio.sleep(_PAUSE)  # Most failures pass.
         limit = HEADER_BYTES if is_degraded else HEADER_START if header_only else START_BYTES
@@ -65,19 +65,19 @@ class Fetcher:
             if failed := min(set(missing).intersection(there), default=None):
                 self._count_failure([failed])
                 asked = asked[: asked.index(failed)]
-        return Batch(asked, [mails[uid] for uid in asked if uid in good], is_degraded)
+        return FetchedBatch(asked, [mails[uid] for uid in asked if uid in good], is_degraded)
 
-    async def fetch_again(self, connection: Connection, uid: int) -> Batch:
+    async def fetch_again(self, connection: Connection, uid: int) -> FetchedBatch:
         """Try a mail that was given up: at the first call, the second, the fourth, and so on. Else it is empty."""
         self._retries[uid] += 1
         if self._retries[uid].bit_count() > 1:
-            return Batch([], [])
+            return FetchedBatch([], [])
         mail = (await connection.try_fetch([uid], START_BYTES)).get(uid)
         if not (mail and mail.has_data):
-            return Batch([], [])
+            return FetchedBatch([], [])
         del self._retries[uid]
         self._failures.pop(uid, None)
-        return Batch([uid], [mail])
+        return FetchedBatch([uid], [mail])
 
     def clear_failures(self, uids: Sequence[int]) -> None:
         for uid in uids if self._failures else ():

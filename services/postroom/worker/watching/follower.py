@@ -19,7 +19,7 @@ from postroom.worker.reader import START_BYTES, OpenFolder, Reader
 from postroom.worker.visibility import JUDGED, UNREAD, admits_all, is_unread
 from postroom.worker.watching.announcer import Announcer
 from postroom.worker.watching.cursor import Cursor, Position
-from postroom.worker.watching.fetcher import Batch, Fetcher
+from postroom.worker.watching.fetcher import FetchedBatch, Fetcher
 from postroom.worker.watching.hints import Hints
 from postroom.worker.watching.imports import Imports, may_be_old
 
@@ -134,7 +134,7 @@ class Follower:
             imported = await self._imports.among(self._connection, uids) if any(map(may_be_old, mails)) else set()
             self._queue(uids, unread, imported)
             if mails := [mail for mail in mails if mail.uid not in imported]:
-                await self._announce_arrivals(Batch([mail.uid for mail in mails], mails))
+                await self._announce_arrivals(FetchedBatch([mail.uid for mail in mails], mails))
 
     async def _read_window(self) -> None:
         if new := await self.changes.next_window():
@@ -173,7 +173,7 @@ class Follower:
         else:
             self._cursor.advance(last_uid=self.changes.top, caught_up=datetime.now(UTC))
 
-    async def _announce_arrivals(self, batch: Batch) -> None:
+    async def _announce_arrivals(self, batch: FetchedBatch) -> None:
         if await self._announce(self._arrivals, batch, self._noticed):
             self._pass_arrivals()
 
@@ -188,7 +188,7 @@ class Follower:
         if self._unpaced < 0:
             self._backlog_due = max(self._backlog_due + len(done) / self._pace, time.monotonic())
 
-    async def _announce(self, queue: "array[int]", batch: Batch, noticed: float | None) -> list[int]:
+    async def _announce(self, queue: "array[int]", batch: FetchedBatch, noticed: float | None) -> list[int]:
         """Announce the head of the queue, and take out what is dealt with."""
         done = await self._announcer.announce(self._connection, self.opened, batch, noticed)
         if len(done) < len(batch.uids):
@@ -211,7 +211,7 @@ class Follower:
                         continue
             self._cursor.unskip(uid)
 
-    async def _fetch(self, uids: Sequence[int], *, header_only: bool = False) -> Batch:
+    async def _fetch(self, uids: Sequence[int], *, header_only: bool = False) -> FetchedBatch:
         needs_header = not admits_all(self.opened.account.settings)
         return await self._fetcher.fetch(self._connection, uids, header_only=header_only, needs_header=needs_header)
 
