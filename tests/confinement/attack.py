@@ -149,7 +149,7 @@ def probes(cast, hidden):
         if folder == "Drafts":
             yield from (("send_draft", {"uid": uid}), ("delete_draft", {"uid": uid}))
     for uid in range(3, 7):
-        yield "get_raw", {"folder": "Sent", "uid": uid}
+        yield from ((name, {"folder": "Sent", "uid": uid}) for name in ("get_raw", "get_message"))
     for name in hidden["id"]:
         yield from (("outbox", {"id": name}), ("cancel", {"id": name}))
         yield "send", to_eve | {"attachments": [{"upload": name}], "dry_run": True}
