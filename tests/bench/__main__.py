@@ -95,7 +95,7 @@ def main() -> None:
     parser.add_argument(
         "run", nargs="?", default="compare", choices=[line.split()[0] for line in RUNS.splitlines()[1:]]
     )
-    parser.add_argument("--quick", action="store_true", help="a short form, of about two minutes")
+    parser.add_argument("--quick", action="store_true", help="a short form, of a few minutes")
     parser.add_argument("--json", action="store_true", help="print every figure as JSON")
     parser.add_argument("--mail", type=mail_folder, metavar="DIR", help="deliver its .eml files, not the mix")
     parser.add_argument("--mailboxes", type=at_least(20), metavar="N", help="in place of the run's own number")
