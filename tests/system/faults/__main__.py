@@ -63,7 +63,7 @@ def main() -> None:
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     parser.add_argument("--seed", type=int, default=1, help="decides the faults, their order and their length")
-    parser.add_argument("--mails", type=int, default=8400, help="at least this many, in and out together")
+    parser.add_argument("--mails", type=int, default=5000, help="at least this many, in and out together")
     parser.add_argument("--faults", type=int, default=0, help="how many; 0 means one round")
     parser.add_argument("--minutes", type=float, default=60, help="after which the trial ends early")
     words = sorted({word for each in ROUND for word in (each.effect, each.target)})
