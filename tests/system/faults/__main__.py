@@ -17,6 +17,7 @@ from tests.system.faults.failover import time_failovers
 from tests.system.faults.injection import ROUND, TURNS_ROUND, plan
 from tests.system.faults.observations import figures
 from tests.system.faults.rig import running_rig, trial_settings
+from tests.system.faults.traffic import SEND_EVERY
 from tests.system.faults.trial import Trial, run_trial
 
 LONGEST_FAULT = 25
@@ -31,7 +32,9 @@ async def trial(given: argparse.Namespace, folder: Path) -> list[str]:
     every = TURNS_ROUND if given.turns else ROUND
     chosen = [each for each in every if not given.only or {each.effect, each.target}.intersection(given.only)]
     faults = plan(given.seed, given.faults or len(chosen), given.longest, chosen)
-    planned = Trial(faults, given.mails, given.rate, given.at_once, given.conversations, 60 * given.minutes)
+    planned = Trial(
+        faults, given.mails, given.rate, given.at_once, given.conversations, 60 * given.minutes, given.send_every
+    )
     desks = max(given.mailboxes // 8, 1)
     async with running_rig(folder, given.mailboxes, trial_settings(given.mails), desks=desks) as rig:
         began = time.monotonic()
@@ -72,6 +75,7 @@ def main() -> None:
     parser.add_argument("--longest", type=float, default=LONGEST_FAULT, help="seconds that a fault may last")
     parser.add_argument("--at-once", type=int, default=3, help="how many faults may overlap")
     parser.add_argument("--rate", type=float, default=8, help="mails a second, at most, besides the replies")
+    parser.add_argument("--send-every", type=int, default=SEND_EVERY, help="mails in for each send, and each reply")
     parser.add_argument("--conversations", type=float, default=0.6, help="new threads a second, at most")
     parser.add_argument("--mailboxes", type=int, default=16, help="how many")
     kinds = ("worker", "policy", "sender", "nats")

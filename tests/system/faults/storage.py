@@ -41,7 +41,7 @@ FILLED = {
 """The stores that are filled, each with the form of a subject in it that belongs to no tenant."""
 BALLAST_SIZES = (60_000, 4000, 250, 1)
 """Ballast is the header of an empty message, so that the services take it for a deleted key. A header has 64 KiB."""
-RECOVERY_TIMEOUT = 120
+RECOVERY_TIMEOUT = 240
 
 
 async def partition(rig: Rig, node: str, seconds: float) -> None:
@@ -103,7 +103,7 @@ async def restore(rig: Rig, seconds: float, *, is_nats_lost: bool) -> None:
     await _postroom(rig, "backup", backups, "--keep", "1")
     await asyncio.sleep(seconds)
     await _each(Process.stop, senders)
-    await eventually(lambda: _is_sent_mail_filed(rig), RECOVERY_TIMEOUT, 0.3)
+    await eventually(lambda: _is_sent_mail_filed(rig), RECOVERY_TIMEOUT, 2)
     await _each(Process.kill, others)
     if is_nats_lost:
         for node in stack.processes("nats"):

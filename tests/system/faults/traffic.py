@@ -20,17 +20,17 @@ REQUESTS_AT_ONCE = 24
 MOST_UNANSWERED = 60
 WRITERS = 3
 SEND_EVERY = 4
-REPLY_EVERY = 4
-"""For how many incoming mails the agent writes one new mail, and one reply."""
 CORRESPONDENTS = 7
 
 
 class Traffic:
-    def __init__(self, rig: Rig, tasks: asyncio.TaskGroup) -> None:
+    def __init__(self, rig: Rig, tasks: asyncio.TaskGroup, send_every: int = SEND_EVERY) -> None:
+        """For every `send_every` incoming mails, the agent writes one new mail and one reply."""
         self.observed = Observations()
         self.unanswered = 0
         """How many requests to send are still being repeated."""
         self._rig, self._tenant, self._tasks = rig, rig.tenant, tasks
+        self._send_every = send_every
         self._started: set[str] = set()
         self._accepted: list[tuple[float, Callable[[], None]]] = []
         """When each request to send was answered, and how to make it again."""
@@ -53,11 +53,11 @@ class Traffic:
 
         async def keep_writing() -> None:
             while not enough.is_set():
-                pause = asyncio.create_task(asyncio.sleep(WRITERS * (1 + 1 / SEND_EVERY) / per_second))
+                pause = asyncio.create_task(asyncio.sleep(WRITERS * (1 + 1 / self._send_every) / per_second))
                 number = next(numbers)
                 lap, place = divmod(number, len(mailboxes))
                 await self.deliver(mailboxes[place], number)
-                if (lap + place) % SEND_EVERY == 0 and mailboxes[place] != POSTED:
+                if (lap + place) % self._send_every == 0 and mailboxes[place] != POSTED:
                     self.send(mailboxes[place], number)
                 await pause
                 while self.unanswered > MOST_UNANSWERED and not enough.is_set():
@@ -110,7 +110,7 @@ class Traffic:
             return
         mail = event.data
         self.observed.fed.append(SeenEvent(mail.subject, event.id))
-        if mail.uid % REPLY_EVERY == 0:
+        if mail.uid % self._send_every == 0:
             place = {"mailbox": event.mailbox, "uid": mail.uid, "uidvalidity": mail.uidvalidity}
             self._submit(f"Re: {mail.subject}", "reply", **place, idempotency_key=event.id)
 

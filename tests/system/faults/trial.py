@@ -18,7 +18,7 @@ from tests.system.faults.conversations import Desk
 from tests.system.faults.injection import EXCLUSIVE_GROUPS, Fault, inflict
 from tests.system.faults.observations import Discrepancy, Observations, discrepancies
 from tests.system.faults.rig import Rig
-from tests.system.faults.traffic import Traffic
+from tests.system.faults.traffic import SEND_EVERY, Traffic
 
 SUBJECT = "BODY[HEADER.FIELDS (SUBJECT)]"
 STALL_SECONDS = 90
@@ -37,6 +37,7 @@ class Trial:
     conversations_per_second: float = 1
     seconds: float = float("inf")
     """No fault begins later than this, and mail then flows only until the last fault is over."""
+    send_every: int = SEND_EVERY
 
 
 @dataclass
@@ -71,7 +72,7 @@ async def run_trial(rig: Rig, trial: Trial, say: Say) -> Account:
     enough, gateways = asyncio.Event(), Gateways(rig.stack)
     operator = NatsCaller(rig.stack, rig.stack.admin_key)
     async with gateways.http, aclosing(operator), background_tasks() as background:
-        traffic = Traffic(rig, background)
+        traffic = Traffic(rig, background, trial.send_every)
         desks = [Desk(rig, way, gateways, operator, background) for way in rig.desks]
         account = Account(traffic.observed)
         await traffic.start()
