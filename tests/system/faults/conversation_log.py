@@ -72,6 +72,7 @@ class Conversation:
     """When a copy of the agent certainly held the thread's claim."""
     worked: set[str] = field(default_factory=set)
     """The mails of the turns that the agent did not abandon."""
+    truncated_turns: int = 0
     timer_turns: dict[str, float] = field(default_factory=dict)
     """When each `no_reply` turn first came, by its id."""
     refused: list[str] = field(default_factory=list)
@@ -114,6 +115,7 @@ def figures(conversations: Conversations) -> dict[str, int]:
         "their mails in": sum(len(one.arrived) for one in each),
         "their mails out": sum(len(one.submitted) for one in each),
         **{f"claims of turns, by {way}": count for way, count in sorted(claims.items())},
+        "truncated turns": sum(one.truncated_turns for one in each),
         "turn keys that searched": sum(bool(one.seen_by_key) for one in each),
         "turn keys tried too late": sum(len(one.late_keys) for one in each),
         "timers that fired": sum(len(one.timer_turns) for one in each),

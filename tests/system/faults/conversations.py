@@ -171,6 +171,8 @@ class Desk:
     async def _answer(self, caller: Caller, event, conversation: Conversation) -> bool:
         """False if the turn key no longer works."""
         try:
+            if event.data.truncated:
+                await self._read_left_out(caller, event, conversation)
             if conversation.kind != "burst":
                 await self._answer_once(caller, event, conversation)
                 return True
@@ -184,6 +186,16 @@ class Desk:
             if refusal.code not in ("superseded", "already_replied"):
                 conversation.refused.append(str(refusal))
         return True
+
+    async def _read_left_out(self, caller: Caller, event, conversation: Conversation) -> None:
+        """A turn says so if it lacks its older mails, as it may when the mailbox is slow. `get_thread` has them."""
+        conversation.truncated_turns += 1
+        while True:
+            thread = await caller.until_answered("get_thread", mailbox=event.mailbox, thread_id=event.data.thread_id)
+            if not thread.truncated:
+                break
+        first = event.data.messages[0].message_id
+        conversation.worked.update(itertools.takewhile(first.__ne__, (each.message_id for each in thread.messages)))
 
     async def _answer_once(self, caller: Caller, event, conversation: Conversation) -> None:
         """Every kind but a burst gets one answer, however often its turn comes."""
