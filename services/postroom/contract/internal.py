@@ -142,9 +142,9 @@ class ReadMails(Model):
 
 class Mails(Model):
     messages: list[Message]
-    """In the order asked for. A mail that has gone is left out."""
-    truncated: bool = False
-    """Whether the first ones were left out to fit."""
+    """In the order asked for."""
+    is_interrupted: bool = False
+    """Whether one was left out because it had moved, or the server was slow. Otherwise only room was lacking."""
 
 
 class LookForMail(Model):

@@ -149,6 +149,8 @@ class TurnRecord(Model):
     tried: str | None = None
     """The id of the turn that `tries` counts."""
     tries: int = 0
+    interruptions: int = 0
+    """How often in a row the turn's mails could not all be read."""
     not_before: datetime | None = None
 
     @property
@@ -189,9 +191,11 @@ class TurnRecord(Model):
         """`present` has the `identity` of every mail that the thread still holds."""
         assert claim.content
         finished = tuple(filter(present.__contains__, self.finished))
-        return self._with(
-            claim=claim, finished=finished, tried=claim.content.id, tries=self.tries_of(claim.content) + 1
-        )
+        tries = self.tries_of(claim.content) + 1
+        return self._with(claim=claim, finished=finished, tried=claim.content.id, tries=tries, interruptions=0)
+
+    def interrupted(self, not_before: datetime) -> Self:
+        return self.released(not_before)._with(interruptions=self.interruptions + 1)
 
     def extended(self, until: datetime) -> Self:
         return self._with_claim(until=until)
@@ -239,7 +243,7 @@ class TurnRecord(Model):
 
     def idle(self) -> Self:
         """The record once the thread needs nothing more, unless mail has come since it was read."""
-        return self._with(claim=None, mail_due=self.settled_by and self.mail_due, tried=None, tries=0)
+        return self._with(claim=None, mail_due=self.settled_by and self.mail_due, tried=None, tries=0, interruptions=0)
 
     def replayed(self, content: TurnContent, now: datetime) -> Self:
         """The record with a dead letter put back."""

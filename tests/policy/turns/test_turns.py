@@ -1,6 +1,7 @@
 """Turns, on real servers: what raises one, who may hold it, and what ends it."""
 
 import asyncio
+import re
 
 import pytest
 
@@ -12,6 +13,7 @@ from tests.support.waiting import TIMEOUT
 from tests.worker.proxy import Proxy
 
 AUTO_REPLY = {"Auto-Submitted": "auto-replied"}
+BODY_FETCH = b"BODY.PEEK[]"
 
 
 @pytest.fixture
@@ -26,6 +28,20 @@ async def open_desk(make_tenant):
 @pytest.fixture
 async def desk(open_desk):
     return await open_desk()
+
+
+@pytest.fixture
+async def proxy(stack):
+    async with Proxy(stack.mail) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+async def proxied_desk(make_tenant, proxy):
+    tenant = await make_tenant({"support": {"watch": ["INBOX", "Archive"]}}, {"helper": TURNS}, store_secrets=False)
+    tenant.write_secret(email_url=proxy.url)
+    await tenant.apply(store_secrets=False)
+    return await SupportDesk.open(tenant)
 
 
 def bodies(turn):
@@ -132,20 +148,56 @@ async def test_a_turn_that_nobody_heard_costs_no_try(desk):
     assert (await desk.claim()).attempt == 1
 
 
-async def test_a_slow_mail_server_does_not_make_next_overrun_and_costs_no_try(stack, make_tenant):
-    async with Proxy(stack.mail) as proxy:
-        tenant = await make_tenant(agents={"helper": TURNS}, store_secrets=False)
-        tenant.write_secret(email_url=proxy.url)
-        await tenant.apply(store_secrets=False)
-        desk, withheld = await SupportDesk.open(tenant), []
-        await desk.announced(desk.write("One."))
-        proxy.on_command = lambda link, line: (withheld.append((link, line)) or b"") if b" STATUS " in line else None
-        assert not await desk.due()
-        assert withheld
-        proxy.on_command = lambda link, line: None
-        for link, line in withheld:
-            link.server.write(line)
-        assert (await desk.claim()).attempt == 1
+async def test_a_slow_mail_server_does_not_make_next_overrun_and_costs_no_try(proxied_desk, proxy):
+    desk, withheld = proxied_desk, []
+    await desk.announced(desk.write("One."))
+    proxy.on_command = lambda link, line: (withheld.append((link, line)) or b"") if b" STATUS " in line else None
+    assert not await desk.due()
+    assert withheld
+    proxy.on_command = lambda link, line: None
+    for link, line in withheld:
+        link.server.write(line)
+    assert (await desk.claim()).attempt == 1
+
+
+async def test_a_mail_server_that_stalls_once_cuts_no_mail_from_the_turn(proxied_desk, proxy):
+    desk, stalled = proxied_desk, []
+    await desk.announced(desk.write("Two.", after=desk.write("One.")))
+
+    def stall(link, line):
+        if BODY_FETCH in line and not stalled:  # For longer than the worker reads on, and shorter than policy waits.
+            stalled.append(asyncio.get_running_loop().call_later(5.5, link.server.write, line))
+            return b""
+        return None
+
+    proxy.on_command = stall
+    claimed = await desk.claim()
+    assert stalled
+    assert (bodies(claimed.event.data), claimed.event.data.truncated, claimed.attempt) == (["One.", "Two."], False, 1)
+
+
+async def test_a_mail_that_is_moved_while_its_turn_is_read_is_still_in_it(proxied_desk, proxy):
+    desk, moved = proxied_desk, []
+    older = await desk.announced(first := desk.write("One."))
+    await desk.announced(desk.write("Two.", after=first))
+
+    def move_the_older(link, line):
+        if BODY_FETCH in line and not moved:
+            with desk.tenant.imap() as imap:
+                moved.append(imap.move([older.uid], "Archive"))
+
+    proxy.on_command = move_the_older
+    assert sorted(bodies(await desk.turn())) == ["One.", "Two."]
+    assert moved
+
+
+async def test_a_mail_that_can_never_be_read_does_not_stop_its_thread(proxied_desk, proxy):
+    desk = proxied_desk
+    older = await desk.announced(first := desk.write("One."))
+    await desk.announced(desk.write("Two.", after=first))
+    proxy.refuse(rb"UID FETCH %d .*%b" % (older.uid, re.escape(BODY_FETCH)), b"OK Nothing")
+    claimed = await desk.claim()
+    assert (bodies(claimed.event.data), claimed.event.data.truncated, claimed.attempt) == (["Two."], True, 1)
 
 
 async def test_backfill_gives_turns_for_the_mail_from_before_the_grant(open_desk, admin):

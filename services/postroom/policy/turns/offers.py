@@ -17,7 +17,8 @@ from postroom.contract.errors import PostroomError, Unavailable
 from postroom.contract.events import Event, new_event
 from postroom.contract.fleet import Agent
 from postroom.contract.ids import MailboxRef
-from postroom.contract.threads import ThreadState
+from postroom.contract.message import Message
+from postroom.contract.threads import ThreadMail, ThreadState
 from postroom.contract.turns import Claim, Turn, TurnContent, TurnRecord, TurnRef
 from postroom.policy.feed.dead_letters import DeadLetters, tries_for
 from postroom.policy.outbox.clearance import Clearance
@@ -30,6 +31,8 @@ _READ_SECONDS = 10
 _RESERVED = timedelta(seconds=15)
 _LATE_MAIL = timedelta(seconds=30)
 """How long a server may take to show one connection a mail that it has announced on another."""
+_MOST_INTERRUPTIONS = 3
+"""After these, a turn is offered with the mails that could be read, so that a slow server cannot stop a thread."""
 
 
 @dataclass(frozen=True)
@@ -100,12 +103,16 @@ class Offers:
             await self._dead_letters.put_turn(ref, content, f"Not acknowledged in {tries} tries.")
             await self._records.change_claimed(ref, claim_id, lambda stored: stored.done(content, datetime.now(UTC)))
             return None
-        turn = await self._turn(ref, agent, thread, content, choice)
+        read = await self._read(ref, agent, content, choice.mails[-MAX_TURN_MAILS:])
+        if read.is_interrupted and record.interruptions < _MOST_INTERRUPTIONS:
+            await self._records.change_claimed(ref, claim_id, lambda stored: stored.interrupted(_soon()))
+            return None
+        turn = _turn(agent, thread, content, read.messages)
         until = datetime.now(UTC) + timedelta(seconds=seconds)
         claim = Claim(id=claim_id, until=until, content=content, is_confined=bool(agent.confine), keys=keys)
         present = {mail.identity for mail in thread.mails}
         if choice.mails and not turn.messages:
-            # They have moved since the thread was read. It counts as a try, in case they can never be read.
+            # It counts as a try, so that a turn whose mail can never be read is set aside.
             await self._records.change_claimed(
                 ref, claim_id, lambda stored: stored.claimed(claim, present).released(_soon())
             )
@@ -136,30 +143,29 @@ class Offers:
             await self._records.add_cause(ref.mailbox_ref, ref.agent, thread_id, cause)
         await self._records.change_claimed(ref, claim_id, lambda stored: stored.without_causes(record.causes).idle())
 
-    async def _turn(
-        self, ref: TurnRef, agent: Agent, thread: ThreadState, content: TurnContent, choice: TurnChoice
-    ) -> Turn:
-        messages, cause, is_cut = [], content.cause, len(choice.mails) > MAX_TURN_MAILS
-        if choice.mails:
-            asked = internal.ReadMails(mails=choice.mails[-MAX_TURN_MAILS:])
-            confined = Confined(ref.mailbox_ref, content.correspondent or "", ref.thread_id)
-            on = confined if agent.confine else ref.mailbox_ref
-            read = await self._workers.call(on, internal.READ_MAILS, asked, timeout=_READ_SECONDS)
-            messages = [message.model_copy(update={"thread_id": ref.thread_id}) for message in read.messages]
-            is_cut |= read.truncated
-        # The thread's own subject may be that of someone else's mail.
-        subject = messages[-1].subject if messages else cause.subject if cause else ""
-        return Turn(
-            thread_id=ref.thread_id,
-            correspondent=content.correspondent,
-            subject=subject if agent.confine else thread.subject or subject,
-            reason=cause.reason if cause else "mail",
-            messages=messages,
-            latest=content.latest,
-            detail=cause and cause.detail,
-            outgoing=cause and cause.outgoing,
-            truncated=is_cut,
-        )
+    async def _read(self, ref: TurnRef, agent: Agent, content: TurnContent, mails: list[ThreadMail]) -> internal.Mails:
+        if not mails:
+            return internal.Mails(messages=[])
+        confined = Confined(ref.mailbox_ref, content.correspondent or "", ref.thread_id)
+        on = confined if agent.confine else ref.mailbox_ref
+        return await self._workers.call(on, internal.READ_MAILS, internal.ReadMails(mails=mails), timeout=_READ_SECONDS)
+
+
+def _turn(agent: Agent, thread: ThreadState, content: TurnContent, messages: list[Message]) -> Turn:
+    cause = content.cause
+    # The thread's own subject may be that of someone else's mail.
+    subject = messages[-1].subject if messages else cause.subject if cause else ""
+    return Turn(
+        thread_id=thread.thread_id,
+        correspondent=content.correspondent,
+        subject=subject if agent.confine else thread.subject or subject,
+        reason=cause.reason if cause else "mail",
+        messages=[message.model_copy(update={"thread_id": thread.thread_id}) for message in messages],
+        latest=content.latest,
+        detail=cause and cause.detail,
+        outgoing=cause and cause.outgoing,
+        truncated=len(messages) < len(content.mails),
+    )
 
 
 def _soon() -> datetime:

@@ -1,6 +1,5 @@
 """What policy asks of a thread for its turns: its state, its unread mail, and passing it to a person and back."""
 
-import contextlib
 from datetime import UTC, datetime
 from itertools import chain
 
@@ -28,16 +27,22 @@ async def read_thread(context: ActionContext, request: internal.ReadThread) -> T
 
 async def read_mails(context: ActionContext, request: internal.ReadMails) -> internal.Mails:
     """The newest first, so that they are the ones that fit. Each has an equal part of the room that is left."""
-    messages, room = list[Message](), _TURN_BYTES
+    messages, room, is_interrupted = list[Message](), _TURN_BYTES, False
     for left, mail in reversed(list(enumerate(request.mails, 1))):
+        if messages and context.is_late:
+            is_interrupted = True
+            break
         options = ReadOptions(budget=min(max(room // left, _LEAST_BYTES), MESSAGE_BYTES))
-        with contextlib.suppress(NotFound, StaleUid):
+        try:
             _, found = await read(context, await context.folder(mail.folder), mail.uidvalidity, mail.uid, options)
-            room -= len(found.message.model_dump_json().encode()) + 1
-            if messages and (room < 0 or context.is_late):
-                return internal.Mails(messages=messages[::-1], truncated=True)
-            messages.append(found.message)
-    return internal.Mails(messages=messages[::-1])
+        except (NotFound, StaleUid):
+            is_interrupted = True
+            continue
+        room -= len(found.message.model_dump_json().encode()) + 1
+        if messages and room < 0:
+            break
+        messages.append(found.message)
+    return internal.Mails(messages=messages[::-1], is_interrupted=is_interrupted)
 
 
 async def give_to_person(context: ActionContext, request: internal.GiveToPerson) -> ThreadState:
