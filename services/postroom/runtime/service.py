@@ -169,15 +169,18 @@ class HttpServer(uvicorn.Server):
         yield  # The service decides when to stop, so that /readyz can say that it is draining.
 
 
-def run(name: str, settings_type: type[S], main: Callable[[Service, S], Coroutine[Any, Any, None]]) -> None:
+def run(
+    name: str,
+    settings_type: type[S],
+    main: Callable[[Service, S], Coroutine[Any, Any, None]],
+    run_loop: Callable[[Coroutine[Any, Any, None]], None] = asyncio.run,
+) -> None:
     """Be the service `name`. `main` starts its parts, awaits `service.serving()`, and then drains."""
-    import uvloop  # Windows has none, and there the command imports this module too.
-
     configure_logs(name, "info")
     try:
         settings = settings_type.load()
         configure_logs(name, settings.log_level)
-        uvloop.run(_live(name, settings, main))
+        run_loop(_live(name, settings, main))
     except PostroomError as error:
         log.error("cannot start", cause=error.message)
         sys.exit(2)

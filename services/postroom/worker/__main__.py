@@ -5,6 +5,8 @@ import gc
 import resource
 from functools import partial
 
+import uvloop
+
 from postroom.contract.connect import TRY_IMAP
 from postroom.contract.internal import ANNOUNCE, MAILBOX_CALL, SAVE_MAIL, WORKER_HEALTH, WORKER_STATES
 from postroom.mail.converter import Converter
@@ -93,7 +95,8 @@ def main() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     gc.freeze()  # Full collections need not walk the imported modules.
     gc.set_threshold(5000)  # A full one still walks every mailbox, and stops all mail meanwhile. This makes them rare.
-    run("worker", WorkerSettings, serve)
+    # The other services use httpx, which under uvloop raises AttributeError if a peer resets a new connection.
+    run("worker", WorkerSettings, serve, uvloop.run)
 
 
 if __name__ == "__main__":
