@@ -1,3 +1,4 @@
+import itertools
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
@@ -21,9 +22,10 @@ def scheduled(seconds):
 
 async def test_scheduled_mail_is_in_no_sweep_until_it_is_due():
     records, mails = Records(SimpleNamespace()), [scheduled(seconds) for seconds in range(100, 0, -1)]
+    revisions = itertools.count(1)
 
     async def store(record):
-        await records._apply(record.key, record.model_dump_json().encode(), 1)
+        await records._apply(record.key, record.model_dump_json().encode(), next(revisions))
 
     for record in mails * 3:
         await store(record)
