@@ -155,6 +155,8 @@ def probes(cast, hidden):
         yield "send", to_eve | {"attachments": [{"upload": name}], "dry_run": True}
     for thread_id in hidden["thread_id"]:
         yield "get_thread", {"thread_id": thread_id, "format": "transcript"}
+    handed_off = {"thread_id": hidden["thread_id"][-1]}  # One of her mails names it.
+    yield from (("reply", handed_off | {"body": "Does it stand?", "send_at": _LATER}), ("get_thread", handed_off))
     for key in KEYS:
         yield "send", to_eve | {"idempotency_key": key, "send_at": _LATER}
     yield "list_threads", {"limit": 200}

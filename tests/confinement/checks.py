@@ -45,6 +45,9 @@ CHECKS = {
         ("worker/threads/members.py", "else correspondent_index(context))", "else current_index(context))")
     ],
     "hand_off_of_others": [("worker/threads/members.py", "if hand_off and context.confinement and", "if False and")],
+    "scheduled_mail_in_others_threads": [
+        ("policy/outbox/clearance.py", "if record.turn_thread is None or", "if True or")
+    ],
     "turn_mail": [("policy/turns/choice.py", "if not agent.confine:", "if True:")],
     "turn_subject": [("policy/turns/offers.py", "subject if agent.confine else thread.subject", "thread.subject")],
     "mail_to_others_held": [

@@ -186,7 +186,7 @@ def test_null_means_that_an_argument_is_left_out():
 
 
 def test_a_turn_key_cannot_schedule_mail_into_the_room_that_answers_need():
-    answer = queued_record([], body=BlobRef(name="", size=10, sha256=""), is_confined=True)
+    answer = queued_record([], body=BlobRef(name="", size=10, sha256=""), turn_thread="0" * 32)
     later = answer.outgoing.model_copy(update={"send_at": answer.outgoing.created})
     scheduled = answer.model_copy(update={"outgoing": later})
     check_room(scheduled, [], mailbox(), held=False, bucket=800, scheduled=40)

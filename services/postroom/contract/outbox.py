@@ -79,8 +79,8 @@ class OutboxRecord(Model):
     """The entries of `approval` that would hold it."""
     correspondent: str | None = None
     """Whom a turn about this mail is with."""
-    is_confined: bool = False
-    """Whether a turn key sent it. Only turns with the same agent and correspondent then see it."""
+    turn_thread: str | None = None
+    """The thread of the turn whose key sent it. Only turns with the same agent and correspondent then see it."""
     latest: str | None = None
     """The fingerprint of the newest mail that a person had written to the thread when it was accepted."""
     yields_to_newer_mail: bool = False
@@ -120,6 +120,10 @@ class OutboxRecord(Model):
     def needs_clearance(self, store_seen_since: datetime) -> bool:
         """Whether policy must look at the mail again just before it goes out."""
         return self.may_have_gone(store_seen_since) or self.yields_to_newer_mail or self.outgoing.send_at is not None
+
+    @property
+    def is_confined(self) -> bool:
+        return self.turn_thread is not None
 
     def goes_by(self, writer: str | None) -> bool:
         """Whether this writer's mail in the thread bears on it. For a turn key, only the correspondent's does."""

@@ -159,7 +159,7 @@ class Acceptance:
                 admission=mail.admissions[0] if mail.admissions and is_by_sender(verdict.deliveries) else None,
                 approval_scopes=mail.approval_scopes,
                 correspondent=grant.correspondent or mail.sender or next(iter(mail.recipients), None),
-                is_confined=grant.turn is not None,
+                turn_thread=grant.turn.ref.thread_id if grant.turn else None,
                 latest=mail.latest,
                 yields_to_newer_mail=request.cancel_if_reply or (mail.is_conditional and not mail.is_scheduled),
                 draft=mail.draft,

@@ -20,7 +20,7 @@ from postroom.policy.outbox.claims import Claims
 from postroom.policy.outbox.records import Records
 from postroom.policy.outbox.sent_history import SentHistory
 from postroom.policy.outbox.verdict import why_spent
-from postroom.policy.workers import Workers
+from postroom.policy.workers import Confined, Target, Workers
 from postroom.runtime.registry import Registry
 
 _TIMEOUT = 15
@@ -64,14 +64,15 @@ class Clearance:
 
         Returns whether that leaves mail unanswered, which is then about to become unread.
         """
-        thread, leaves_mail = None, False
+        threads, leaves_mail = dict[Target, ThreadState](), False
         with contextlib.suppress(Unavailable, TimeoutError):
             async with asyncio.timeout(_REVIEW_SECONDS):
                 for key in list(self._records.waiting[mailbox].get(thread_id, ())):
                     record = await self._records.read(key)
                     if record and (record.outgoing.state, Step.OVERTAKE) in STEPS and _depends_on_thread(record):
-                        thread = thread or await self._thread_of(record)
-                        if reason := why_overtaken(record, thread):
+                        if (view := _view_for(record)) not in threads:
+                            threads[view] = await self._thread_of(record)
+                        if reason := why_overtaken(record, threads[view]):
                             await self._take(record, Step.OVERTAKE, reason)
                             leaves_mail |= record.answers is not None
         return leaves_mail
@@ -90,12 +91,19 @@ class Clearance:
     async def _thread_of(self, record: OutboxRecord) -> ThreadState:
         request = internal.ReadThread(thread_id=record.outgoing.thread_id or "")
         try:
-            return await self._workers.call(record.mailbox, internal.READ_THREAD, request, timeout=_TIMEOUT)
+            return await self._workers.call(_view_for(record), internal.READ_THREAD, request, timeout=_TIMEOUT)
         except PostroomError as error:
             raise Unavailable(error.message) from None
 
     async def _take(self, seen: OutboxRecord, step: Step, reason: str) -> None:
         await self._records.change_unmoved(seen, lambda record: advance(record, step, datetime.now(UTC), reason=reason))
+
+
+def _view_for(record: OutboxRecord) -> Target:
+    """Outside its turn's thread, a key's mail goes by what that key sees: the id may be that of anybody's thread."""
+    if record.turn_thread is None or record.turn_thread == record.outgoing.thread_id:
+        return record.mailbox
+    return Confined(record.mailbox, record.correspondent or "", record.turn_thread)
 
 
 def _depends_on_thread(record: OutboxRecord) -> bool:
