@@ -19,10 +19,15 @@ class ThreadMember(NamedTuple):
 
 
 def each_once(members: Sequence[ThreadMember]) -> list[ThreadMember]:
-    """Of the copies of one mail, the one that says most: that in Sent, or else that which is still work."""
+    """Of the copies of one mail, the one that says most: that in Sent, or else that which is still work.
 
-    def rank(member: ThreadMember) -> tuple[bool, bool, bool]:
-        return member.mail.author == "correspondent", not member.mail.is_work, "\\Deleted" in member.message.flags
+    Between equals the place decides. The order in which folders were indexed would tell a turn key of other mail.
+    """
+
+    def rank(member: ThreadMember) -> tuple[bool, bool, bool, bool, str, int]:
+        mail, is_deleted = member.mail, "\\Deleted" in member.message.flags
+        place = mail.folder != "INBOX", mail.folder, mail.uid
+        return mail.author == "correspondent", not mail.is_work, is_deleted, *place
 
     kept: dict[tuple[object, ...], list[ThreadMember]] = {}
     for member in sorted(members, key=rank):
@@ -45,9 +50,9 @@ def oldest_first(members: Sequence[ThreadMember]) -> list[ThreadMember]:
     """
     with_work = {member.mail.folder for member in members if member.mail.is_work}
 
-    def rank(member: ThreadMember) -> tuple[datetime, bool, bool, int]:
+    def rank(member: ThreadMember) -> tuple[datetime, bool, bool, int, str]:
         mail = member.mail
-        return mail.arrived or _NEVER, mail.author == "correspondent", mail.folder in with_work, mail.uid
+        return mail.arrived or _NEVER, mail.author == "correspondent", mail.folder in with_work, mail.uid, mail.folder
 
     seconds = groupby(sorted(members, key=rank), key=lambda member: member.mail.arrived)
     return [member for _, tied in seconds for member in _parents_first(list(tied))]
