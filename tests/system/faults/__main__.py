@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import logging
+import pprint
 import shutil
 import statistics
 import sys
@@ -44,6 +45,8 @@ async def trial(given: argparse.Namespace, folder: Path) -> list[str]:
     run = {"seed": given.seed, "seconds": round(time.monotonic() - began), "faults": len(account.faults)}
     for name, figure in (run | done | figures(account.mail) | conversation_log.figures(account.conversations)).items():
         print(f"{name:<40}{figure:>7}")
+    doubtful = {mail: account.conversations.get(mail) for _, mail in account.discrepancies()}
+    (folder / "conversations.txt").write_text(pprint.pformat(doubtful, width=120))
     return [f"{mail}: {kind}" for kind, mail in account.discrepancies()] + account.mishaps + bugs
 
 
