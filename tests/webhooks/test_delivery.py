@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from datetime import timedelta
 
 import nats
 import pytest
@@ -10,10 +11,14 @@ import trustme
 from standardwebhooks import WebhookVerificationError
 
 from postroom.contract import internal
-from postroom.policy.webhooks.record import MAX_QUEUED, TRIES
+from postroom.policy.webhooks.record import MAX_QUEUED, TRIES, WebhookRecord
+from postroom.runtime import stores
 from postroom.runtime.bus import LOGIN_SUFFIX
+from postroom.runtime.streams import delete_message
+from postroom.runtime.table import Table
 from postroom.webhooks.poster import PER_AGENT
 from tests.support.conversations import CONFINED, TURNS, SupportDesk
+from tests.support.core import core_bus
 from tests.support.waiting import eventually
 from tests.support.webhook_receiver import Receiver
 
@@ -264,6 +269,35 @@ async def test_a_queued_event_is_judged_by_todays_grant(open_desk, receiver):
     await desk.agent.call("feed_replay", agent="helper")
     await drained(desk)
     assert len(receiver.posts) == 1
+
+
+@pytest.mark.parametrize("is_erased", [False, True])
+async def test_a_queued_event_that_cannot_be_read_ends_only_if_it_is_gone(open_desk, receiver, stack, is_erased):
+    """A leader that lags its followers cannot be made to order. Here the queue names an event that no node has yet."""
+    desk = await open_desk(MAIL)
+    receiver.answer = lambda post: 410
+    desk.write("Hello")
+    await webhook_in(desk, "disabled")
+
+    def overdue(record):
+        (queued,) = record.queue
+        changes = {"seq": queued.seq if is_erased else 2**40, "due": queued.due - timedelta(minutes=1)}
+        return record.model_copy(update={"queue": (queued.model_copy(update=changes),)})
+
+    async with core_bus(stack) as bus:
+        records = Table(bus, stores.WEBHOOKS, WebhookRecord)
+        record = await records.change(key := desk.tenant.ref("helper"), overdue)
+        if is_erased:
+            await delete_message(bus, stores.EVENTS.name, record.queue[0].seq)
+        receiver.answer = lambda post: 204
+        await desk.agent.call("feed_replay", agent="helper")
+
+        async def is_empty():
+            return not (await records.get(key)).queue
+
+        await eventually(is_empty)
+    await drained(desk)
+    assert bodies(receiver.taken) == ([] if is_erased else ["Hello"])
 
 
 async def test_a_url_that_can_never_pass_is_refused_by_its_field(open_desk, receiver):

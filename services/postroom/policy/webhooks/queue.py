@@ -29,6 +29,9 @@ _PULL_SECONDS = 5
 _QUEUED_SECONDS = 3600
 """JetStream offers a queued event again this often, which mends a record that was restored without it."""
 _QUEUED_BYTES = 250
+_LEADER_LAG = timedelta(seconds=10)
+"""How long an event that cannot be read keeps its place. In a cluster, a consumer can deliver an event from its own
+node's copy before the stream's leader, which answers reads, has it."""
 
 
 @dataclass(eq=False)
@@ -72,7 +75,11 @@ class EventQueue:
         found: dict[int, bytes] = {}
         for each in self._records.of(caller).ready(now)[:most]:
             stored = await get_stored(self._bus, stores.EVENTS.name, seq=each.seq)
-            if not (stored and await self._is_entitled(caller, stored)):
+            if stored is None:
+                if now > each.due + _LEADER_LAG:
+                    await self._feed.come_again(each.ack, 0)  # JetStream offers it again unless it is really gone.
+                    await self._drop(caller, each.seq)
+            elif not await self._is_entitled(caller, stored):
                 await self._feed.finish(each.ack)
                 await self._drop(caller, each.seq)
             elif (room := room - len(stored.data)) >= 0:
