@@ -3,6 +3,7 @@
 import asyncio
 import random
 import re
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ import pytest
 from postroom.contract.errors import Invalid, NotFound, Unavailable
 from postroom.contract.results import Counted
 from postroom.contract.wire import CHUNK_SIZE
-from postroom.runtime import stores
+from postroom.runtime import stores, streams
 from postroom.runtime.blobs import Blobs
 from postroom.runtime.mirror import Mirror
 from postroom.runtime.table import Outdated, Table
@@ -54,6 +55,23 @@ async def test_a_change_never_rests_on_a_kept_row_that_another_process_has_repla
         await other.put("n", Counted(count=5))
         assert mine.recent("n").value.count == 1
         assert (await mine.change("n", edit)).count == (await other.get("n")).count == expected
+
+
+@pytest.mark.parametrize("on_the_node", [0, 1, 3])
+@pytest.mark.parametrize("start", [1, 2, datetime(2020, 1, 1, tzinfo=UTC)])
+async def test_a_scan_on_a_node_that_is_behind_misses_nothing(bus, bucket, monkeypatch, on_the_node, start):
+    """A node cannot be made to lag to order, so the reader is stopped early."""
+    for key in ("a.1", "a.2", "b.1", "a.3", "b.2"):
+        await Table(bus, bucket, Counted).put(key, Counted(count=1))
+    whole = streams._read
+
+    async def behind(*reading):
+        for message in [each async for each in whole(*reading)][:on_the_node]:
+            yield message
+
+    monkeypatch.setattr(streams, "_read", behind)
+    found = streams.scan(bus, bucket.stream.name, f"{bucket.prefix}a.*", start=start)
+    assert [each.seq async for each in found] == ([2, 4] if start == 2 else [1, 2, 4])
 
 
 async def test_a_blob_is_read_whole_or_not_at_all(bus, bucket):

@@ -163,9 +163,17 @@ async def scan(
     bus: Bus, stream: str, subject: str, *, start: int | datetime = 1, batch: int = 500
 ) -> AsyncGenerator[Stored, None]:
     """Every message on `subject` from `start` to the stream's end, in order and with no gap, or `Unavailable`."""
+    end = await last_seq(bus, stream)
     async with _reader(bus, stream, [subject], start) as reader:
+        seq = reader.delivered.stream_seq if reader.delivered else 0
         async for message in _read(bus, reader, batch):
-            yield Stored(message.subject, message.metadata.sequence.stream, message.data, message.metadata.timestamp)
+            seq = message.metadata.sequence.stream
+            yield Stored(message.subject, seq, message.data, message.metadata.timestamp)
+    # The reader may have been on a node that is behind. The leader has all that was acknowledged.
+    while seq < end and (found := await get_stored(bus, stream, seq=seq + 1, last_by_subj=subject)):
+        seq = found.seq
+        if seq <= end and (found.time >= start if isinstance(start, datetime) else seq >= start):
+            yield found
 
 
 async def scan_sizes(bus: Bus, stream: str, subjects: list[str], start: int) -> AsyncGenerator[tuple[int, int], None]:
