@@ -15,6 +15,7 @@ from tests.support.servers.courier import Courier  # noqa: E402
 from tests.support.servers.cyrus import Cyrus  # noqa: E402
 from tests.support.stacks import RUNNING, running_stack  # noqa: E402
 from tests.support.tenants import Tenant  # noqa: E402
+from tests.worker.proxy import Proxy  # noqa: E402
 
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -145,6 +146,12 @@ async def admin(stack):
     operator = await Agent.connect(stack.nats_url, stack.admin_key)
     yield operator
     await operator.close()
+
+
+@pytest.fixture
+async def proxy(stack):
+    async with Proxy(stack.mail) as started:
+        yield started
 
 
 @pytest.fixture

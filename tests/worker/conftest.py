@@ -4,7 +4,6 @@ from postroom.dev.dovecot_config import MailOptions
 from tests.support.core import core_bus
 from tests.support.oauth import Provider
 from tests.support.stacks import running_stack
-from tests.worker.proxy import Proxy
 from tests.worker.rig import Rig
 
 WORKER = {"POSTROOM_MAX_ATTACHMENT_MB": "2", "POSTROOM_POLL_SECONDS": "0.2"}
@@ -44,12 +43,6 @@ async def make_rig(stack):
 @pytest.fixture
 async def rig(make_rig):
     return await make_rig().start()
-
-
-@pytest.fixture
-async def proxy(stack):
-    async with Proxy(stack.mail) as started:
-        yield started
 
 
 @pytest.fixture

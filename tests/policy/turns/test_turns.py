@@ -10,7 +10,6 @@ from postroom.runtime.streams import subject_counts
 from tests.support.conversations import TURNS, SupportDesk
 from tests.support.core import core_bus
 from tests.support.waiting import TIMEOUT
-from tests.worker.proxy import Proxy
 
 AUTO_REPLY = {"Auto-Submitted": "auto-replied"}
 BODY_FETCH = b"BODY.PEEK[]"
@@ -28,12 +27,6 @@ async def open_desk(make_tenant):
 @pytest.fixture
 async def desk(open_desk):
     return await open_desk()
-
-
-@pytest.fixture
-async def proxy(stack):
-    async with Proxy(stack.mail) as proxy:
-        yield proxy
 
 
 @pytest.fixture
