@@ -2,8 +2,10 @@ import asyncio
 from functools import partial
 
 from postroom.contract.ids import Caller
-from postroom.policy.feed.consumers import Consumers
-from postroom.runtime.streams import get_stored, subject_counts
+from postroom.policy.feed.consumers import Consumers, consumer_name
+from postroom.policy.feed.events import EventFeed
+from postroom.policy.feed.receipts import EventReceipt
+from postroom.runtime.streams import get_stored, pull, subject_counts
 from tests.support.core import core_bus
 from tests.support.outbox import arrival
 from tests.support.waiting import eventually
@@ -167,3 +169,14 @@ async def test_apply_drops_the_feed_of_a_removed_agent_even_if_an_earlier_apply_
     tenant.agents = {"helper": {}}
     await tenant.apply()
     assert (await feed_of(admin, tenant)).set_aside == 0
+
+
+async def test_an_event_that_cannot_be_read_when_it_is_set_aside_stays_in_the_feed(stack, tenant, agent, admin):
+    """A leader that lags cannot be made to order, so the receipt names an event that no node has yet."""
+    tenant.deliver()
+    await stored(admin, tenant, 1)
+    async with core_bus(stack) as bus:
+        (event,) = await pull(bus, "EVENTS", consumer_name(caller := Caller(tenant.id, "helper")), 1)
+        feed = EventFeed(bus, None, None, None, None, None)
+        await feed.set_aside(caller, EventReceipt(event.reply, 2**40, 5), "It crashed.")
+    assert (await claim(agent)).attempt == 2

@@ -78,7 +78,9 @@ class EventFeed:
         """Raises `OverShare` if the tenant has no room for another dead letter."""
         if stored := await get_stored(self._bus, stores.EVENTS.name, seq=receipt.seq):
             await self._dead_letters.put(caller, AnyEvent.model_validate_json(stored.data), receipt.seq, reason)
-        await self.finish(receipt.subject)
+            await self.finish(receipt.subject)
+        else:  # The stream's leader may be behind. JetStream offers it again unless it is really gone.
+            await self.come_again(receipt.subject, 0)
 
     async def entitled(self, caller: Caller, events: list[tuple[AnyEvent, int, str]]) -> list[bool]:
         """For each event, with its sequence number and subject, whether it is for this agent."""
