@@ -13,6 +13,16 @@ from tests.support.mail_parts import file_part, mail, multipart, part, read
 PLAIN, HTML = part("text/plain", "plain"), part("text/html", "<b>rich</b>")
 BASE64, QUOTED = "Content-Transfer-Encoding: base64", "Content-Transfer-Encoding: Quoted-Printable"
 RUSSIAN = "Добрый день! Наш заказ до сих пор не пришёл. Скажите, пожалуйста, когда его доставят?"
+UNLABELLED = [
+    ("cp1250", "Dzień dobry, moje zamówienie jeszcze nie dotarło. Proszę o informację, kiedy zostanie wysłane."),
+    ("iso8859-2", "Dobrý den, moje objednávka ještě nepřišla. Můžete mi říct, kdy dorazí?"),
+    ("cp1252", "Perché è così? Grazie"),
+    ("cp1252", "The café says “£3”"),
+    ("cp874", "สวัสดีครับ คำสั่งซื้อของฉันยังมาไม่ถึง"),
+    ("cp932", "こんにちは。注文がまだ届いていません。"),
+    ("cp949", "안녕하세요. 주문한 상품이 아직 도착하지 않았습니다."),
+    ("gbk", "我的订单还没有到。请问什么时候发货"),
+]
 FILES = mail(
     "Subject: =?utf-8?q?Gr=C3=BC=C3=9Fe?=",
     content=multipart(
@@ -44,6 +54,7 @@ FILES = mail(
         *((part("text/plain", RUSSIAN.encode(name)), RUSSIAN) for name in ("cp1251", "koi8-r", "cp866")),
         (part("text/html", f"<p>{RUSSIAN}</p>".encode("cp1251")), RUSSIAN),
         (part("text/plain", "Hääyö päättyi, määrä on väärä.".encode("cp1252")), "Hääyö päättyi, määrä on väärä."),
+        *((part("text/plain", text.encode(name)), text) for name, text in UNLABELLED),
         (part("text/plain; charset=utf-7", "Gr+APwA3w-e"), "Grüße"),
         (part("text/plain; charset=cp850", "Grüße".encode("cp850")), "Grüße"),
         (part("text/plain; charset=x-cp1250", "Żółć".encode("cp1250")), "Żółć"),

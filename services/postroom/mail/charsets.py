@@ -3,8 +3,8 @@
 import codecs
 import contextlib
 import re
-from itertools import islice
 
+import chardetng_py
 import webencodings
 
 BAD_BYTES = "Some bytes do not fit their charset, and were replaced by \ufffd."
@@ -16,10 +16,8 @@ _ONLY_IN_MAIL = re.compile(
     r"(unicode-1-1-)?utf-?(7|32\S*)|(cp|ibm|ms)\d{3,4}|iso-2022-(kr|jp-\d)|hz-gb-2312|euc-cn|big5-hkscs"
 )
 _IN_HTML = re.compile(rb"""<meta[^<>]{1,200}?charset=["']?([\w.:-]{1,40})""", re.IGNORECASE)
-_EIGHT_BIT_WORD = re.compile(rb"[\x80-\xff][!-~\x80-\xff]{0,999}")
-_NOT_LATIN = re.compile(rb"[\x80-\xff]{6}|[\xc0-\xff]{4}")
-_DETECTED = ["cp1251", "koi8_u", "cp866", "cp1252", "cp1253", "cp1255", "cp1256", "cp874"]
-_DETECTED += ["cp932", "euc_jp", "gb18030", "big5", "cp949"]
+_THREE_LETTERS = re.compile(rb"(?:[^\xc0-\xff]*+[\xc0-\xff]){3}")
+"""With fewer, the detector takes an English £ for a Polish Ł."""
 
 
 def decode(data: bytes, charset: str = "", *, is_html: bool = False, otherwise: str | None = None) -> str:
@@ -44,13 +42,7 @@ def encoding_named(charset: str) -> "webencodings.Encoding | None":
 def _unlabelled(data: bytes, otherwise: str | None) -> str:
     if data.isascii():
         return "iso-2022-jp" if b"\x1b$" in data else "utf-8"
-    sample = b" ".join(word[0] for word in islice(_EIGHT_BIT_WORD.finditer(data), 100))
-    valid = sample.decode(errors="ignore")
-    if len(valid) - len(valid.encode("ascii", "ignore")) >= len(sample) - len(valid.encode()):  # Mostly UTF-8.
+    valid = data.decode(errors="ignore")
+    if len(valid) - len(valid.encode("ascii", "ignore")) >= len(data) - len(valid.encode()):  # Mostly UTF-8.
         return "utf-8"
-    if otherwise is not None or not _NOT_LATIN.search(sample):  # A few accents are too little to detect from.
-        return otherwise or ""
-    from charset_normalizer import from_bytes  # Hardly any mail needs it.
-
-    detected = from_bytes(sample, cp_isolation=_DETECTED).best()
-    return detected.encoding if detected else ""
+    return chardetng_py.detect(data) if otherwise is None and _THREE_LETTERS.match(data) else otherwise or ""
