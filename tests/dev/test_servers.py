@@ -12,7 +12,7 @@ import pytest
 from postroom.dev import servers, sources
 from postroom.dev.errors import StackError
 
-TOOL = servers.Server("some-server", (2, 10), {}, "`get some-server`")
+TOOL = servers.Requirement("some-server", (2, 10), {}, "`get some-server`")
 
 
 @pytest.fixture(autouse=True)

@@ -15,7 +15,7 @@ from postroom.client import Invalid, Unavailable
 from postroom.contract.message import Attachment
 from postroom.mailroom import journal
 from postroom.mailroom.archive import Archive, read_archived
-from postroom.mailroom.journal import Journal, State
+from postroom.mailroom.journal import Journal, Progress
 from tests.support.mail_parts import file_part, mail, multipart, part, read
 
 FORMAT_1 = Path(__file__).parent / "format-1"
@@ -132,7 +132,7 @@ def test_a_late_word_from_the_sorter_cannot_cancel_an_undo():
     entry = journal.Entry("acme.support", "INBOX", 1, 1, "f", None, "", "", 1.0, "rule", "", "Newsletters", False)
     with closing(Journal(None)) as opened:
         opened.begin(entry)
-        opened.advance(entry, State.UNDOING)
+        opened.advance(entry, Progress.UNDOING)
         opened.begin(entry)
-        opened.advance(entry, State.DONE)
-        assert [one.state for one in opened.about("acme.support", "f")] == [State.UNDOING]
+        opened.advance(entry, Progress.DONE)
+        assert [one.state for one in opened.about("acme.support", "f")] == [Progress.UNDOING]

@@ -13,7 +13,7 @@ RULES_FILE = ROOT / "charts/postroom/files/alerts.yaml"
 ALERTS = [rule for group in yaml.safe_load(RULES_FILE.read_text())["groups"] for rule in group["rules"]]
 DASHBOARD = json.loads(RULES_FILE.with_name("dashboard.json").read_text())
 
-PROMETHEUS = servers.Server(
+PROMETHEUS = servers.Requirement(
     "prometheus",
     (2, 40),
     {"apt": partial(sources.from_apt, ["prometheus"])},

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from postroom.contract.ids import Caller
-from postroom.contract.webhooks import Answer
+from postroom.contract.webhooks import EndpointAnswer
 from postroom.policy.webhooks.record import MAX_QUEUED, TRIES, WAITS, Queued, RetrySchedule, WebhookRecord
 from postroom.webhooks.poster import IN_ALL, PER_AGENT, PER_TENANT, Slots
 
@@ -39,18 +39,18 @@ def test_nothing_overtakes_an_event_that_a_dying_replica_took():
 
 def test_a_full_queue_probes_its_endpoint_without_using_up_tries():
     record = with_events(WebhookRecord(), "a" * MAX_QUEUED).claimed([1], NOW, after(60))
-    record = record.postponed(1, 1, NOW, after(36000)).answered(Answer(status=500), NOW, SCHEDULE)
+    record = record.postponed(1, 1, NOW, after(36000)).answered(EndpointAnswer(status=500), NOW, SCHEDULE)
     assert [len(record.ready(now)) for now in (after(299), after(300))] == [0, 1]
     probed = record.claimed([1], after(300), after(360)).postponed(1, 1, after(301), after(306))
     assert probed.queue == record.queue
-    probed = probed.answered(Answer(status=500), after(301), SCHEDULE)
+    probed = probed.answered(EndpointAnswer(status=500), after(301), SCHEDULE)
     assert (record.is_down(SCHEDULE), probed.is_down(SCHEDULE)) == (False, True)
     assert probed.resumed(after(302)).ready(after(302))
 
 
 @pytest.mark.parametrize(("status", "asked", "pause"), [(500, 0, 0), (429, 0, 5), (503, 90, 90), (503, 10**8, 3600)])
 def test_an_overloaded_endpoint_is_left_alone(status, asked, pause):
-    assert SCHEDULE.pause(Answer(status=status, retry_after=asked)) == timedelta(seconds=pause)
+    assert SCHEDULE.pause(EndpointAnswer(status=status, retry_after=asked)) == timedelta(seconds=pause)
 
 
 def test_a_second_rotation_never_lengthens_an_overlap():

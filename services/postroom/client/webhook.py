@@ -12,7 +12,7 @@ import httpx
 from pydantic_core import to_json
 
 from postroom.contract.events import Event
-from postroom.contract.webhooks import Answer
+from postroom.contract.webhooks import EndpointAnswer
 
 
 def signing_keys(secrets: Iterable[str]) -> list[bytes]:
@@ -31,18 +31,19 @@ def signed_headers(keys: Sequence[bytes], id: str, timestamp: int, body: bytes) 
 
 async def post(
     http: httpx.AsyncClient, url: str, keys: Sequence[bytes], event: Event[Any], timeout: float, **beside: str | None
-) -> Answer:
+) -> EndpointAnswer:
     """The body is the event, with the fields in `beside` that are not None."""
     body = to_json(dict(event) | {name: text for name, text in beside.items() if text}, by_alias=True)
     headers = signed_headers(keys, event.id, int(time.time()), body)
     try:
         # Streamed, so that the answer's body is never read. Redirects are not followed.
         async with asyncio.timeout(timeout), http.stream("POST", url, content=body, headers=headers) as answer:
-            return Answer(status=answer.status_code, retry_after=_seconds(answer.headers.get("retry-after", "")))
+            retry_after = _seconds(answer.headers.get("retry-after", ""))
+            return EndpointAnswer(status=answer.status_code, retry_after=retry_after)
     except TimeoutError:
-        return Answer(cause=f"it took more than {timeout:g} s.")
+        return EndpointAnswer(cause=f"it took more than {timeout:g} s.")
     except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:  # The text may quote the server.
-        return Answer(cause="".join(filter(str.isprintable, str(error)[:300])) or type(error).__name__)
+        return EndpointAnswer(cause="".join(filter(str.isprintable, str(error)[:300])) or type(error).__name__)
 
 
 def _seconds(retry_after: str) -> float:

@@ -39,7 +39,7 @@ class WebhookHealth(Model):
     """Why the last post failed, until one succeeds."""
 
 
-class Answer(Model):
+class EndpointAnswer(Model):
     """What came of one post."""
 
     status: int | None = None
@@ -75,4 +75,4 @@ class SettlePost(Model):
     attempt: int = Field(ge=1)
     url_digest: str
     """Of the URL that gave the answer."""
-    answer: Answer
+    answer: EndpointAnswer

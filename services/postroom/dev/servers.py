@@ -28,7 +28,7 @@ PROGRAM_FOLDERS = ("bin", "usr/sbin", "usr/bin")
 
 
 @dataclass(frozen=True)
-class Server:
+class Requirement:
     name: str
     minimum: Version
     sources: dict[str, Source]
@@ -43,7 +43,7 @@ class Program:
     """The folder that it was unpacked into, or None for a program that the system provides."""
 
 
-NATS = Server(
+NATS = Requirement(
     "nats-server",
     (2, 10),  # The first release with the auth callout.
     {
@@ -53,7 +53,7 @@ NATS = Server(
     },
     "`brew install nats-server`, or download it from https://nats.io/download/",
 )
-VAULT = Server(
+VAULT = Requirement(
     "vault",
     (1, 15),
     {
@@ -62,7 +62,7 @@ VAULT = Server(
     },
     "`brew install hashicorp/tap/vault`, or see https://developer.hashicorp.com/vault/install",
 )
-DOVECOT = Server(
+DOVECOT = Requirement(
     "dovecot",
     (2, 3),
     {"apt": sources.dovecot_from_apt},
@@ -82,7 +82,7 @@ def library_path(root: Path) -> str:
     return os.pathsep.join(map(str, folders))
 
 
-def find(server: Server) -> Program | None:
+def find(server: Requirement) -> Program | None:
     """The first copy that is new enough: on PATH, else in the cache."""
     search = os.pathsep.join([os.environ.get("PATH", ""), *SYSTEM_FOLDERS])
     if found := shutil.which(server.name, path=search):
@@ -93,13 +93,13 @@ def find(server: Server) -> Program | None:
     return _unpacked(server, cache_folder() / server.name)
 
 
-def require(server: Server) -> Program:
+def require(server: Requirement) -> Program:
     if program := find(server):
         return program
     raise StackError(f"{_wanted(server)} is not installed. Run `postroom dev --install`, or {server.advice}.")
 
 
-def install(server: Server, say: Callable[[str], None]) -> Program:
+def install(server: Requirement, say: Callable[[str], None]) -> Program:
     """Find the server, trying each of its sources in turn if it is missing."""
     if program := find(server):
         return program
@@ -136,7 +136,7 @@ def _locked(name: str) -> Iterator[None]:
         yield
 
 
-def _try_sources(server: Server, cache: Path, say: Callable[[str], None]) -> Iterator[str]:
+def _try_sources(server: Requirement, cache: Path, say: Callable[[str], None]) -> Iterator[str]:
     """Stop at the first source that works, and yield why each earlier one did not."""
     for origin, source in server.sources.items():
         say(f"Getting {server.name} from {origin}")
@@ -155,7 +155,7 @@ def _try_sources(server: Server, cache: Path, say: Callable[[str], None]) -> Ite
             return
 
 
-def _unpacked(server: Server, root: Path) -> Program | None:
+def _unpacked(server: Requirement, root: Path) -> Program | None:
     for folder in PROGRAM_FOLDERS:
         path = root / folder / server.name
         if path.is_file() and (version := _version(path, root)) >= server.minimum:
@@ -173,7 +173,7 @@ def _version(path: Path, root: Path | None) -> Version:
     return tuple(map(int, found.groups())) if found else ()
 
 
-def _wanted(server: Server) -> str:
+def _wanted(server: Requirement) -> str:
     return f"{server.name} {'.'.join(map(str, server.minimum))} or later"
 
 

@@ -48,14 +48,14 @@ LONGEST_LINE = 998  # RFC 5322 §2.1.1
 
 
 @dataclass(frozen=True)
-class Settings:
+class SubmissionSettings:
     options: MailOptions
     ports: MailPorts
     folder: Path
     password: str
 
 
-class Connection(SMTP):
+class SubmissionProtocol(SMTP):
     line_length_limit = LONGEST_COMMAND
     command_size_limits = defaultdict(lambda: LONGEST_COMMAND)  # noqa: RUF012
 
@@ -63,7 +63,7 @@ class Connection(SMTP):
 class SubmissionHandler:
     """aiosmtpd calls these methods by name."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: SubmissionSettings) -> None:
         self._settings = settings
         self._passwords = Passwords(settings.folder / "passwords", settings.password)
         self._tries: Counter[str] = Counter()
@@ -149,13 +149,13 @@ def _refusal(code: str) -> str:
     return f"{code} {code[0]}.0.0 Refused, as the address asked"
 
 
-async def serve(settings: Settings) -> None:
+async def serve(settings: SubmissionSettings) -> None:
     options, handler = settings.options, SubmissionHandler(settings)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(settings.folder / "server.pem")
 
     def connection(*, starttls: bool) -> SMTP:
-        return Connection(
+        return SubmissionProtocol(
             handler,
             hostname=options.host,
             data_size_limit=options.max_size,
@@ -179,7 +179,7 @@ def main() -> None:
     warnings.simplefilter("ignore", UserWarning)  # aiosmtpd takes AUTH on the TLS port for AUTH without TLS.
     given = json.loads(Path(sys.argv[1]).read_text())
     options, ports = MailOptions(**given["options"]), MailPorts(**given["ports"])
-    asyncio.run(serve(Settings(options, ports, Path(given["folder"]), given["password"])))
+    asyncio.run(serve(SubmissionSettings(options, ports, Path(given["folder"]), given["password"])))
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ COMMIT;
 _KEY = "mailbox = :mailbox AND folder = :folder AND uidvalidity = :uidvalidity AND uid = :uid"
 
 
-class State(StrEnum):
+class Progress(StrEnum):
     """An entry only ever goes down this list."""
 
     BEGUN = "begun"
@@ -57,7 +57,7 @@ class Entry(NamedTuple):
     to_folder: str | None
     is_passed_on: bool
     new_uid: int | None = None
-    state: str = State.BEGUN
+    state: str = Progress.BEGUN
 
     @property
     def is_sorted_away(self) -> bool:
@@ -65,7 +65,7 @@ class Entry(NamedTuple):
 
     @property
     def is_taken_back(self) -> bool:
-        return self.state in (State.UNDOING, State.UNDONE)
+        return self.state in (Progress.UNDOING, Progress.UNDONE)
 
 
 class Journal:
@@ -97,8 +97,8 @@ class Journal:
             entry,
         )
 
-    def advance(self, entry: Entry, state: State) -> None:
-        earlier = ", ".join(f"'{one}'" for one in list(State)[: list(State).index(state)])
+    def advance(self, entry: Entry, state: Progress) -> None:
+        earlier = ", ".join(f"'{one}'" for one in list(Progress)[: list(Progress).index(state)])
         self._db.execute(
             f"UPDATE entries SET state = :state, new_uid = :new_uid WHERE {_KEY} AND state IN ({earlier})",
             entry._replace(state=state)._asdict(),

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from postroom.client import Invalid, Message, NotFound, PostroomError, StaleUid
 from postroom.mailroom.archive import Archive
-from postroom.mailroom.journal import Entry, Journal, State
+from postroom.mailroom.journal import Entry, Journal, Progress
 from postroom.mailroom.mailbox import SortedMailbox
 from postroom.mailroom.matching import first_match
 from postroom.mailroom.model import Labeller, NoLabel
@@ -106,7 +106,7 @@ class Sorter:
         entries = self._journal.about(mailbox.name, mail.fingerprint)
         if any(entry.is_taken_back for entry in entries):
             return True
-        filed = [entry for entry in entries if entry.state == State.DONE and entry.is_sorted_away]
+        filed = [entry for entry in entries if entry.state == Progress.DONE and entry.is_sorted_away]
         if not filed or any((one.uidvalidity, one.uid) == (mail.uidvalidity, mail.uid) for one in filed):
             return False
         return await mailbox.find(filed[-1], filed[-1].to_folder or "", filed[-1].new_uid) is None
@@ -145,7 +145,7 @@ class Sorter:
                     await mailbox.client.flag(mail, add=kept)
                 outcome = outcome.model_copy(update={"flags": kept, "reason": error.message})
         new_uid = (await mailbox.client.move(mail, to_folder)).new_uid if to_folder else None
-        self._journal.advance(entry._replace(new_uid=new_uid), State.DONE)
+        self._journal.advance(entry._replace(new_uid=new_uid), Progress.DONE)
         return outcome.model_copy(update={"to_folder": to_folder})
 
 

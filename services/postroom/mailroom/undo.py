@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from datetime import datetime
 
 from postroom.client import PostroomError
-from postroom.mailroom.journal import Entry, Journal, State
+from postroom.mailroom.journal import Entry, Journal, Progress
 from postroom.mailroom.mailbox import SortedMailbox
 from postroom.mailroom.outcome import Outcome, Result
 
@@ -38,13 +38,13 @@ async def undo(
 async def _restore(mailbox: SortedMailbox, journal: Journal, entry: Entry, dry_run: bool) -> Result:
     mail = await mailbox.find(entry, entry.to_folder, entry.new_uid) if entry.to_folder else None
     is_away = mail is not None and entry.is_sorted_away
-    if mail is None and (entry.to_folder is None or entry.state != State.DONE):  # It may never have left.
+    if mail is None and (entry.to_folder is None or entry.state != Progress.DONE):  # It may never have left.
         mail = await mailbox.find(entry, entry.folder, entry.uid)
     if not dry_run:
-        journal.advance(entry, State.UNDOING)  # First, or a running mailroom could sort it away as it lands.
+        journal.advance(entry, Progress.UNDOING)  # First, or a running mailroom could sort it away as it lands.
         if mail and entry.flags:
             await mailbox.client.flag(mail, remove=list(set(entry.flags.split())))
         if mail and is_away:
             await mailbox.client.move(mail, entry.folder)
-        journal.advance(entry, State.UNDONE)
+        journal.advance(entry, Progress.UNDONE)
     return "restored" if mail else "gone"

@@ -16,7 +16,7 @@ from postroom.contract import internal
 from postroom.contract.errors import PostroomError
 from postroom.contract.ids import Caller, digest
 from postroom.contract.results import Claimed
-from postroom.contract.webhooks import Answer, ClaimPosts, Posts, SettlePost
+from postroom.contract.webhooks import ClaimPosts, EndpointAnswer, Posts, SettlePost
 from postroom.contract.wire import Empty
 from postroom.runtime.bus import Bus
 from postroom.runtime.logs import log
@@ -110,7 +110,7 @@ class Poster:
             self._slots.add(agent, -1)
         self._start(agent)
 
-    async def _post(self, posts: Posts, claimed: Claimed) -> Answer:
+    async def _post(self, posts: Posts, claimed: Claimed) -> EndpointAnswer:
         event, keys = claimed.event, signing_keys(posts.secrets)
         receipt = claimed.receipt if event.type == "turn" else None
         with metrics.OPEN.track_inprogress(), metrics.POST_SECONDS.time():

@@ -19,7 +19,7 @@ _CHARACTERS |= {b"\\~": " ", b"\\_": "-", b"emdash": "—", b"endash": "–", b"
 _CHARACTERS |= {b"lquote": "‘", b"rquote": "’", b"ldblquote": "“", b"rdblquote": "”"}
 
 
-class _Group(NamedTuple):
+class _Formatting(NamedTuple):
     is_text: bool = True
     is_hidden: bool = False
     only_for_rtf: bool = False
@@ -44,7 +44,7 @@ def read_compressed_rtf(data: bytes) -> tuple[str, bool]:
 def _text(rtf: bytes) -> str:
     usual = int(stated[1]) if (stated := re.search(rb"\\ansicpg(\d{3,5})", rtf[:200])) else 1252
     fonts = {int(font): _CODE_PAGES.get(int(charset), usual) for font, charset in _FONT.findall(rtf[:65536])}
-    groups, to_skip = [_Group()], 0
+    groups, to_skip = [_Formatting()], 0
     pieces: list[tuple[str, bytes]] = []
     for token in _TOKEN.finditer(rtf):
         word, digits, in_hex, escaped, symbol, text = token.groups()
@@ -69,7 +69,7 @@ def _text(rtf: bytes) -> str:
     return "".join(decode(b"".join(text for _, text in run), charset, otherwise="") for charset, run in runs)
 
 
-def _changed(group: _Group, word: bytes, number: int) -> _Group:
+def _changed(group: _Formatting, word: bytes, number: int) -> _Formatting:
     if word in _NOT_TEXT or word == b"htmltag":
         return group._replace(is_text=word == b"htmltag")
     if word in (b"v", b"plain"):

@@ -13,7 +13,7 @@ from typing import Self
 
 from pydantic import Field
 
-from postroom.contract.webhooks import Answer
+from postroom.contract.webhooks import EndpointAnswer
 from postroom.contract.wire import Model
 
 WAITS = (5, 300, 1800, *(hours * 3600 for hours in (2, 5, 10, 14, 20, 24)))
@@ -38,7 +38,7 @@ class RetrySchedule:
         """An endpoint that fails every post for this long is down, and not just failing on one event."""
         return timedelta(seconds=WAITS[1] * self.factor)
 
-    def pause(self, answer: Answer) -> timedelta:
+    def pause(self, answer: EndpointAnswer) -> timedelta:
         """For how long a failed answer asks that nothing at all is posted."""
         usual = WAITS[0] * self.factor if answer.status in _OVERLOADED else 0
         return timedelta(seconds=min(answer.retry_after, _LONGEST_PAUSE) or usual)
@@ -123,7 +123,7 @@ class WebhookRecord(Model):
         queue = tuple(postpone(each) if (each.seq, each.tries) == (seq, tries) else each for each in self.queue)
         return self._with(queue=queue)
 
-    def answered(self, answer: Answer, now: datetime, schedule: RetrySchedule) -> Self:
+    def answered(self, answer: EndpointAnswer, now: datetime, schedule: RetrySchedule) -> Self:
         if not answer.problem:
             return self._with(last_success=now, failing_since=None, error=None)
         return self._paused(now + schedule.pause(answer))._with(
