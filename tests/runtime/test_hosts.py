@@ -13,6 +13,7 @@ import trustme
 from postroom.contract.errors import Invalid
 from postroom.runtime.hosts import HostRefused, HostRules, is_public
 from postroom.runtime.settings import HostSettings
+from postroom.runtime.tenant_http import tenant_http
 
 NOT_PUBLIC = """0.0.0.0 0.1.2.3 10.0.0.1 100.64.0.1 127.0.0.1 127.255.0.3 169.254.0.7 172.16.0.1 192.168.1.1 192.0.0.100
 192.0.2.1 198.18.0.1 224.0.0.1 239.1.1.1 240.0.0.1 255.255.255.255 168.63.129.16 :: ::1 fe80::1 fe80::1%eth0 fc00::1
@@ -116,7 +117,7 @@ async def test_https_verifies_the_name_and_a_redirect_reaches_nothing(listen):
     inner_port, inner = await listen()
     port, seen = await listen(f"307 Moved\r\nLocation: http://127.0.0.1:{inner_port}/", serving)
     rules = HostRules.parse(f"127.0.0.1:{port}", insecure=True, resolve=lambda _: ["127.0.0.1"])
-    async with rules.http(trusting) as http:
+    async with tenant_http(rules, trusting) as http:
         assert (await http.get(f"https://hook.invalid:{port}/")).status_code == 307
         assert f"Host: hook.invalid:{port}".encode() in seen[0]
         with pytest.raises(httpx.ConnectError, match="only over TLS"):

@@ -15,6 +15,7 @@ from postroom.contract.errors import Invalid, Unavailable
 from postroom.contract.pages import json_object, read_at_most
 from postroom.leases.oauth_grant import OAuthGrant, is_loopback
 from postroom.runtime.hosts import HostRules
+from postroom.runtime.tenant_http import tenant_http
 
 SECONDS = 20
 _MAX_ANSWER = 256 * 1024
@@ -91,7 +92,7 @@ async def _post(
         if grant.client_secret:
             form["client_secret"] = grant.client_secret
     if grant.is_from_tenant:
-        http = hosts.http(tls, auth=auth, timeout=SECONDS)
+        http = tenant_http(hosts, tls, auth=auth, timeout=SECONDS)
     else:
         http = httpx.AsyncClient(verify=tls, auth=auth, timeout=SECONDS, trust_env=not is_loopback(grant.endpoint))
     # Never decompressed: a small answer could unpack to any size.

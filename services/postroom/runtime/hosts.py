@@ -8,15 +8,11 @@ import asyncio
 import contextlib
 import re
 import socket
-import ssl
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
-from typing import Any, NamedTuple, Self, TypeVar
-
-import httpcore
-import httpx
+from typing import NamedTuple, Self, TypeVar
 
 from postroom.contract.addresses import normal_domain
 
@@ -173,44 +169,11 @@ class HostRules:
             lookup = _LOOKUPS.submit(self.addresses, host, port, tls=tls)
             *others, last = addresses = await asyncio.wrap_future(lookup)
             for address in others:
-                with contextlib.suppress(OSError, httpcore.ConnectError):
+                with contextlib.suppress(OSError):
                     async with asyncio.timeout(timeout / len(addresses)):
                         return await attempt(address)
             return await attempt(last)
 
-    def http(self, tls: ssl.SSLContext, *, connections: int = 100, **options: Any) -> httpx.AsyncClient:
-        """A client that uses no proxy and follows no redirect. A refused host is an `httpx.ConnectError`."""
-        mounts = {f"{scheme}://": _Transport(self, tls, scheme == "https", connections) for scheme in ("http", "https")}
-        return httpx.AsyncClient(transport=mounts["https://"], mounts=mounts, trust_env=False, **options)
-
 
 def _needs_tls(host: str) -> HostRefused:
     return HostRefused(f"{host[:253]} may be reached only over TLS")
-
-
-class _Backend(httpcore.AnyIOBackend):
-    def __init__(self, rules: HostRules, is_tls: bool) -> None:
-        self._rules, self._is_tls = rules, is_tls
-
-    async def connect_tcp(
-        self, host: str, port: int, timeout: float | None = None, *_: Any, **__: Any
-    ) -> httpcore.AsyncNetworkStream:
-        connect = super().connect_tcp
-        try:
-            return await self._rules.try_addresses(
-                host, port, timeout or 60, lambda address: connect(address, port), tls=self._is_tls
-            )
-        except TimeoutError:
-            raise httpcore.ConnectTimeout from None
-        except OSError as error:
-            raise httpcore.ConnectError(str(error)) from error
-
-
-class _Transport(httpx.AsyncHTTPTransport):
-    """httpx has no other way to take a network backend. TLS and the pool go by the URL's name, as usual."""
-
-    def __init__(self, rules: HostRules, tls: ssl.SSLContext, is_tls: bool, connections: int) -> None:
-        backend = _Backend(rules, is_tls)
-        self._pool = httpcore.AsyncConnectionPool(
-            tls, max_connections=connections, keepalive_expiry=5, network_backend=backend
-        )

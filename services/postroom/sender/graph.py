@@ -20,6 +20,7 @@ from postroom.contract.pages import json_object, read_at_most
 from postroom.runtime.hosts import HostRules
 from postroom.runtime.secret import Login
 from postroom.runtime.server_refusals import Refusal, classify_graph
+from postroom.runtime.tenant_http import tenant_http
 from postroom.sender.graph_draft import (
     MAX_MIME,
     DetachedFile,
@@ -69,7 +70,7 @@ class GraphTransport:
         cls, login: Login, tls: ssl.SSLContext, timeout: float, large_mail: asyncio.Semaphore, hosts: HostRules
     ) -> Self:
         if login.server.is_from_tenant:
-            http = hosts.http(tls, timeout=None)
+            http = tenant_http(hosts, tls, timeout=None)
         else:
             http = httpx.AsyncClient(verify=tls, timeout=None, trust_env=False)
         transport = cls(login, http, timeout, large_mail)

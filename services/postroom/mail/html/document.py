@@ -5,7 +5,6 @@ from selectolax.lexbor import LexborHTMLParser
 from postroom.mail.characters import Warnings, visible
 from postroom.mail.html.bounds import within_limits
 from postroom.mail.html.hidden import remove_hidden
-from postroom.mail.html.markdown import to_markdown, to_text
 from postroom.mail.html.outline import Outline
 from postroom.mail.hyperlinks import Links
 
@@ -28,9 +27,13 @@ class Document:
         self.outline = Outline(self._body, layout, warnings, compact=compact)
 
     def markdown(self, short: Links | None = None) -> str:
+        from postroom.mail.html.markdown import to_markdown  # Its libraries take 9 MB, and only converters need them.
+
         return to_markdown(self.outline.pieces, short)
 
     def text(self) -> str:
+        from postroom.mail.html.markdown import to_text
+
         return to_text(self.outline.pieces)
 
     def sanitised(self) -> str:
