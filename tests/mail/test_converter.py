@@ -118,6 +118,18 @@ async def test_a_flood_by_one_tenant_does_not_keep_another_waiting():
     assert started[:2] == ["flood", "quiet"]
 
 
+async def test_a_flood_takes_every_place_only_while_no_other_tenant_is_at_work():
+    scheduler, started, ends = Scheduler(2, slow_seconds=60), [], asyncio.Event()
+    for expected in (["flood", "flood"], ["flood", "quiet"]):
+        started.clear()
+        ends.clear()
+        jobs = [asyncio.create_task(run(scheduler, started, tenant, ends)) for tenant in ["flood"] * 10 + ["quiet"]]
+        await asyncio.sleep(0)
+        assert started == expected
+        ends.set()
+        await asyncio.gather(*jobs)
+
+
 async def test_a_slow_job_gives_up_its_place_but_one_tenant_takes_only_one_spare():
     scheduler, started, ends = Scheduler(1, slow_seconds=0), [], asyncio.Event()
     jobs = [asyncio.create_task(run(scheduler, started, "slow", ends)) for _ in range(5)]

@@ -90,11 +90,8 @@ class Converter:
 
     async def read(self, raw: Data, options: ReadOptions = _DEFAULT, *, tenant: str = "") -> Message:
         """Whatever the mail holds, this gives a Message: if need be without its HTML, or with only its header."""
-        if (
-            self._jobs.is_busy
-            and len(raw) <= _BATCH_BYTES // 2
-            and (read := await self._in_batch(raw, options, tenant))
-        ):
+        may_share_job = len(raw) <= _BATCH_BYTES // 2 and not self._jobs.has_place(tenant)
+        if may_share_job and (read := await self._in_batch(raw, options, tenant)):
             return read
         failure = None
         for _ in range(2):
@@ -106,9 +103,9 @@ class Converter:
         return await asyncio.to_thread(unread_message, cast(bytes, raw), options, str(failure))
 
     async def headers(self, blocks: Sequence[bytes], options: ReadOptions, *, tenant: str = "") -> list[Message]:
-        """Messages without bodies. These jobs are short, so they do not queue behind their tenant's conversions."""
+        """Messages without bodies."""
         try:
-            _, lines = await self._run(_reading("headers", blocks, options), b"".join(blocks), f"{tenant} headers")
+            _, lines = await self._run(_reading("headers", blocks, options), b"".join(blocks), tenant)
         except ConversionError:  # Mail is judged by its header, so a lost child must not make it look empty.
             return [await asyncio.to_thread(read_headers, block, options) for block in blocks]
         return [Message.model_validate_json(line) for line in lines.splitlines()]
@@ -193,7 +190,7 @@ class Converter:
         return _checked(head), answer
 
     async def _ask(self, job: dict[str, Any], data: Data, tenant: str, memory: int) -> tuple[dict[str, Any], Data]:
-        async with self._jobs.place(tenant):
+        async with self._jobs.place(tenant, is_short=job["do"] == "headers"):
             return await self._exchange(job, data, memory)
 
     async def _exchange(self, job: dict[str, Any], data: Data, memory: int) -> tuple[dict[str, Any], Data]:

@@ -14,7 +14,7 @@ class WorkerSettings(MailSettings):
     chunk_cache_mb: int = Field(128, ge=1)
     """The part of that memory for mails and attachments that are being read in chunks."""
     converters: int = Field(2, ge=1, le=64)
-    """How many processes convert mail."""
+    """How many processes convert mail. While several tenants get mail, none uses them all."""
     conversion_seconds: float = Field(10, gt=0)
     """How long the conversion of one mail may take before it is announced without its HTML."""
     imap_timeout: float = Field(30, gt=0)
