@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 
+import uvloop
+
 from postroom.contract.errors import Unavailable
 from postroom.contract.ids import Caller
 from postroom.policy.ingress import auth_callout, dispatcher
@@ -77,7 +79,7 @@ async def serve(service: Service, settings: PolicySettings) -> None:
 
 
 def main() -> None:
-    run("policy", PolicySettings, serve)
+    run("policy", PolicySettings, serve, uvloop.run)
 
 
 if __name__ == "__main__":

@@ -122,5 +122,6 @@ class IdentityProvider:
             return answer.model_validate_json(body)
         except ValidationError:
             raise Unavailable(f"{url} gave no OpenID Connect answer (HTTP {response.status_code}).") from None
-        except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:
+        # Under uvloop, httpx raises AttributeError if the peer resets a new connection.
+        except (httpx.HTTPError, httpx.InvalidURL, TimeoutError, AttributeError) as error:
             raise Unavailable(f"The identity provider cannot be reached at {url}: {error!r}.") from None

@@ -175,7 +175,10 @@ def run(
     main: Callable[[Service, S], Coroutine[Any, Any, None]],
     run_loop: Callable[[Coroutine[Any, Any, None]], None] = asyncio.run,
 ) -> None:
-    """Be the service `name`. `main` starts its parts, awaits `service.serving()`, and then drains."""
+    """Be the service `name`. `main` starts its parts, awaits `service.serving()`, and then drains.
+
+    uvloop is for services that keep no httpx client: under it, httpx raises AttributeError on a reset connection.
+    """
     configure_logs(name, "info")
     try:
         settings = settings_type.load()

@@ -95,7 +95,6 @@ def main() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     gc.freeze()  # Full collections need not walk the imported modules.
     gc.set_threshold(5000)  # A full one still walks every mailbox, and stops all mail meanwhile. This makes them rare.
-    # The other services use httpx, which under uvloop raises AttributeError if a peer resets a new connection.
     run("worker", WorkerSettings, serve, uvloop.run)
 
 
