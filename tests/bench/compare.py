@@ -10,7 +10,7 @@ from tests.bench.mails import KINDS, MIX, Workload, real_templates
 from tests.bench.read_latency import time_reads
 from tests.bench.rig import RATE, Rig, mailboxes, running_rig, say
 
-SETTLE_SECONDS = 2
+SETTLE_SECONDS = 3
 """Long enough for the cursors and hints that follow the last event."""
 
 

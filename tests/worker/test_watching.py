@@ -66,25 +66,28 @@ async def test_mail_that_races_the_watcher_is_never_stranded(make_rig):
 async def test_a_notice_is_heard_wherever_it_falls_between_two_idles(proxied, proxy):
     """Each new mail's notice is moved: into the answer to a FETCH, before the `+`, and into one packet with it."""
     for place in ("in fetch", "before +", "with +"):
-        count = len(await proxied.announced())
-        done = []
+        count, delivered, moved = len(await proxied.announced()), [], []
 
-        def script(link, data, place=place, count=count, done=done):
+        def deliver(link, line, place=place, count=count, delivered=delivered):
+            """Before IDLE reaches Dovecot, which must know of the mail that it is made to announce."""
+            if line.endswith(b" IDLE\r\n") and not delivered and proxy.sent(rb"UID FETCH %d\b" % (count + 1)):
+                delivered.append(proxied.put(place))
+
+        def move_notice(link, data, place=place, count=count, delivered=delivered, moved=moved):
             notice = b"* %d EXISTS\r\n" % (count + 2)
-            if data == notice or re.match(rb"x OK|\* \d+ RECENT", data):  # Any later word would wake the watcher.
+            if data == notice or re.match(rb"\* \d+ RECENT", data):  # Any later word would wake the watcher.
                 return b""
             is_due = re.match(rb"\S+ OK Fetch", data) if place == "in fetch" else data.startswith(b"+ idling")
-            if is_due and not done and proxy.sent(rb"UID FETCH %d\b" % (count + 1)):
-                done.append(proxied.put(place))
-                if place == "in fetch":  # Dovecot must know of the mail that it is made to announce.
-                    link.server.write(b"x NOOP\r\n")
+            if is_due and delivered and not moved:
+                moved.append(notice)
                 return data + notice if place == "with +" else notice + data
             return None
 
         await eventually(lambda: proxy.links[0].is_idling)
-        proxy.on_response = script
+        proxy.on_command, proxy.on_response = deliver, move_notice
         proxied.put("first")
         await proxied.event("message", subject=place)
+        assert moved
     assert len(proxy.links) == 1
 
 
@@ -99,6 +102,16 @@ async def test_a_wake_costs_one_command_and_a_keep_alive_none(proxied, proxy):
     await proxied.unread_becomes(1)
     await eventually(lambda: link.is_idling)
     assert [re.sub(rb"^p\d+ | \(.*", b"", line) for line in link.commands] == [b"DONE", b"UID FETCH 1", b"IDLE"]
+
+
+async def test_a_wake_is_one_round_trip(proxied, proxy):
+    (link,) = proxy.links
+    await eventually(lambda: link.is_idling)
+    link.commands.clear()
+    proxy.on_response = lambda _, data: None if b"EXISTS" in data else b""
+    proxied.put("Hello")
+    await eventually(lambda: link.is_idling)
+    assert len(link.commands) == 3
 
 
 async def test_flag_changes_and_expunges_are_announced_by_uid_and_keep_the_count(make_rig):

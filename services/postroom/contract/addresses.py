@@ -87,6 +87,7 @@ def comparable(address: str) -> str | None:
         return None
 
 
+@lru_cache(maxsize=256)
 def untagged(address: str) -> str:
     """The form in which the loop locks compare addresses: `Ada+x@example.com` is `ada@example.com`."""
     local, _, domain = (comparable(address) or address).rpartition("@")

@@ -1,5 +1,6 @@
 """Events: CloudEvents that say what happened in a mailbox."""
 
+import secrets
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, Generic, Literal, TypeVar
@@ -94,7 +95,7 @@ def new_event(mailbox: MailboxRef, data: Model, is_reused: Callable[[int], bool]
     elif isinstance(data, Notice):
         event_id = digest(mailbox, kind, getattr(data, "id", data.thread_id), data.time)
     else:
-        event_id = digest(mailbox, data, now)
+        event_id = secrets.token_hex(16)
     source = f"postroom/{mailbox.tenant}/{mailbox.mailbox}"
     return Event(id=event_id, source=source, type=kind, time=now, data=data, **mailbox._asdict())
 

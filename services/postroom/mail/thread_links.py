@@ -74,7 +74,8 @@ def _header_of(message: Message) -> Header:
 
 
 def _ids(header: Header, name: str) -> list[str]:
-    return [each for each in message_ids(header.first(name)) if not _PLACEHOLDER.fullmatch(each)]
+    value = header.first(name)
+    return [each for each in message_ids(value) if not _PLACEHOLDER.fullmatch(each)] if value else []
 
 
 def _thread_index(header: Header) -> bytes:

@@ -25,6 +25,10 @@ class FairSemaphore:
         self._held: Counter[ShareKey] = Counter()
         self._waiting: dict[ShareKey, deque[tuple[asyncio.Future[None], int]]] = {}
 
+    @property
+    def has_waiters(self) -> bool:
+        return bool(self._waiting)
+
     @contextlib.asynccontextmanager
     async def reserve(self, key: ShareKey, amount: int = 1) -> AsyncIterator[None]:
         await self.acquire(key, amount := min(amount, self._size))

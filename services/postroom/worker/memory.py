@@ -40,6 +40,11 @@ class MailMemory:
         if (needed := (fixed + working + whole + self.large_conversion) // MIB) > settings.memory_mb:
             log.warning("the other settings need more memory than POSTROOM_MEMORY_MB allows", needed_mb=needed)
 
+    @property
+    def has_queue(self) -> bool:
+        """Whether mail or a call is waiting for its turn."""
+        return self._working.has_waiters
+
     def for_batch(self, share_key: ShareKey, mails: int) -> AbstractAsyncContextManager[None]:
         """For a watcher's mails, from their FETCH until their events are stored."""
         return self._working.reserve(share_key, mails * _MAIL_IN_BATCH)

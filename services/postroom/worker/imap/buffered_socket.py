@@ -21,7 +21,7 @@ _CLOSED = "The mail server closed the connection."
 
 
 class BufferedSocket:
-    __slots__ = ("_timeout", "_waiter", "buffer", "deadline", "sock")
+    __slots__ = ("_reading_loop", "_timeout", "_waiter", "buffer", "deadline", "sock")
 
     def __init__(self, sock: socket.socket, timeout: float) -> None:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -29,6 +29,8 @@ class BufferedSocket:
         self.buffer = bytearray()
         self._timeout = timeout
         self._waiter: asyncio.Future[bool] | None = None
+        self._reading_loop: asyncio.AbstractEventLoop | None = None
+        """It goes on watching the socket between two waits, since each change of that is a system call."""
         self.start_deadline()
 
     def start_deadline(self) -> None:
@@ -111,7 +113,10 @@ class BufferedSocket:
         """Park the socket until it has something. False if the time came first, or `interrupt`."""
         if isinstance(self.sock, ssl.SSLSocket) and self.sock.pending():
             return True
-        return await self._ready(until, writing=False)
+        if not self._reading_loop:
+            number, self._reading_loop = self._number(), asyncio.get_running_loop()
+            self._reading_loop.add_reader(number, self._on_readable)
+        return await self._wait(until)
 
     def interrupt(self) -> None:
         self._wake(False)
@@ -123,31 +128,52 @@ class BufferedSocket:
             except _WOULD_BLOCK:
                 if time.monotonic() >= self.deadline:
                     raise Silent(_SILENT) from None
-                await self._ready(self.deadline, writing=True)
+                await self._writable()
             except OSError as error:
                 raise lost(error) from None
 
     def close(self) -> None:
         self.interrupt()
-        if self._waiter and self.sock.fileno() >= 0:  # The number may be given to another socket before it wakes.
-            self._waiter.get_loop().remove_reader(self.sock.fileno())
+        self._stop_reading()  # The number may be given to another socket before the waiter wakes.
+        if self._waiter and self.sock.fileno() >= 0:
             self._waiter.get_loop().remove_writer(self.sock.fileno())
         self.sock.close()
 
-    async def _ready(self, until: float, *, writing: bool) -> bool:
-        if (number := self.sock.fileno()) < 0:
-            raise Broken("The connection was closed.")
+    async def _writable(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._stop_reading()
+        loop.add_writer(number := self._number(), self._wake, True)
+        try:
+            await self._wait(self.deadline)
+        finally:
+            if self.sock.fileno() >= 0:
+                loop.remove_writer(number)
+
+    async def _wait(self, until: float) -> bool:
         loop = asyncio.get_running_loop()
         self._waiter = loop.create_future()
         timer = loop.call_later(until - time.monotonic(), self._wake, False)
-        (loop.add_writer if writing else loop.add_reader)(number, self._wake, True)
         try:
             return await self._waiter
         finally:
             self._waiter = None
             timer.cancel()
-            if self.sock.fileno() >= 0:
-                (loop.remove_writer if writing else loop.remove_reader)(number)
+
+    def _number(self) -> int:
+        if (number := self.sock.fileno()) < 0:
+            raise Broken("The connection was closed.")
+        return number
+
+    def _on_readable(self) -> None:
+        if self._waiter:
+            self._wake(True)
+        else:  # Else the loop would spin until somebody reads.
+            self._stop_reading()
+
+    def _stop_reading(self) -> None:
+        if loop := self._reading_loop:
+            self._reading_loop = None
+            loop.remove_reader(self.sock.fileno())
 
     def _wake(self, is_ready: bool) -> None:
         if self._waiter and not self._waiter.done():

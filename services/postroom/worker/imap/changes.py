@@ -73,7 +73,7 @@ class FolderChanges:
         if first + count > _LAST_UID:
             return []
         items = fetch_items(limit, gmail=self._session.offers(GMAIL))
-        answer = await self._session.fetch(range(first, first + count), items)
+        answer = await self._session.fetch(range(first, first + count), items, keep_idling=True)
         rows = [row for uid, row in answer.rows().items() if self.top < uid <= _LAST_UID]
         in_line = all(row.number == number and row.has_data for number, row in enumerate(rows, known + 1))
         if answer.refusals or answer.saw_expunge or not rows or not in_line:

@@ -146,7 +146,7 @@ async def list_folders(session: Session) -> FolderList:
 def _read(client: Client) -> FolderList:
     personal, foreign = [], ["#", "~", "Other Users/", "Shared Folders/"]
     if client.has_capability("NAMESPACE"):
-        own, *others = client.namespace()
+        own, *others = client.namespaces
         personal = [decode_name(prefix) for prefix, _ in own or ()]
         foreign = [decode_name(prefix) for kind in others for prefix, _ in kind or ()]
     listed = []

@@ -11,6 +11,7 @@ import re
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Protocol, TypeVar
 
 from postroom.mail.limits import MAIL_BYTES, MIB
@@ -25,6 +26,7 @@ from postroom.worker.imap.syntax import Command, Literal, PartialFetch, Response
 T = TypeVar("T")
 
 _LONGEST_ANSWER = MAIL_BYTES + MIB
+_NO_PLACE = -1
 _RENUMBERED = "The mail server has renumbered the folder."
 _NUMBERED = re.compile(rb"\* (\d{1,10}) (EXISTS|EXPUNGE|FETCH)\b", re.IGNORECASE)
 _NUMBER_CODE = re.compile(rb"\* OK \[(UIDVALIDITY|UIDNEXT) (\d{1,19})\]", re.IGNORECASE)
@@ -139,9 +141,9 @@ class Session:
             raise Broken(_RENUMBERED)
         self.selected = replace(self.selected, uidnext=uidnext)
 
-    async def fetch(self, uids: Iterable[int], items: bytes) -> Responses:
+    async def fetch(self, uids: Iterable[int], items: bytes, *, keep_idling: bool = False) -> Responses:
         wanted = list(uids)
-        answer = part = await self.run(fetching(wanted, items))
+        answer = part = await self.run(fetching(wanted, items), keep_idling=keep_idling)
         while part.stopped_at is not None:
             below = _below(part.stopped_at, max(wanted) + 1)
             if not (wanted := [uid for uid in wanted if uid < below]):
@@ -163,17 +165,23 @@ class Session:
             found.update(answer.found)
         return sorted(found)
 
-    async def run(self, *commands: Command) -> Responses:
-        """Send the commands together, ending IDLE first if need be, and read until each has its answer."""
-        answer = Responses()
+    async def run(self, *commands: Command, keep_idling: bool = False) -> Responses:
+        """Send the commands together, ending IDLE first if need be, and read until each has its answer.
+
+        With `keep_idling`, an IDLE that they end begins again in the same round trip.
+        """
+        answer, was_idling = Responses(), self.is_idling
         try:
             self._stream.start_deadline()
-            unsent = b"DONE\r\n" if self.is_idling else b""
+            unsent = b"DONE\r\n" if was_idling else b""
             self.is_idling = False
             for place, command in enumerate(commands):
                 unsent = await self._send(unsent, place, command, answer)
-            await self._stream.write(unsent)
-            await self._read(answer, lambda: not self._owed)
+            if was_idling and keep_idling:
+                await self._begin_idle(unsent, answer)
+            else:
+                await self._stream.write(unsent)
+                await self._read(answer, lambda: not self._owed)
         except BaseException:
             self.close()
             raise
@@ -186,15 +194,10 @@ class Session:
         not one that came during an earlier command, before the `+`, or in one packet with it.
         """
         if not self.is_idling:
-            self._idle_began = time.monotonic()
             self._stream.start_deadline()
-            self._may_go_on = False
-            await self._stream.write(self._tag(0, b"IDLE") + b" IDLE\r\n")
-            await self._read(Responses(), lambda: self._may_go_on or not self._owed)
-            if not self._owed:
+            await self._begin_idle(b"", Responses())
+            if not self.is_idling:
                 return False
-            self._owed = dict.fromkeys(self._owed, (-1, b"IDLE"))
-            self.is_idling = True
         await self.wait_for_notices(until, lambda: not self._owed or is_needed())
         self.is_idling = bool(self._owed)  # A server may end it unasked, but one that does so at once has no IDLE.
         return self.is_idling or time.monotonic() > self._idle_began + 1
@@ -262,6 +265,14 @@ class Session:
                 self._stream.sock.send(b"DONE\r\n" * self.is_idling + b"p0 LOGOUT\r\n")
         self._stream.close()
 
+    async def _begin_idle(self, unsent: bytes, answer: Responses) -> None:
+        """Send IDLE after `unsent`, and read until the server has answered those commands, and taken or refused it."""
+        self._idle_began, self._may_go_on = time.monotonic(), False
+        tag = self._tag(_NO_PLACE, b"IDLE")
+        await self._stream.write(b"%b%b IDLE\r\n" % (unsent, tag))
+        await self._read(answer, lambda: not self._owed or (self._may_go_on and self._owed.keys() == {tag}))
+        self.is_idling = bool(self._owed)
+
     def _tag(self, place: int, name: bytes) -> bytes:
         self._sent += 1
         tag = b"p%d" % self._sent
@@ -314,7 +325,7 @@ class Session:
                 fault = refusal(name.decode(), rest.partition(b" ")[2].decode(errors="replace"))
                 if not isinstance(fault, Refused):
                     raise fault
-                if place >= 0:
+                if place != _NO_PLACE:
                     answer.refusals[place] = fault
         elif first.startswith(b"+"):
             self._may_go_on = True
@@ -326,7 +337,7 @@ class Session:
         elif rest[:7].upper() == b"STATUS ":
             answer.statuses.append(response)
         elif listed := _FLAG_LIST.match(text):
-            answer.flag_lists[listed[1].upper()] = frozenset(listed[2].decode(errors="replace").lower().split())
+            answer.flag_lists[listed[1].upper()] = _flag_set(listed[2])
         elif code := _NUMBER_CODE.match(text):
             answer.numbers[code[1].upper()] = number = int(code[2])
             if self.selected and code[1].upper() == b"UIDVALIDITY" and number != self.selected.uidvalidity:
@@ -356,6 +367,12 @@ class Session:
 
 def fetching(uids: Iterable[int], items: bytes) -> Command:
     return b"UID FETCH", uid_set(uids), items
+
+
+@lru_cache(maxsize=64)
+def _flag_set(listed: bytes) -> frozenset[str]:
+    """Most folders have the same flags, and share one set."""
+    return frozenset(listed.decode(errors="replace").lower().split())
 
 
 def _below(stopped_at: int, before: int) -> int:

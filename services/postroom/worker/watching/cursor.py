@@ -1,6 +1,7 @@
 """How far a folder has been announced. A cursor never forgets a mail whose event JetStream has not stored.
 
-It is written a moment after it moves. A crash in that moment repeats events under their ids; it never skips one.
+It is written a moment after it moves, or after a burst. A crash before then repeats events under their ids, and
+never skips one.
 """
 
 from datetime import UTC, datetime

@@ -39,7 +39,8 @@ STABLE_SECONDS = 30
 """A connection that lasts this long, or announces mail, resets the back-off."""
 SECRET_POLL_SECONDS = 10
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 60
-SAVE_SECONDS = 1
+SAVE_SECONDS, LATEST_SAVE = 1, 20
+"""A cursor is saved after the first, or while mail queues after the second. JetStream drops repeats for two minutes."""
 DISTRUST_SECONDS = 3600
 """How long a folder is polled after IDLE has failed twice in a row."""
 _DROPS_BEFORE_ALARM = 3
@@ -276,7 +277,10 @@ class Watcher:
     async def _save(self) -> None:
         try:
             while not self.cursor.is_saved:
-                await asyncio.sleep(SAVE_SECONDS)
+                for _ in range(LATEST_SAVE // SAVE_SECONDS):
+                    await asyncio.sleep(SAVE_SECONDS)
+                    if not self._reader.memory.has_queue:
+                        break
                 with contextlib.suppress(Unavailable):
                     await self.cursor.save()
         except CursorMoved:
