@@ -2,6 +2,7 @@
 
 import contextlib
 import unicodedata
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from postroom.contract import requests as ask
@@ -23,12 +24,12 @@ from postroom.runtime.registry import Registry
 _ENTRIES_SHOWN = 1000
 
 
+@dataclass(eq=False)
 class MailboxActions:
-    def __init__(self, registry: Registry, workers: Workers, budgets: Budgets, storage: StorageWatch) -> None:
-        self._registry = registry
-        self._workers = workers
-        self._budgets = budgets
-        self._storage = storage
+    _registry: Registry
+    _workers: Workers
+    _budgets: Budgets
+    _storage: StorageWatch
 
     async def mailboxes(self, call: Call, _: Empty) -> Mailboxes:
         caller, agent = call.caller, Agent(feed=())

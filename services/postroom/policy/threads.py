@@ -1,5 +1,6 @@
 """`get_thread` and `list_threads`: what the worker finds in the mailbox, with the unsent mail that the outbox has."""
 
+from dataclasses import dataclass
 from itertools import islice
 
 from postroom.contract import actions, internal
@@ -26,12 +27,12 @@ _UNSENT_BYTES, _UNSENT_CHARACTERS = 60 * KIB, 10 * KIB
 _MOST_HELD = 10_000
 
 
+@dataclass(eq=False)
 class ThreadActions:
-    def __init__(self, registry: Registry, workers: Workers, outbox: OutboxActions, records: Records) -> None:
-        self._registry = registry
-        self._workers = workers
-        self._outbox = outbox
-        self._records = records
+    _registry: Registry
+    _workers: Workers
+    _outbox: OutboxActions
+    _records: Records
 
     async def get_thread(self, call: Call, request: ask.GetThread) -> Thread | bytes:
         grant = await authorize(self._registry, call, request)

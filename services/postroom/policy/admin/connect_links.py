@@ -1,5 +1,7 @@
 """Have leases make a connect link. What is then given at the link never comes through policy."""
 
+from dataclasses import dataclass
+
 from postroom.contract.connect import CREATE_LINK, NewLink
 from postroom.contract.tenants import ConnectLink, CreateConnectLink
 from postroom.policy.admin.targets import known_tenant
@@ -9,11 +11,11 @@ from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
 
 
+@dataclass(eq=False)
 class ConnectLinks:
-    def __init__(self, bus: Bus, registry: Registry, audit: Audit) -> None:
-        self._bus = bus
-        self._registry = registry
-        self._audit = audit
+    _bus: Bus
+    _registry: Registry
+    _audit: Audit
 
     async def connect_link(self, call: Call, request: CreateConnectLink) -> ConnectLink:
         tenant, _ = await known_tenant(self._registry, request.tenant)

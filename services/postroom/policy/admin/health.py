@@ -6,6 +6,7 @@ Workers give the bare state of all their mailboxes, and details only of those on
 import asyncio
 import contextlib
 from collections import Counter
+from dataclasses import dataclass
 
 from postroom.contract.errors import Unavailable
 from postroom.contract.fleet import Mailbox
@@ -26,12 +27,12 @@ _WEBHOOK_BYTES = 48 * 1024
 """It fits the margin that a full page leaves."""
 
 
+@dataclass(eq=False)
 class Health:
-    def __init__(self, bus: Bus, registry: Registry, workers: Replicas, webhooks: WebhookStates) -> None:
-        self._bus = bus
-        self._registry = registry
-        self._workers = workers
-        self._webhooks = webhooks
+    _bus: Bus
+    _registry: Registry
+    _workers: Replicas
+    _webhooks: WebhookStates
 
     async def health(self, _: Call, request: GetHealth) -> FleetHealth:
         await self._registry.sync()

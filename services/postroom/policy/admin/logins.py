@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Awaitable
+from dataclasses import dataclass
 from importlib.metadata import version
 
 from postroom.contract import internal
@@ -24,12 +25,12 @@ from postroom.runtime.streams import stream_info, used_ratio
 _NEARLY_FULL = 0.9
 
 
+@dataclass(eq=False)
 class LoginAdmin:
-    def __init__(self, bus: Bus, registry: Registry, workers: Workers, audit: Audit) -> None:
-        self._bus = bus
-        self._registry = registry
-        self._workers = workers
-        self._audit = audit
+    _bus: Bus
+    _registry: Registry
+    _workers: Workers
+    _audit: Audit
 
     async def lease_list(self, _: Call, selection: Selection) -> Leases:
         return await self._bus.call(internal.LIST_LEASES, selection, timeout=40)

@@ -1,6 +1,7 @@
 """What a tenant uses, beside its quota."""
 
 import asyncio
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from postroom.contract import subjects
@@ -16,12 +17,12 @@ from postroom.runtime.shares import Shares
 from postroom.runtime.streams import count_from
 
 
+@dataclass(eq=False)
 class UsageReport:
-    def __init__(self, bus: Bus, registry: Registry, shares: Shares, records: Records) -> None:
-        self._bus = bus
-        self._registry = registry
-        self._shares = shares
-        self._records = records
+    _bus: Bus
+    _registry: Registry
+    _shares: Shares
+    _records: Records
 
     async def usage(self, _: Call, request: InTenant) -> TenantUsage:
         name, record = await known_tenant(self._registry, request.tenant)

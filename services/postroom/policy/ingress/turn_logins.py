@@ -1,5 +1,7 @@
 """Which turn keys work. One works while its claim lasts, and while its agent still has the keys and the grant."""
 
+from dataclasses import dataclass
+
 from postroom.contract.ids import Caller
 from postroom.contract.keys import caller_of
 from postroom.contract.turns import LiveTurn
@@ -15,15 +17,13 @@ _ENDED = "_ended-turn"
 """Stands for every turn key of a tenant that no longer works. No agent can have this name."""
 
 
+@dataclass(eq=False)
 class TurnLogins:
-    def __init__(
-        self, registry: Registry, keyring: Keyring, tokens: TokenLogins, view: TurnView, keys: TurnKeys
-    ) -> None:
-        self._registry = registry
-        self._keyring = keyring
-        self._tokens = tokens
-        self._view = view
-        self._keys = keys
+    _registry: Registry
+    _keyring: Keyring
+    _tokens: TokenLogins
+    _view: TurnView
+    _keys: TurnKeys
 
     def known(self, name: Caller) -> LiveTurn | None:
         """The turn whose key has this name, if the key works by what this replica has seen so far."""

@@ -5,6 +5,7 @@ A draft's Message-ID names its owner, so nothing else is stored about it.
 
 import contextlib
 import secrets
+from dataclasses import dataclass
 
 from postroom.contract import actions, internal
 from postroom.contract import requests as ask
@@ -26,15 +27,15 @@ EVERY_DRAFT = "*.*.DRAFT"
 """Matches the bytes of all drafts on their way, of which a crash can leave some behind."""
 
 
+@dataclass(eq=False)
 class Drafts:
     """A turn key sees no Drafts folder, so the worker is asked without confinement, and the owner is checked here."""
 
-    def __init__(self, registry: Registry, proposer: Proposer, bodies: Blobs, shares: Shares, workers: Workers) -> None:
-        self._registry = registry
-        self._proposer = proposer
-        self._bodies = bodies
-        self._shares = shares
-        self._workers = workers
+    _registry: Registry
+    _proposer: Proposer
+    _bodies: Blobs
+    _shares: Shares
+    _workers: Workers
 
     async def draft(self, call: Call, request: ask.Draft) -> Saved:
         grant = await authorize(self._registry, call, request)

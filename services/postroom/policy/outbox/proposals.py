@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import TypeVar
@@ -52,12 +52,12 @@ def mail_ref(mail: Message) -> MailRef:
     return MailRef(**mail.model_dump(include=set(MailRef.model_fields)))
 
 
+@dataclass(eq=False)
 class Proposer:
-    def __init__(self, fetcher: MailFetcher, originals: Originals, claims: Claims, limiter: ComposeLimiter) -> None:
-        self._fetcher = fetcher
-        self._originals = originals
-        self._claims = claims
-        self.limiter = limiter
+    _fetcher: MailFetcher
+    _originals: Originals
+    _claims: Claims
+    limiter: ComposeLimiter
 
     async def propose(self, grant: Grant, request: ask.Submission, message_id: str) -> tuple[Proposal, Write]:
         match request:

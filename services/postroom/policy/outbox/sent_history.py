@@ -1,5 +1,6 @@
 """Ask the mailbox what has gone out. A store that was restored or wiped has forgotten, and the mailbox has not."""
 
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from postroom.contract import internal
@@ -33,11 +34,11 @@ def is_copy_of(copy: Message, mail: Proposal) -> bool:
     return is_addressed_alike and copy.subject.split() == mail.subject.split()
 
 
+@dataclass(eq=False)
 class SentHistory:
-    def __init__(self, workers: Workers, records: Records, claims: Claims) -> None:
-        self._workers = workers
-        self._records = records
-        self._claims = claims
+    _workers: Workers
+    _records: Records
+    _claims: Claims
 
     async def earlier_copy(self, mailbox: MailboxRef, outgoing_id: str, *, is_new_mail: bool) -> Message | None:
         """The copy in Sent of a mail that was sent under the same idempotency key, for as long as a key lasts."""

@@ -2,6 +2,7 @@
 
 import base64
 import secrets
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from postroom.contract.ids import Caller
@@ -26,11 +27,11 @@ async def current_secret(records: WebhookRecords, caller: Caller) -> WebhookReco
     )
 
 
+@dataclass(eq=False)
 class WebhookSecrets:
-    def __init__(self, registry: Registry, records: WebhookRecords, audit: Audit) -> None:
-        self._registry = registry
-        self._records = records
-        self._audit = audit
+    _registry: Registry
+    _records: WebhookRecords
+    _audit: Audit
 
     async def webhook_secret(self, call: Call, request: GetWebhookSecret) -> WebhookSecret:
         caller = await known_agent(self._registry, request.agent)
