@@ -12,7 +12,7 @@ from postroom.policy.ingress.disconnector import Disconnector
 from postroom.policy.ingress.framing import filtering_client, require_filtering
 from postroom.policy.ingress.keyring import Keyring
 from postroom.policy.ingress.prefilter import Prefilter
-from postroom.policy.ingress.throttle import Throttles
+from postroom.policy.ingress.throttle import Throttle, Throttles
 from postroom.policy.ingress.turn_logins import TurnLogins
 from postroom.policy.people.token_logins import TokenLogins
 from postroom.policy.provision import create_stores
@@ -36,7 +36,7 @@ async def serve(service: Service, settings: PolicySettings) -> None:
     await retry_until_available(lambda: create_stores(core, settings), "JetStream")
     registry = await Registry.open(core)
     shares = Shares(core, registry)
-    audit, throttles, replicas = Audit(core, shares), Throttles(), Replicas(core, "policy")
+    audit, throttles, replicas = Audit(core, shares), Throttles(Throttle), Replicas(core, "policy")
     keyring = Keyring(core, registry, settings.admin_key.get_secret_value())
     await keyring.mirror.start()
 

@@ -69,7 +69,7 @@ class AuthCallout:
             login = await self._match(token)
         except Unauthenticated as error:
             refusal = error
-        if login and not self._throttles.of(self._turns.agent_of(login.name)).is_shut_out:
+        if login and not self._throttles[self._turns.agent_of(login.name)].is_shut_out:
             if login.key:
                 await self._keyring.note_use(login.key.id, precision=5)
             elif login.turn:
@@ -125,7 +125,7 @@ class AuthCallout:
     def _note_refused_token(self, refusal: Unauthenticated, host: str | None) -> None:
         """NATS tells the client no reason, so this is where an operator finds it."""
         person = refusal.person.name if isinstance(refusal, PersonRefused) else None
-        if self._throttles.of(_STRANGER).is_worth_noting("person" if person else refusal.message):
+        if self._throttles[_STRANGER].is_worth_noting("person" if person else refusal.message):
             detail = f"a token from {host}: {refusal.message}"
             who = {"who": str(_STRANGER), "person": person, "tenant": SYSTEM}
             self._audit.note(AuditEntry(kind="login", what="login", verdict="refused", detail=detail, **who))
@@ -137,7 +137,7 @@ class AuthCallout:
         caller = claimed if claimed and known else _STRANGER
         used = "no working key," if not login else f"key {login.key.id}" if login.key else "a turn key"
         used = "a token" if signed_in else used
-        if admitted or self._throttles.of(caller).is_worth_noting("login"):
+        if admitted or self._throttles[caller].is_worth_noting("login"):
             self._audit.note(
                 AuditEntry(
                     kind="login",

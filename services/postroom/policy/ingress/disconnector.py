@@ -113,4 +113,4 @@ class Disconnector:
             works = self._turns.known(caller) is not None
         else:
             works = login in map(self._keyring.login_name, self._keyring.working(caller))
-        return works and not self._throttles.of(self._turns.agent_of(caller)).is_shut_out
+        return works and not self._throttles[self._turns.agent_of(caller)].is_shut_out

@@ -81,7 +81,7 @@ class Dispatcher:
 
     async def _serve(self, login: Caller, name: str, body: bytes, calls: list[Call]) -> Model | bytes:
         caller = self._turns.agent_of(login)
-        throttle = self._throttles.of(caller)
+        throttle = self._throttles[caller]
         try:
             with throttle.holding(len(body)):
                 if name in FEED_ACTIONS and throttle.feed_delay:

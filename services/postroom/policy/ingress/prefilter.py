@@ -58,7 +58,7 @@ class Prefilter:
             return True
         name, action = asked_in(subject)
         caller = self._turns.agent_of(name)
-        throttle = self._throttles.of(caller)
+        throttle = self._throttles[caller]
         if throttle.is_shut_out:
             return False
         if not is_own_inbox(name, reply):
@@ -71,11 +71,9 @@ class Prefilter:
             metrics.REQUESTS.labels(caller.tenant, RateLimited.code).inc()
             with contextlib.suppress(NatsError):
                 await client.publish(reply, _PAST_RATE)
-        if throttle.floods():
+        if is_flood := throttle.floods():
+            rule = "flood"
             self._disconnector.look_now()
-            self._audit.note(
-                refusal_entry(caller, action, "flood", self._turns.known(name), self._tokens.person_of(name))
-            )
-        elif throttle.is_worth_noting(rule):
+        if is_flood or throttle.is_worth_noting(rule):
             self._audit.note(refusal_entry(caller, action, rule, self._turns.known(name), self._tokens.person_of(name)))
         return False

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ _TOO_MANY = "This agent has too many requests in hand. Wait for their answers."
 
 @dataclass
 class TokenBucket:
-    """A token bucket. It starts full."""
+    """It starts full."""
 
     spent: float = 0
     at: float = 0
@@ -113,7 +113,7 @@ class Throttle:
             self._in_hand -= 1
 
     @contextmanager
-    def polling(self, turn: Caller | None = None) -> Iterator[None]:
+    def polling(self, turn: Caller | None) -> Iterator[None]:
         """`turn` is the name of the request's turn key, if it has one."""
         if turn and self._turn_polls[turn] >= LONG_POLLS_OF_A_TURN:
             raise RateLimited(f"This turn has {LONG_POLLS_OF_A_TURN} requests waiting. Let some of them end.")
@@ -129,11 +129,4 @@ class Throttle:
             self._turn_polls -= of_turn
 
 
-class Throttles:
-    def __init__(self) -> None:
-        self._by_caller: dict[Caller, Throttle] = {}
-
-    def of(self, caller: Caller) -> Throttle:
-        if caller not in self._by_caller:
-            self._by_caller[caller] = Throttle()
-        return self._by_caller[caller]
+Throttles = defaultdict[Caller, Throttle]
