@@ -10,6 +10,7 @@ import secrets
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from postroom.contract import internal
 from postroom.contract.backoff import backoff_seconds
@@ -83,8 +84,9 @@ class Offers:
         record, agent = await self._reserve(ref, claim_id), self._records.agent_of(ref)
         if not (record and agent):
             return None
+        change = partial(self._records.change_claimed, ref, claim_id)
         if await self._clearance.review(ref.mailbox_ref, ref.thread_id):  # A stale answer's mail belongs in this turn.
-            await self._records.change_claimed(ref, claim_id, lambda stored: stored.released(_soon()))
+            await change(lambda stored: stored.released(_soon()))
             return None
         asked = internal.ReadThread(thread_id=ref.thread_id)
         thread = await self._workers.call(ref.mailbox_ref, internal.READ_THREAD, asked, timeout=_READ_SECONDS)
@@ -93,19 +95,17 @@ class Offers:
             return None
         choice = choose(ref, record, thread, agent, datetime.now(UTC))
         if not (content := choice.content):
-            await self._records.change_claimed(
-                ref, claim_id, lambda stored: _without_turn(stored, record, thread, choice)
-            )
+            await change(lambda stored: _without_turn(stored, record, thread, choice))
             return None
         if _awaits_mail(record, thread):
             content = content.model_copy(update={"leaves_mail": True})
         if record.tries_of(content) >= (tries := tries_for(agent)):
             await self._dead_letters.put_turn(ref, content, f"Not acknowledged in {tries} tries.")
-            await self._records.change_claimed(ref, claim_id, lambda stored: stored.done(content, datetime.now(UTC)))
+            await change(lambda stored: stored.done(content, datetime.now(UTC)))
             return None
         read = await self._read(ref, agent, content, choice.mails[-MAX_TURN_MAILS:])
         if read.is_interrupted and record.interruptions < _MOST_INTERRUPTIONS:
-            await self._records.change_claimed(ref, claim_id, lambda stored: stored.interrupted(_soon()))
+            await change(lambda stored: stored.interrupted(_soon()))
             return None
         turn = _turn(agent, thread, content, read.messages)
         until = datetime.now(UTC) + timedelta(seconds=seconds)
@@ -113,13 +113,9 @@ class Offers:
         present = {mail.identity for mail in thread.mails}
         if choice.mails and not turn.messages:
             # It counts as a try, so that a turn whose mail can never be read is set aside.
-            await self._records.change_claimed(
-                ref, claim_id, lambda stored: stored.claimed(claim, present).released(_soon())
-            )
+            await change(lambda stored: stored.claimed(claim, present).released(_soon()))
             return None
-        stored = await self._records.change_claimed(
-            ref, claim_id, lambda stored: stored.without_causes(choice.moot).claimed(claim, present)
-        )
+        stored = await change(lambda stored: stored.without_causes(choice.moot).claimed(claim, present))
         event = new_event(ref.mailbox_ref, turn).model_copy(update={"id": content.id})
         return Offer(ref, claim, stored.tries, event) if stored else None
 

@@ -49,7 +49,9 @@ class TurnView:
         )
         return {caller: (each.count_due(time.time()), claimed[caller]) for caller, each in self.schedules.items()}
 
-    def _note(self, ref: TurnRef, record: TurnRecord | None) -> None:
+    async def _apply(self, key: str, data: bytes, _revision: int) -> None:
+        record = TurnRecord.model_validate_json(data) if data else None
+        ref = TurnRef(*key.split("."))
         self.schedules[ref.caller].put(ref, record.due.timestamp() if record and record.due else None)
         before, claim = self._claims.pop(ref, None), record and record.claim
         if claim and claim.content:
@@ -58,9 +60,5 @@ class TurnView:
                 self._confined[turn_name(ref, claim)] = ref
         if before and before.is_confined and not (claim and claim.id == before.id):
             del self._confined[turn_name(ref, before)]
-
-    async def _apply(self, key: str, data: bytes, _revision: int) -> None:
-        record = TurnRecord.model_validate_json(data) if data else None
-        self._note(TurnRef(*key.split(".")), record)
         if not (record and record.due):
             self.mirror.forget(key)
