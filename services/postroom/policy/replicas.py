@@ -9,6 +9,7 @@ from postroom.runtime.membership import Members, owner_of
 
 class Replicas:
     def __init__(self, bus: Bus, service: str) -> None:
+        self._my_id = bus.service.id
         self.members = Members(bus, service)
         self.live: list[str] = []
         self._owners: dict[MailboxRef, str | None] = {}
@@ -22,6 +23,9 @@ class Replicas:
         if mailbox not in self._owners:
             self._owners[mailbox] = owner_of(mailbox, self.live)
         return self._owners[mailbox]
+
+    def is_mine(self, mailbox: MailboxRef) -> bool:
+        return self.owner(mailbox) == self._my_id
 
     async def mailboxes_owned(self) -> int:
         return sum(member.mailboxes for member in await asyncio.gather(*map(self.members.get, self.live)) if member)

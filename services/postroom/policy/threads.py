@@ -63,8 +63,8 @@ class ThreadActions:
     async def _held(self, on: Grant | MailboxRef) -> frozenset[str]:
         mailbox, owner = (on.ref, on.turn_owner) if isinstance(on, Grant) else (on, None)
         await self._records.mirror.sync()
-        records = (row.value for row in self._records.unfinished_of(mailbox.tenant))
-        mails = (each.outgoing for each in records if each.mailbox == mailbox and owner in (None, each.turn_owner))
+        records = (row.value for row in self._records.unfinished_in(mailbox))
+        mails = (each.outgoing for each in records if owner in (None, each.turn_owner))
         held = (mail.thread_id for mail in mails if mail.state is State.HELD and mail.thread_id)
         return frozenset(islice(held, _MOST_HELD))
 

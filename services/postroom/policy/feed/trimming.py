@@ -35,15 +35,11 @@ class Trimming:
         fill = await self._shares.fill(EVENTS)
         is_crowded = fill.stored > fill.pool / 2
         for tenant, record in list(self._registry.tenants.items()):
-            is_mine = self._replicas.owner(MailboxRef(tenant, "")) == self._bus.service.id
-            if is_mine and (is_crowded or record.tenant.quota.storage_mb):
+            if self._replicas.is_mine(MailboxRef(tenant, "")) and (is_crowded or record.tenant.quota.storage_mb):
                 usage = await self._shares.usage(EVENTS, tenant)
                 if usage.used > usage.soft * NEARLY:
-                    await self._trim(
-                        tenant,
-                        [Caller(tenant, agent) for agent in record.tenant.agents],
-                        usage.used - usage.soft * _LEFT,
-                    )
+                    callers = [Caller(tenant, agent) for agent in record.tenant.agents]
+                    await self._trim(tenant, callers, excess=usage.used - usage.soft * _LEFT)
 
     async def _trim(self, tenant: str, callers: list[Caller], excess: float) -> None:
         end = await last_seq(self._bus, EVENTS.name) + 1

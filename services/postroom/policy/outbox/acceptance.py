@@ -298,11 +298,8 @@ class Acceptance:
 
     def _check_room(self, prepared: OutboxRecord, grant: Grant, verdict: Verdict, *, before: int) -> None:
         """Count committed mail and mail prepared before this one: if only one more fits, the earlier is accepted."""
-        others = [
-            row.value
-            for row in self._records.unfinished_of(grant.ref.tenant)
-            if row.value.mailbox == grant.ref and (row.value.phase == "committed" or row.revision < before)
-        ]
+        rows = self._records.unfinished_in(grant.ref)
+        others = [row.value for row in rows if row.value.phase == "committed" or row.revision < before]
         bucket, scheduled = self._settings.room_in(stores.BODIES), self._records.scheduled.bytes[grant.ref]
         check_room(prepared, others, grant.mailbox, held=verdict.outcome == "held", bucket=bucket, scheduled=scheduled)
 

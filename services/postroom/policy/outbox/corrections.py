@@ -54,15 +54,13 @@ class Corrections:
             raise Conflict("Some recipients have this mail already, so its text cannot be changed.")
         raw = await self._records.bodies.get(record.body)
         data = await self._limiter.run(caller, lambda: with_text(raw, text))
-        tenant = record.outgoing.tenant
-        rows = self._records.unfinished_of(tenant)
         check_room(
             record.model_copy(update={"body": record.body.model_copy(update={"size": len(data)})}),
-            [row.value for row in rows if row.value.mailbox == record.mailbox and row.key != record.key],
+            [row.value for row in self._records.unfinished_in(record.mailbox) if row.key != record.key],
             mailbox,
             held=False,
             bucket=self._settings.room_in(stores.BODIES),
             scheduled=self._records.scheduled.bytes[record.mailbox],
         )
-        await self._shares.take(stores.BODIES, tenant, len(data))
+        await self._shares.take(stores.BODIES, record.outgoing.tenant, len(data))
         return await self._records.bodies.put(f"{first_name(record.body)}{_BELOW}{new_tag()}", data)

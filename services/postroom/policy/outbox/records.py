@@ -107,6 +107,9 @@ class Records:
     def unfinished_of(self, tenant: str) -> list[Row[OutboxRecord]]:
         return list(self._unfinished.get(tenant, {}).values())
 
+    def unfinished_in(self, mailbox: MailboxRef) -> list[Row[OutboxRecord]]:
+        return [row for row in self.unfinished_of(mailbox.tenant) if row.value.mailbox == mailbox]
+
     def latest(self, key: str) -> OutboxRecord | None:
         """The record as the index has it, if it is unfinished."""
         row = self._unfinished.get(key.partition(".")[0], {}).get(key)

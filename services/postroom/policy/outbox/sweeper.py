@@ -56,7 +56,7 @@ class Sweeper:
     _claims: Claims
     _work: FollowUpWork
     _history: SentHistory
-    _peers: Replicas
+    _replicas: Replicas
 
     def __post_init__(self) -> None:
         self._compared: dict[str, tuple[int, datetime]] = {}
@@ -74,7 +74,7 @@ class Sweeper:
 
     async def _sweep(self) -> None:
         due = self._records.scheduled.due(datetime.now(UTC))
-        mine = (key for key, mailbox in due.items() if self._is_mine(mailbox))
+        mine = (key for key, mailbox in due.items() if self._replicas.is_mine(mailbox))
         for key in list(itertools.islice(mine, _DUE_AT_ONCE)):
             self._begin(self._step, key)
         for count, record in enumerate(self._records.unfinished(), 1):
@@ -86,7 +86,7 @@ class Sweeper:
         await asyncio.sleep(0.05)
 
     def _consider(self, record: OutboxRecord) -> None:
-        if not self._is_mine(record.mailbox):
+        if not self._replicas.is_mine(record.mailbox):
             return
         now = datetime.now(UTC)
         if record.phase != "committed":
@@ -180,14 +180,11 @@ class Sweeper:
 
     async def _wake_forgotten(self) -> None:
         """Queued mail keeps its wake-up, unless the stream was lost or restored from another moment."""
-        mine = (each for each in self._records.unfinished() if self._is_mine(each.mailbox))
+        mine = (each for each in self._records.unfinished() if self._replicas.is_mine(each.mailbox))
         queued = [each for each in mine if each.phase == "committed" and each.outgoing.state is State.QUEUED]
         if queued and not (await stream_info(self._bus, stores.OUTBOX.name)).state.messages:
             for record in queued:
                 await self._work.wake(record)
-
-    def _is_mine(self, mailbox: MailboxRef) -> bool:
-        return self._peers.owner(mailbox) == self._bus.service.id
 
     async def forget_old(self) -> None:
         """Drop the records that have been over for a month, and the markers that the last round left."""
@@ -202,7 +199,7 @@ class Sweeper:
             await self._records.table.erase(key, up_to=revision)
             self._records.tombstones.pop(key, None)
         for mailbox, listed in list(self._records.listed.items()):
-            if self._is_mine(mailbox):
+            if self._replicas.is_mine(mailbox):
                 old = [each.key for each in listed.values() if each.created < horizon]
                 for key in [key for key in old if key not in self._records.scheduled]:
                     await self._records.table.change(key, drop)

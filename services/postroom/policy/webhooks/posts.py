@@ -160,7 +160,7 @@ class WebhookPosts:
             await self._turns.note_posted(receipt, webhook.claim, is_kept=request.answer.status == HTTPStatus.ACCEPTED)
 
     def _is_mine(self, caller: Caller) -> bool:
-        return self._replicas.owner(MailboxRef(*caller)) == self._bus.service.id
+        return self._replicas.is_mine(MailboxRef(*caller))
 
     def _has_events(self, caller: Caller) -> bool:
         agent = self._registry.agent(caller)
