@@ -30,7 +30,7 @@ def changes(before: Mapping[str, Tenant], after: Mapping[str, Tenant | None]) ->
 
 
 def changes_by(name: str, tenant: Tenant, edit: TenantEdit) -> list[Change]:
-    """It looks only at what the edit names."""
+    """As `changes`, for one edit. Only the mailboxes and agents that the edit names are compared."""
 
     def among(kind: Kind, old: Mapping[str, Model], new: Mapping[str, Model | None]) -> Iterator[Change]:
         before = {id: old[id] for id in new if id in old}

@@ -39,7 +39,7 @@ _BY_MAILBOX = (
     stores.THREADS,
     stores.HAND_OFFS,
 )
-_PASSING = {stores.FLEET: f"{STAGED}.>", stores.BODIES: f"{EVERY_DRAFT}.>"}
+_TEMPORARY = {stores.FLEET: f"{STAGED}.>", stores.BODIES: f"{EVERY_DRAFT}.>"}
 
 
 @dataclass(eq=False)
@@ -56,6 +56,7 @@ class Erasure:
     def __post_init__(self) -> None:
         self._entries = Table(self._bus, stores.REGISTRY, Empty)
         self._marks: dict[stores.Bucket, int] = {}
+        """Each bucket's last sequence number at the previous round of `erase_leftovers`."""
 
     async def purge(self, call: Call, request: Target) -> Empty:
         tenant, mailbox = parse_target(request.target)
@@ -84,7 +85,7 @@ class Erasure:
 
     async def erase_leftovers(self) -> None:
         """Drop staged fleets, and the bytes of interrupted drafts, that were there at the last round."""
-        for bucket, keys in _PASSING.items():
+        for bucket, keys in _TEMPORARY.items():
             if self._marks.get(bucket):
                 await purge(self._bus, bucket.stream.name, bucket.prefix + keys, up_to=self._marks[bucket])
             self._marks[bucket] = await last_seq(self._bus, bucket.stream.name)

@@ -132,7 +132,7 @@ class FleetAdmin:
             if found:
                 new = (old or TenantRecord(tenant=tenant)).replaced(tenant, last_event) if tenant else None
                 await self._writer.write(call, name, new, found)
-            # An apply that was interrupted after its write has left these undone.
+            # Also when nothing has changed: an earlier apply may have stopped between its write and the feeds.
             agents = tenant.agents.items() if tenant else ()
             await in_batches(self._writer.fit_feed(Caller(name, id), agent, last_event) for id, agent in agents)
 

@@ -24,7 +24,7 @@ from postroom.runtime.registry import Registry
 _HEALTHY = ("watching", "polling")
 _ANSWER_SECONDS = 3
 _WEBHOOK_BYTES = 48 * 1024
-"""It fits the margin that a full page leaves."""
+"""A full page of mailboxes leaves 64 KiB of an answer free, and the webhooks must fit in that."""
 
 
 @dataclass(eq=False)
@@ -81,7 +81,7 @@ class Health:
         return None
 
     async def _details(self, worker: str, names: frozenset[str]) -> list[MailboxHealth]:
-        """What does not fit the worker's one answer would not fit ours."""
+        """The worker is asked for one page only: what does not fit its answer would not fit policy's either."""
         if names:
             with contextlib.suppress(Unavailable):
                 asked = Named(names=names, limit=len(names))

@@ -20,7 +20,7 @@ from postroom.runtime.registry import Registry
 from postroom.runtime.table import Table
 
 _ADMINS_KEYS = 2000
-"""Every service holds every key, also a revoked one."""
+"""The most keys that an admin can bring its tenant to. Every service holds all keys in memory, revoked ones too."""
 
 
 class KeyAdmin:

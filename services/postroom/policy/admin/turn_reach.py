@@ -18,7 +18,7 @@ _TIMEOUT = 5
 
 
 def imagined_turn(grant: Grant, correspondent: str) -> LiveTurn:
-    """It has no claim, and so no key."""
+    """A made-up turn with this correspondent, to judge a mail by. It has no claim, and so no key."""
     ref = TurnRef(*grant.ref, thread_id=digest("no thread"), agent=grant.caller.agent)
     return LiveTurn(ref, Caller(ref.tenant, ""), "", correspondent, None, datetime.now(UTC), ())
 
@@ -42,7 +42,7 @@ async def turn_reach(workers: Workers, agent: Agent, grant: Grant, correspondent
 
 
 async def _count(workers: Workers, grant: Grant) -> dict[str, int] | None:
-    """Through the filter that a turn key meets."""
+    """How many mails the turn's key would see in each folder. None if the mailbox cannot be read."""
     with contextlib.suppress(PostroomError):
         folders = (await workers.call(grant, actions.FOLDERS, ask.InMailbox(), timeout=_TIMEOUT)).folders
         counts = {}

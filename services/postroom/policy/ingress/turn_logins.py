@@ -33,7 +33,7 @@ class TurnLogins:
             return None
         if agent.webhook and turn.keys == (agent.webhook.key_id,):
             return turn
-        # NATS does not say which of the agent's keys claimed the turn, so the end of any that may have ends it.
+        # NATS does not say which of the agent's keys claimed the turn, so all that may have must still work.
         others = set(turn.keys).difference(key.id for key in self._keyring.working(turn.ref.caller))
         return turn if all(self._tokens.works_as(key_id, turn.ref.caller) for key_id in others) else None
 

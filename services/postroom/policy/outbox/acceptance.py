@@ -188,7 +188,10 @@ class Acceptance:
     async def _earlier_copy(
         self, grant: Grant, request: ask.Submission, outgoing_id: str
     ) -> tuple[Message | None, bool]:
-        """The copy, and whether the search must be left to the moment of sending. New mail needs no IMAP till then."""
+        """The copy in Sent of a mail with the same idempotency key, and whether the search for it was put off.
+
+        New mail is accepted even while the mailbox cannot be read. The search is then made just before it is sent.
+        """
         if not request.idempotency_key:
             return None, False
         is_new_mail = isinstance(request, ask.Send)

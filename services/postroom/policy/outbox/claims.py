@@ -1,4 +1,4 @@
-"""What a mail takes before it is committed: Once, and room in the budgets.
+"""What a mail takes before it is committed: the Once lock, and room in the budgets.
 
 A claim is only as good as the record that it names, so one that a crash leaves behind blocks nothing for long.
 """

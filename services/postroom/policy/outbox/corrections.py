@@ -22,7 +22,7 @@ from postroom.runtime.registry import Registry
 from postroom.runtime.shares import Shares
 
 _BELOW = ".CORRECTED."
-"""No id has capitals."""
+"""Joins the first version's name to a correction's tag. No id has capitals, so it occurs in no other name."""
 
 
 def first_name(body: BlobRef) -> str:

@@ -150,7 +150,7 @@ class FollowUpWork:
             raise Unavailable("The mailbox has been removed.")
         wants_copy = mailbox.sent_copy == "always" or (mailbox.sent_copy == "auto" and not record.provider_files_sent)
         if work is Work.MARK_UNSEEN and record.once and await self._claims.look_once(record.once):
-            return  # Another answer stands, so the mail is no work: Once would refuse every try at it.
+            return  # Another answer holds the Once lock, so the mail stays read: no agent could answer it.
         if work in _FLAGS and record.answers:
             mark = internal.MarkMail(mail=record.answers, **_FLAGS[work])
             await self._workers.call(ref, internal.MARK_MAIL, mark, timeout=timeout)

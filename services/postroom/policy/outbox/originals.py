@@ -56,7 +56,10 @@ class Originals:
         return Original(message, not is_incoming, thread, is_conditional, _unread(unread) if is_incoming else ())
 
     async def _choose(self, grant: Grant, mails: list[ThreadMail]) -> tuple[ThreadMail, Message]:
-        """The newest mail, machines' aside. But a person's mail that crossed with own mail is still to be answered."""
+        """The mail to answer or follow up: the newest that no program wrote, if there is one.
+
+        But a person's newest mail comes first while it is unread and unanswered, even if the mailbox has written since.
+        """
         people = [mail for mail in mails if mail.is_answerable or mail.author != "correspondent"] or mails
         written = next((mail for mail in reversed(mails) if mail.is_answerable), None)
         if written and written.is_work and written is not people[-1]:

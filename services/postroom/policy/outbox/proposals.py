@@ -76,7 +76,7 @@ class Proposer:
         to, cc, original = typed(request.to), typed(request.cc), None
         if request.uid or request.thread_id:
             named = await self._originals.named_by(grant, request)
-            senders, others = await self._reading(
+            senders, others = await self._on_addresses(
                 grant, named.mail, partial(_people_of, grant, named, request.reply_all)
             )
             to, cc, original = to or senders, [*others, *cc], named.mail
@@ -102,7 +102,7 @@ class Proposer:
     async def _reply(self, grant: Grant, request: ask.Reply, message_id: str) -> tuple[Proposal, Write]:
         original = await self._originals.named_by(grant, request)
         mail = original.mail
-        to, cc = await self._reading(grant, mail, partial(_people_of, grant, original, request.reply_all))
+        to, cc = await self._on_addresses(grant, mail, partial(_people_of, grant, original, request.reply_all))
         if original.is_own and not grant.turn:
             await self._check_copy(grant, mail, [*to, *cc])
         invitation = await self._answer_invitation(grant, mail, request.rsvp) if request.rsvp else None
@@ -121,7 +121,7 @@ class Proposer:
         is_a_send = (
             attaches
             or incoming is None
-            or await self._reading(grant, incoming, partial(goes_beyond, incoming, grant.mailbox, recipients))
+            or await self._on_addresses(grant, incoming, partial(goes_beyond, incoming, grant.mailbox, recipients))
         )
         if is_follow_up and request.send_at:  # One mail may be followed up on several days.
             once += f".at-{int(request.send_at.timestamp())}"
@@ -143,8 +143,8 @@ class Proposer:
         )
         return proposal, partial(self._compose, grant, header, request, invitation.calendar if invitation else None)
 
-    async def _reading(self, grant: Grant, mail: Message, work: Callable[[], T]) -> T:
-        """Do work on a mail's addresses. A stranger can write a thousand, and each may need IDNA."""
+    async def _on_addresses(self, grant: Grant, mail: Message, work: Callable[[], T]) -> T:
+        """Do the work in a thread if there are many addresses: a stranger can write a thousand, each needing IDNA."""
         is_crowded = sum(map(len, (mail.from_, mail.reply_to, mail.to, mail.cc))) > _FEW
         return await self.limiter.run(grant.caller, work) if is_crowded else work()
 

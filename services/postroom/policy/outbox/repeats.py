@@ -23,7 +23,8 @@ from postroom.runtime.shares import Shares
 from postroom.runtime.table import Table
 
 _KEPT = 32
-"""Requests in each of an agent's 16 records for a mailbox. Sixteen, so that its sends seldom compete for one."""
+"""How many requests one record remembers. An agent has 16 records for each mailbox, chosen by the first digit of the
+request's digest, so that its sends seldom compete for one."""
 
 
 class RecentSends(Model):

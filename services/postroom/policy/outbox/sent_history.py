@@ -29,7 +29,7 @@ def confirmed_by(copy: Message, record: OutboxRecord) -> OutboxRecord:
 
 
 def is_copy_of(copy: Message, mail: Proposal) -> bool:
-    """As far as its header tells."""
+    """Whether the copy in Sent is of this mail, as far as its recipients and subject tell."""
     is_addressed_alike = set(map(comparable, [*copy.to, *copy.cc])) <= set(map(comparable, mail.recipients))
     return is_addressed_alike and copy.subject.split() == mail.subject.split()
 

@@ -29,7 +29,7 @@ class Schedule:
             self._heap = sorted((due, ref) for ref, due in self._due.items())
 
     def put_back(self, ref: TurnRef, due: float) -> None:
-        """For a record that was taken and not stored again. A later `put` stands."""
+        """For a record that was taken and not stored again. If a `put` has given it a time since, that time is kept."""
         self.put(ref, self._due.get(ref, due))
 
     def first_due(self) -> float | None:

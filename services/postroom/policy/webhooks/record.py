@@ -97,7 +97,11 @@ class WebhookRecord(Model):
         return [self.queue[0]] if self.next_probe and self.next_probe <= now else []
 
     def with_events(self, events: Iterable[Queued], pulled: range, lost_until: datetime) -> Self:
-        """A gap before `pulled` is an event that a dying replica took. All wait until it has come again."""
+        """Queue the events, whose sequence numbers in the consumer are `pulled`.
+
+        A gap before those means that a replica took an event and died. To keep the order, nothing is posted until
+        `lost_until`, by when JetStream has offered that event again.
+        """
         queue = {each.seq: each for each in (*events, *self.queue)}
         record = self._with(queue=tuple(queue[seq] for seq in sorted(queue)), last_pulled=pulled[-1])
         return record._paused(lost_until) if 0 < self.last_pulled < pulled[0] - 1 else record
@@ -115,7 +119,7 @@ class WebhookRecord(Model):
         return self._with(queue=tuple(claim(each) if each.seq in seqs else each for each in self.queue))
 
     def postponed(self, seq: int, tries: int, now: datetime, due: datetime) -> Self:
-        """After a failed try. An extra one leaves the schedule as it was."""
+        """After a failed try. One that was made early, to probe the endpoint, leaves the event's `due` as it was."""
 
         def postpone(each: Queued) -> Queued:
             return each.model_copy(update={"claimed_until": None, "due": each.due if each.due > now else due})
