@@ -60,7 +60,7 @@ class ActionConnection:
             self._connection = await self._account.open(self._on_outdated, urgent=True)
         return self._connection
 
-    async def folders(self, connection: Connection, not_before: float = 0) -> FolderList:
+    async def folders(self, connection: Connection, not_before: float) -> FolderList:
         """The folders as they were lately, and at the earliest at `not_before`."""
         now = time.monotonic()
         if not self._folders or self._folders[1] < max(not_before, now - _FOLDER_LIST_SECONDS):

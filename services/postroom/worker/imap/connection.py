@@ -24,7 +24,7 @@ from postroom.worker.imap.query import EVERYTHING, Query
 from postroom.worker.imap.session import Responses, Selected, Session, fetching
 from postroom.worker.imap.syntax import fetch_items, may_have_attachment, read_string, string
 
-__all__ = ["HEADERS_AT_ONCE", "HEADER_BYTES", "WINDOW", "Connection", "Filed", "FolderCounts", "Matches", "Selected"]
+__all__ = ["HEADERS_AT_ONCE", "HEADER_BYTES", "WINDOW", "Connection", "FolderCounts", "Matches", "Selected"]
 
 HEADERS_AT_ONCE = 200
 HEADER_BYTES = 128 * KIB

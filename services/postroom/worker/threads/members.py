@@ -34,7 +34,7 @@ class ThreadReading(NamedTuple):
     members: list[ThreadMember]
     """The visible mails, oldest first, each once."""
     hand_off: HandOff | None
-    truncated: bool = False
+    truncated: bool
     """Whether the thread has more than MAX_THREAD_MAILS in one folder, so that older ones were not read."""
 
     @property

@@ -63,10 +63,6 @@ class HandOffRecords:
     async def get(self, mailbox: MailboxRef, thread_id: str) -> HandOff | None:
         return await self._table.get(f"{mailbox}.{thread_id}")
 
-    async def of(self, mailbox: MailboxRef) -> dict[str, HandOff]:
-        """By thread id."""
-        return {row.key.rpartition(".")[2]: row.value async for row in self._table.rows(f"{mailbox}.>")}
-
     async def put(self, mailbox: MailboxRef, thread_id: str, hand_off: HandOff) -> None:
         await self._shares.take(stores.HAND_OFFS, mailbox.tenant, len(hand_off.model_dump_json()))
         await self._table.put(f"{mailbox}.{thread_id}", hand_off)
