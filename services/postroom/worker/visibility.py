@@ -70,6 +70,9 @@ class VisibilityIndex:
             if not visibility and not any(page):
                 del self._pages[uid // _PAGE]
 
+    def is_judged(self, uid: int) -> bool:
+        return bool(self[uid] & JUDGED)
+
     def had_seen(self, uid: int, when: float) -> bool:
         """Whether the mail is known to have been in the folder by then."""
         return any(highest >= uid and seen <= when for highest, seen in self._seen)

@@ -8,7 +8,6 @@ from postroom.worker.confinement import allowed_search, candidates
 from postroom.worker.imap.connection import HEADERS_AT_ONCE, Matches
 from postroom.worker.imap.query import EVERYTHING, Query
 from postroom.worker.reader import Mail, OpenFolder
-from postroom.worker.visibility import JUDGED
 
 MOST_HEADERS = 3000
 """Headers that one listing reads before it gives what it has."""
@@ -26,13 +25,13 @@ class Scan:
 
     async def mails(self, expected: int, before_uid: int | None = None) -> AsyncIterator[Mail]:
         """`expected` is how many the caller is likely to take, and so how many headers are fetched first."""
-        read = 0
+        opened, read = self._opened, 0
         async for found, rest in self._matches(before_uid):
-            uids = [uid for uid in found if not self._is_known(uid) or self._is_wanted(self._opened.visibility(uid))]
+            uids = [uid for uid in found if not opened.index.is_judged(uid) or self._is_wanted(opened.visibility(uid))]
             while uids:
                 size = min(max(expected, read), HEADERS_AT_ONCE)  # It grows while the mail is hidden.
                 some, uids = uids[:size], uids[size:]
-                async for mail in self._context.headers(self._opened, some):
+                async for mail in self._context.headers(opened, some):
                     if self._is_wanted(mail.visibility):
                         yield mail
                     if self._context.is_late and mail.uid != some[-1]:
@@ -48,13 +47,13 @@ class Scan:
 
     async def count(self) -> int:
         """Only mail that has not been judged before has its header read."""
-        count = 0
+        opened, count = self._opened, 0
         async for found, rest in self._matches(None):
-            async for mail in self._context.headers(self._opened, [uid for uid in found if not self._is_known(uid)]):
+            async for mail in self._context.headers(opened, [uid for uid in found if not opened.index.is_judged(uid)]):
                 if self._context.is_late:
                     self.stopped_at = mail.uid
                     break
-            count += sum(self._is_wanted(self._opened.index[uid]) for uid in found)
+            count += sum(self._is_wanted(opened.index[uid]) for uid in found)
             if self.stopped_at or (rest and self._context.is_late):
                 self.stopped_at = self.stopped_at or rest
                 break
@@ -78,6 +77,3 @@ class Scan:
                     seen = [uid async for matches in answers for uid in matches.uids]
                 yield Matches(seen, some[-1] if found else rest)
             yield Matches([], rest)
-
-    def _is_known(self, uid: int) -> bool:
-        return bool(self._opened.index[uid] & JUDGED)

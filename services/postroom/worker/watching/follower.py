@@ -16,7 +16,7 @@ from postroom.contract.backoff import Backoff
 from postroom.worker.imap.connection import HEADERS_AT_ONCE, WINDOW, Connection
 from postroom.worker.imap.query import unread_query
 from postroom.worker.reader import START_BYTES, OpenFolder, Reader
-from postroom.worker.visibility import JUDGED, UNREAD, admits_all, is_unread
+from postroom.worker.visibility import UNREAD, admits_all, is_unread
 from postroom.worker.watching.announcer import Announcer
 from postroom.worker.watching.cursor import Cursor, Position
 from postroom.worker.watching.fetcher import FetchedBatch, Fetcher
@@ -197,7 +197,7 @@ class Follower:
             self._room_backoff.reset()
         del queue[: len(done)]
         headless = (mail.uid for mail in batch.mails if mail.data is None and mail.uid in done)
-        if unjudged := frozenset(uid for uid in headless if not self._is_judged(uid)):
+        if unjudged := frozenset(uid for uid in headless if not self.opened.index.is_judged(uid)):
             self._cursor.advance(skipped=unjudged)
         self._settle(done)
         return done
@@ -215,9 +215,6 @@ class Follower:
         needs_header = not admits_all(self.opened.account.settings)
         return await self._fetcher.fetch(self._connection, uids, header_only=header_only, needs_header=needs_header)
 
-    def _is_judged(self, uid: int) -> bool:
-        return bool(self.opened.index[uid] & JUDGED)
-
     def _settle(self, uids: list[int]) -> None:
         self._fetcher.clear_failures(uids)
         for uid in uids:
@@ -231,7 +228,7 @@ class Follower:
             wanted = self._hints.unjudged()
             if not (self._knows_recent or self.changes.is_behind):  # An expunged mail can no longer be judged.
                 self._knows_recent = True
-                wanted += [uid for uid in self.changes.uids[-HEADERS_AT_ONCE:] if not self._is_judged(uid)]
+                wanted += [uid for uid in self.changes.uids[-HEADERS_AT_ONCE:] if not self.opened.index.is_judged(uid)]
         wanted = sorted({*wanted, *islice(self.opened.index.unjudged(), HEADERS_AT_ONCE)})
         while wanted:
             async with self._memory.for_batch(self._connection.share_key, _HEADER_BATCH):
