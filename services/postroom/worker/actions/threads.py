@@ -8,7 +8,6 @@ from pydantic_core import to_json
 from postroom.contract import requests as ask
 from postroom.contract import results as get
 from postroom.contract.message import Message
-from postroom.contract.threads import no_thread
 from postroom.mail.limits import KIB, MESSAGE_BYTES
 from postroom.mail.reading import ReadOptions
 from postroom.mail.subject_prefixes import bare_subject
@@ -16,7 +15,7 @@ from postroom.mail.transcript import Transcript, mail_entry, transcript
 from postroom.worker.actions.bodies import BATCH, with_bodies, with_headers
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.actions.listing import ANSWER_BYTES, size_of
-from postroom.worker.threads.members import read_thread, thread_of
+from postroom.worker.threads.members import existing_thread, thread_of
 from postroom.worker.threads.order import ThreadMember
 
 _ROOM = ANSWER_BYTES - 128 * KIB
@@ -32,8 +31,8 @@ async def get_thread(context: ActionContext, request: ask.GetThread) -> get.Thre
     if request.uid:
         opened, mail = await context.mail(await context.folder(request.folder), request.uidvalidity, request.uid)
         thread = await thread_of(context, opened, mail)
-    elif not (thread := await read_thread(context, request.thread_id or "")).members:
-        raise no_thread()
+    else:
+        thread = await existing_thread(context, request.thread_id or "")
     messages, text = list[Message](), None
     if request.format == "transcript":
         text, is_cut = await _transcript(context, thread.members, request)

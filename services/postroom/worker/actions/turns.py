@@ -7,7 +7,7 @@ from postroom.contract import internal
 from postroom.contract.errors import Forbidden, NotFound, StaleUid
 from postroom.contract.intake import concerns
 from postroom.contract.message import Message
-from postroom.contract.threads import HandOff, ThreadMail, ThreadState, no_thread
+from postroom.contract.threads import HandOff, ThreadMail, ThreadState
 from postroom.mail.limits import KIB, MESSAGE_BYTES
 from postroom.mail.reading import ReadOptions
 from postroom.worker.actions.context import ActionContext
@@ -47,7 +47,7 @@ async def read_mails(context: ActionContext, request: internal.ReadMails) -> int
 
 async def give_to_person(context: ActionContext, request: internal.GiveToPerson) -> ThreadState:
     """The mail is flagged first: a thread that agents have let go of must never be one that nobody was shown."""
-    thread = await _existing(context, request.thread_id)
+    thread = await members.existing_thread(context, request.thread_id)
     if context.confinement and thread.thread_id != context.confinement.thread_id:
         # Its mail can name any thread, even one that a person has already, and this would replace that hand-off.
         raise Forbidden("A turn key can hand off only the thread of its turn.")
@@ -59,7 +59,7 @@ async def give_to_person(context: ActionContext, request: internal.GiveToPerson)
 
 
 async def give_to_agents(context: ActionContext, request: internal.ReadThread) -> internal.GivenBack:
-    thread = await _existing(context, request.thread_id)
+    thread = await members.existing_thread(context, request.thread_id)
     state, hand_off = thread.state, thread.hand_off
     mails = [member.mail for member in thread.members]
     flagged = [mail for mail in mails if hand_off and mail.fingerprint == hand_off.flagged]
@@ -85,12 +85,6 @@ async def give_to_agents(context: ActionContext, request: internal.ReadThread) -
         if mail.is_answerable or mail.author != "correspondent"
     )
     return internal.GivenBack(thread=state, correspondent=correspondent, has_others=has_others)
-
-
-async def _existing(context: ActionContext, thread_id: str) -> ThreadReading:
-    if not (thread := await members.read_thread(context, thread_id)).members:
-        raise no_thread()
-    return thread
 
 
 async def _set_flags(context: ActionContext, mail: ThreadMail, add: list[str], remove: list[str]) -> None:

@@ -10,7 +10,7 @@ from postroom.contract.errors import NotFound, StaleUid
 from postroom.contract.intake import is_own, may_be_answered
 from postroom.contract.message import Message
 from postroom.contract.pages import fitting
-from postroom.contract.threads import MAX_THREAD_MAILS, Author, HandOff, ThreadMail, ThreadState, person_in
+from postroom.contract.threads import MAX_THREAD_MAILS, Author, HandOff, ThreadMail, ThreadState, no_thread, person_in
 from postroom.mail.thread_links import LINK_HEADERS, is_by_postroom, links_in
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.imap.connection import HEADERS_AT_ONCE
@@ -68,6 +68,12 @@ async def index_for(context: ActionContext, thread_id: str | None = None) -> Thr
 async def read_thread(context: ActionContext, thread_id: str) -> ThreadReading:
     """An unknown thread has no members."""
     return (await read_threads(context, [thread_id], await index_for(context, thread_id)))[0]
+
+
+async def existing_thread(context: ActionContext, thread_id: str) -> ThreadReading:
+    if not (thread := await read_thread(context, thread_id)).members:
+        raise no_thread()
+    return thread
 
 
 async def thread_of(context: ActionContext, opened: OpenFolder, mail: Mail) -> ThreadReading:
