@@ -1,5 +1,7 @@
 """The metrics of the sender."""
 
+import functools
+
 from prometheus_client import Counter, Gauge, Histogram
 
 ATTEMPTS = Counter("postroom_smtp_attempts_total", "Attempts to submit a mail.", ["tenant", "outcome"])
@@ -13,6 +15,7 @@ ACCEPT_TO_SENT = Histogram(
 )
 
 
+@functools.cache
 def start_tenant(tenant: str) -> None:
     for outcome in ("sent", "deferred", "failed", "uncertain"):
         ATTEMPTS.labels(tenant, outcome)

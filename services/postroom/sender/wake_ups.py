@@ -36,11 +36,10 @@ class WakeUpRouter:
         self._bus, self._service, self._registry = bus, bus.service, registry
         self._new_queue, self._depth = new_queue, depth
         self._queues: dict[MailboxRef, MailboxQueue] = {}
-        self._tenants: set[str] = set()
         self._pulling = asyncio.Lock()
 
     async def start(self) -> None:
-        await self._bus.client.subscribe(SECRET_CHANGED, cb=self._on_notice)
+        await self._bus.client.subscribe(SECRET_CHANGED, cb=self._on_secret_changed)
         changed = asyncio.Event()
         self._registry.on_change(changed.set)
         self._service.every(1, self._check_queues, "checking the queues", changed)
@@ -79,9 +78,8 @@ class WakeUpRouter:
             await wake_up.release(longest * random.uniform(0.5, 1))
 
     async def _check_queues(self) -> None:
-        for tenant in self._registry.tenants.keys() - self._tenants:
+        for tenant in self._registry.tenants:
             metrics.start_tenant(tenant)
-        self._tenants = set(self._registry.tenants)
         for mailbox, queue in list(self._queues.items()):
             queue.recheck()
             if queue.is_unused:
@@ -93,7 +91,7 @@ class WakeUpRouter:
             for wake_up in queue.wake_ups:
                 await wake_up.extend()
 
-    async def _on_notice(self, message: Msg) -> None:
+    async def _on_secret_changed(self, message: Msg) -> None:
         notice = SecretChanged.model_validate_json(message.data)
         for mailbox, queue in self._queues.items():
             if mailbox.tenant == notice.tenant and notice.mailbox in (None, mailbox.mailbox):
