@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from postroom.contract.errors import NotFound, RateLimited, StaleUid
 from postroom.contract.fleet import Mailbox
@@ -28,6 +28,13 @@ WORK_SECONDS = 8
 _NO_MEMORY = "Other mail and requests fill this tenant's share of the worker's memory. Try again shortly."
 
 
+class _TurnFolders(NamedTuple):
+    real: FolderList
+    names: dict[str, str]
+    """By real name, what a turn key calls each folder."""
+    renamed: FolderList
+
+
 @dataclass(eq=False)
 class ActionContext:
     mailbox: OwnedMailbox
@@ -42,8 +49,7 @@ class ActionContext:
 
     def __post_init__(self) -> None:
         self.account = self.mailbox.account
-        self._shown: tuple[FolderList, dict[str, str], FolderList] | None = None
-        """The mailbox's folders, what a turn key calls each, and the list under those names."""
+        self._shown: _TurnFolders | None = None
         self.has_changed = False
         """Set just before a command that must not be repeated."""
         self._began = time.monotonic()
@@ -112,18 +118,18 @@ class ActionContext:
         return await work()
 
     async def folders(self, *, fresh: bool = False) -> FolderList:
-        return (await self._shown_folders(fresh))[2] if self.confinement else await self._listed(fresh)
+        return (await self._shown_folders(fresh)).renamed if self.confinement else await self._listed(fresh)
 
     async def shown_names(self) -> dict[str, str]:
         """For each folder that a turn key can open, what it calls it."""
-        return (await self._shown_folders(fresh=False))[1]
+        return (await self._shown_folders(fresh=False)).names
 
     async def folder(self, name: str) -> Folder:
         if name == "INBOX":
             return INBOX
         found = (await self.folders()).folders.get(name) or (await self.folders(fresh=True)).find(name)
         if not found and is_opaque(name):  # Policy's follow-up work names a mail as the turn key did.
-            found = (await self._shown_folders(fresh=False))[2].folders.get(name)
+            found = (await self._shown_folders(fresh=False)).renamed.folders.get(name)
             listed = (await self.folders()).folders.values()
             found = found and next((each for each in listed if each.on_wire == found.on_wire), None)
         if not (found and found.is_selectable):
@@ -202,13 +208,13 @@ class ActionContext:
     async def _listed(self, fresh: bool) -> FolderList:
         return await self.mailbox.action_connection.folders(await self.connection(), self._began if fresh else 0)
 
-    async def _shown_folders(self, fresh: bool) -> tuple[FolderList, dict[str, str], FolderList]:
+    async def _shown_folders(self, fresh: bool) -> _TurnFolders:
         listed = await self._listed(fresh)
-        if not self._shown or self._shown[0] is not listed:
+        if not self._shown or self._shown.real is not listed:
             # Every worker must give the same names, and this is the one secret that they share.
             key = f"{self.worker_settings.nats_password.get_secret_value()} {self.account.ref}".encode()
             names = shown_names(listed, self.settings, key)
-            self._shown = listed, names, listed.renamed(names)
+            self._shown = _TurnFolders(listed, names, listed.renamed(names))
         return self._shown
 
     @contextlib.asynccontextmanager

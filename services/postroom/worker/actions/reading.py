@@ -28,6 +28,8 @@ _FIRST_BYTES = MIB
 """A mail up to this size is read in one round trip."""
 _MARKDOWN_CHARACTERS = 160 * KIB
 """Even if each takes six bytes as JSON, they fit an answer."""
+_TOO_LARGE = f"The mail is larger than {MAIL_BYTES // MIB} MiB."
+_NOT_WHOLE = "The mail server did not give the whole mail. Try again later."
 
 
 async def get_message(context: ActionContext, request: ask.GetMessage) -> Message:
@@ -70,25 +72,26 @@ async def get_raw(context: ActionContext, request: ask.GetRaw) -> get.Chunk:
     """A large mail is never held whole: only the pieces that the chunk lies in are fetched."""
     opened, fetched = await _named(context, request)
     if (fetched.size or 0) > MAIL_BYTES:
-        raise TooLarge(f"The mail is larger than {MAIL_BYTES // MIB} MiB.")
+        raise TooLarge(_TOO_LARGE)
     if fetched.size and fetched.size < min(PIECE_BYTES, context.worker_settings.mail_bytes // 2):
         async with _whole(context, opened, fetched) as raw:
             header, span, size = _shown_span(context, request, bytes(raw[:START_BYTES]), len(raw))
             return get.Chunk(data=header + raw[span], **_place(request, size))
     cache, tenant, connection = context.reader.memory.cache, context.account.ref.tenant, await context.connection()
-    if not (known := cache.get(tenant, (_key(opened, fetched), "start"))):
+    key = _key(opened, fetched)
+    if not (known := cache.get(tenant, (key, "start"))):
         known = await fetch_piece(connection, fetched.uid, 0, START_BYTES), await _exact_size(connection, fetched)
-        cache.put(tenant, (_key(opened, fetched), "start"), known, START_BYTES)
+        cache.put(tenant, (key, "start"), known, START_BYTES)
     start, stored = known
     await _check_visible(context, opened, fetched, start)
     data, span, size = _shown_span(context, request, start, stored)
     for offset in range(span.start - span.start % PIECE_BYTES, min(span.stop, stored), PIECE_BYTES):
-        if not (piece := cache.get(tenant, (_key(opened, fetched), offset))):
+        if not (piece := cache.get(tenant, (key, offset))):
             async with context.reader.memory.for_whole_mail(connection.share_key, PIECE_BYTES):
                 piece = await fetch_piece(connection, fetched.uid, offset, PIECE_BYTES)
             if len(piece) != min(PIECE_BYTES, stored - offset):
-                raise Unavailable("The mail server did not give the whole mail. Try again later.")
-            cache.put(tenant, (_key(opened, fetched), offset), piece, len(piece))
+                raise Unavailable(_NOT_WHOLE)
+            cache.put(tenant, (key, offset), piece, len(piece))
         data += piece[max(span.start - offset, 0) : span.stop - offset]
     return get.Chunk(data=data, **_place(request, size))
 
@@ -161,16 +164,17 @@ def _key(opened: OpenFolder, fetched: FetchedMail) -> tuple[object, ...]:
 @contextlib.asynccontextmanager
 async def _whole(context: ActionContext, opened: OpenFolder, fetched: FetchedMail) -> AsyncIterator[Data]:
     memory, tenant, connection = context.reader.memory, context.account.ref.tenant, await context.connection()
+    key = _key(opened, fetched)
     async with contextlib.AsyncExitStack() as reserved:
-        if size := len(memory.cache.get(tenant, _key(opened, fetched)) or b""):
+        if size := len(memory.cache.get(tenant, key) or b""):
             await reserved.enter_async_context(memory.for_whole_mail(connection.share_key, size))
-        if not (raw := memory.cache.get(tenant, _key(opened, fetched))):
+        if not (raw := memory.cache.get(tenant, key)):
             await reserved.aclose()
             try:
                 raw = await reserved.enter_async_context(context.reader.whole(connection, fetched))
             except TooLarge as error:
                 raise TooLarge(f"{error.message} An operator can raise POSTROOM_MAX_ATTACHMENT_MB.") from None
-            memory.cache.put(tenant, _key(opened, fetched), raw, len(raw))
+            memory.cache.put(tenant, key, raw, len(raw))
         await _check_visible(context, opened, fetched, bytes(raw[:START_BYTES]))
         yield raw
 
@@ -191,8 +195,8 @@ async def _exact_size(connection: Connection, fetched: FetchedMail) -> int:
         low, high = (guess + 1, high) if length else (low, guess - 1)
         guess = (low + high) // 2
     if low > MAIL_BYTES:
-        raise TooLarge(f"The mail is larger than {MAIL_BYTES // MIB} MiB.")
-    raise Unavailable("The mail server did not give the whole mail. Try again later.")
+        raise TooLarge(_TOO_LARGE)
+    raise Unavailable(_NOT_WHOLE)
 
 
 def _check_size(context: ActionContext, attachment: Attachment) -> None:

@@ -147,10 +147,8 @@ class Connection:
 
         Unless `fresh`, a folder that is open under `uidvalidity` is opened again only if the answer leaves doubt.
         """
-        session, items = (
-            self._session,
-            fetch_items(limit or HEADER_BYTES, () if limit else LISTING_HEADERS, gmail=self.has_labels),
-        )
+        session = self._session
+        items = fetch_items(limit or HEADER_BYTES, () if limit else LISTING_HEADERS, gmail=self.has_labels)
         known = session.selected
         if not fresh and known and known.name == folder.on_wire and max(uids) < (known.uidnext or 0):
             answer = await session.fetch(uids, items)

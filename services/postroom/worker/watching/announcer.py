@@ -146,8 +146,9 @@ class Announcer:
         if marks:
             self._cursor.advance(landmarks=marks)
         metrics.ANNOUNCED.labels(ref.tenant).inc(len(work))
-        for _ in work if noticed else ():
-            metrics.ARRIVAL_SECONDS.observe(time.monotonic() - (noticed or 0))
+        if noticed:
+            for _ in work:
+                metrics.ARRIVAL_SECONDS.observe(time.monotonic() - noticed)
 
     def _report(self, opened: OpenFolder, mail: FetchedMail, cause: str) -> None:
         metrics.DEGRADED.labels(opened.account.ref.tenant).inc()
