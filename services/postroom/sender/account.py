@@ -41,7 +41,8 @@ class Connection:
     envelope_from: str | None
     provider: ProviderHabits
     generation: int
-    """The account's when the secret was read. It grows when the lease lapses or the secret changes."""
+    """The account's counter when the secret was read. A lapsed lease, a changed secret or a pause raises that counter,
+    and the connection is then out of date."""
     login_digest: bytes
 
 

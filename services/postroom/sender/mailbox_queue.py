@@ -30,7 +30,7 @@ class WakeUp:
 
     bus: Bus
     key: str
-    """Of the record."""
+    """The key of the mail's outbox record."""
     sequence: int
     reply: str
 
@@ -176,7 +176,7 @@ class MailboxQueue:
         ends = time.monotonic() + seconds
         while (left := ends - time.monotonic()) > 0:
             await asyncio.sleep(min(left, 1))
-            if not submitter.has_connection:
+            if not submitter.has_connection:  # One that can no longer be used may still be open.
                 await submitter.disconnect()
 
     async def _enqueue(self, wake_up: WakeUp, queue: dict[str, WakeUp]) -> None:

@@ -24,7 +24,7 @@ class Result(NamedTuple):
     pause: float = 0
     """Seconds for which the provider takes no mail from this mailbox. That is not the mail's fault."""
     message_id: str | None = None
-    """The one under which the provider says that it has sent the mail."""
+    """The Message-ID under which the provider says that it has sent the mail."""
 
 
 Results = Mapping[str, Result]

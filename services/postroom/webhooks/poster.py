@@ -39,7 +39,8 @@ class Slots:
         of_agent, of_tenant = self._agents[agent], self._tenants[agent.tenant]
         if self._all >= IN_ALL / 2:
             return min(_PER_TENANT_WHEN_CROWDED - of_tenant, IN_ALL - self._all)
-        if PER_TENANT <= of_tenant < 4 * PER_TENANT:  # Its slow agents must not shut out its others.
+        # Past its tenant's share, an agent may still have one post, so that slow agents do not shut out the others.
+        if PER_TENANT <= of_tenant < 4 * PER_TENANT:
             return 1 - of_agent
         return min(PER_AGENT - of_agent, PER_TENANT - of_tenant)
 

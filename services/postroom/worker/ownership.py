@@ -30,6 +30,7 @@ _SAVE_SECONDS = 1
 _INLINE_HASHES = 2000
 _AT_ONCE = 50
 _UNFINISHED = -1
+"""In place of a registry revision, while the mailboxes have yet to be divided in full."""
 _STATES_AT_ONCE = 6000
 """With the longest names, these still fit one message."""
 
@@ -41,7 +42,7 @@ class Ownership:
         self._owned: dict[MailboxRef, OwnedMailbox] = {}
         self._workers: list[str] = []
         self._is_mine: dict[MailboxRef, bool] = {}
-        """Under the present `_workers`."""
+        """For each mailbox, whether hashing over the present `_workers` gives it to this worker."""
         self._revision = _UNFINISHED
         self._member_until = self._settled_at = self._looked = 0.0
         self._lock = asyncio.Lock()

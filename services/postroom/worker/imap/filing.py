@@ -26,7 +26,7 @@ _IDENTITY = fetch_items(2048, ("message-id", "date", "subject"))
 
 class Filed(NamedTuple):
     uidvalidity: int | None
-    """The target's."""
+    """That of the folder in which the mail was filed."""
     new_uids: dict[int, int]
     """By old UID, as far as they are known."""
     warnings: list[str]
@@ -161,7 +161,7 @@ def _batches(session: Session, uids: Sequence[int]) -> list[Sequence[int]]:
 
 @contextlib.contextmanager
 def _changing() -> Iterator[None]:
-    """A change that is refused with no reason that may pass will be refused again, so it counts as CANNOT."""
+    """A lasting refusal of a change counts as CANNOT if the server gave no code that says more."""
     try:
         yield
     except RefusedForGood as refused:

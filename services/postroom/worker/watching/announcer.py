@@ -23,7 +23,7 @@ from postroom.worker.watching.fetcher import FetchedBatch, Fetcher
 from postroom.worker.watching.restores import landmark
 
 Prepare = Callable[[list[Message], bool], Awaitable[list[Message]]]
-"""Gives new mails, and whether they are Gmail's, their thread ids, and notes their turns."""
+"""Takes new mails and whether they are Gmail's. It notes their turns, and returns them with their thread ids."""
 _HINTS_AT_ONCE = 50
 
 

@@ -226,7 +226,9 @@ class Follower:
         wanted: list[int] = []
         if not admits_all(self.opened.account.settings):
             wanted = self._hints.unjudged()
-            if not (self._knows_recent or self.changes.is_behind):  # An expunged mail can no longer be judged.
+            # Agents hear of an expunge only if they could see the mail, and by then its header is gone.
+            # So the newest mails are judged in advance.
+            if not (self._knows_recent or self.changes.is_behind):
                 self._knows_recent = True
                 wanted += [uid for uid in self.changes.uids[-HEADERS_AT_ONCE:] if not self.opened.index.is_judged(uid)]
         wanted = sorted({*wanted, *islice(self.opened.index.unjudged(), HEADERS_AT_ONCE)})

@@ -40,7 +40,8 @@ STABLE_SECONDS = 30
 SECRET_POLL_SECONDS = 10
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 60
 SAVE_SECONDS, LATEST_SAVE = 1, 20
-"""A cursor is saved after the first, or while mail queues after the second. JetStream drops repeats for two minutes."""
+"""A cursor is saved SAVE_SECONDS after it moves. While other mail waits for memory, that is put off for up to
+LATEST_SAVE seconds. A crash meanwhile repeats events, and JetStream drops such repeats for two minutes."""
 DISTRUST_SECONDS = 3600
 """How long a folder is polled after IDLE has failed twice in a row."""
 _DROPS_BEFORE_ALARM = 3
