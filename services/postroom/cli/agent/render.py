@@ -1,6 +1,5 @@
 """`postroom render`: show mail files as an agent would get them, by the worker's own path, with no fleet running."""
 
-import asyncio
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +10,7 @@ from postroom.cli import output
 from postroom.contract.message import Message
 
 
-def render(
+async def render(
     files: Annotated[list[Path], typer.Argument(help="Mail files, such as saved .eml files.", metavar="FILE...")],
     include: Annotated[
         list[str] | None, typer.Option(help="Add a form of the body to the JSON: text, html, new_text or links.")
@@ -30,14 +29,6 @@ def render(
     forms = frozenset(form.strip().lower() for given in include or () for form in given.split(","))
     if unknown := forms - {"text", "html", "new_text", "links"}:
         raise typer.BadParameter(f"{min(unknown)!r} is not text, html, new_text or links.", param_hint="--include")
-    if not asyncio.run(_render(files, output.JSON.get(), forms, trust, offset, compact)):
-        raise typer.Exit(1)
-
-
-async def _render(
-    files: list[Path], as_json: bool, include: frozenset[str], trust: str, offset: int, compact: bool
-) -> bool:
-    """Whether every file could be opened."""
     # Imported here so that the other commands start without the parsers.
     from postroom.mail.compact import compact_json, compacted
     from postroom.mail.converter import Converter
@@ -52,15 +43,14 @@ async def _render(
                 typer.echo(f"Cannot read {_printable(str(file))}: {error.strerror}.", err=True)
                 all_opened = False
                 continue
-            message = await converter.read(
-                raw, ReadOptions(trust=trust, include=include, offset=offset, compact=compact)
-            )
+            message = await converter.read(raw, ReadOptions(trust=trust, include=forms, offset=offset, compact=compact))
             message = compacted(message) if compact else message
-            if as_json:
+            if output.JSON.get():
                 typer.echo(compact_json(message) if compact else message.model_dump_json().encode())
             else:
                 typer.echo(_view(file, message).encode())
-    return all_opened
+    if not all_opened:
+        raise typer.Exit(1)
 
 
 def _view(file: Path, message: Message) -> str:
