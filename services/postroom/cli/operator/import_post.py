@@ -196,6 +196,6 @@ async def _store(plan: Plan, tenant: str, out: Path, text: str) -> None:
         with output.progress("Storing secrets") as advance:
             for done, (id, secret) in enumerate(plan.secrets.items()):
                 advance(done, len(plan.secrets))
-                await set_secret(MailboxRef(tenant, id), *secret, vault=vault, test=False)
+                await set_secret(vault, MailboxRef(tenant, id), *secret, test=False)
     with out.open("x", encoding="utf-8") as file:
         file.write(text)

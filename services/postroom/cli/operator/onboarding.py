@@ -14,9 +14,7 @@ from postroom.cli import output, session
 from postroom.cli.arguments import comma_list, starting_point
 from postroom.cli.deployment.vault import VaultAccess
 from postroom.cli.operator.logins import provider_tls, try_logins
-from postroom.cli.operator.new_secret import (
-    LoginOptions,
-)
+from postroom.cli.operator.new_secret import LoginOptions
 from postroom.client.connection import Connection
 from postroom.client.fleet import apply_fleet, fleet_and_revision
 from postroom.client.settings import ENV_FILE, ClientSettings, read_env_file

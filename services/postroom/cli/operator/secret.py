@@ -15,12 +15,7 @@ import typer
 from postroom.cli import exits, output, session
 from postroom.cli.deployment.vault import VaultAccess
 from postroom.cli.operator.logins import provider_tls, try_logins
-from postroom.cli.operator.new_secret import (
-    LoginOptions,
-    NewSecret,
-    checked,
-    read_stdin,
-)
+from postroom.cli.operator.new_secret import LoginOptions, NewSecret, checked, read_stdin
 from postroom.client.settings import ClientSettings
 from postroom.contract import operations
 from postroom.contract.errors import Invalid, NotFound, PostroomError
@@ -44,17 +39,9 @@ class CsvRow:
 
 
 async def set_secret(
-    ref: MailboxRef,
-    email_url: str,
-    login: str,
-    password: str,
-    smtp_token: str = "",
-    *,
-    vault: VaultAccess | None = None,
-    test: bool = True,
+    vault: VaultAccess, ref: MailboxRef, email_url: str, login: str, password: str, smtp_token: str = "", *, test: bool
 ) -> int:
     """Try both logins, store the secret, and return its version. `announce` then makes it take effect."""
-    vault = vault or VaultAccess.find(ClientSettings.load())
     new = checked(email_url, login, password, smtp_token)
     return await store_tested(vault, ref, await _with_stored_smtp_login(vault, ref, new), test=test)
 
@@ -199,9 +186,7 @@ async def _store_many(vault: VaultAccess, entries: list[CsvRow], usual_url: str,
         async with at_once:
             try:
                 url, login = await _completed(vault, entry.mailbox, entry.url or usual_url, entry.login, ask=False)
-                stored[entry.mailbox] = await set_secret(
-                    entry.mailbox, url, login, entry.password, vault=vault, test=test
-                )
+                stored[entry.mailbox] = await set_secret(vault, entry.mailbox, url, login, entry.password, test=test)
             except PostroomError as error:
                 failed[str(entry.mailbox)] = error.message
             advance(len(stored) + len(failed), len(entries))
