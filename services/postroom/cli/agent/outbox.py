@@ -22,7 +22,7 @@ Limit = Annotated[int, typer.Option("--limit", "-n", min=1, max=200, help="The m
 Before = Annotated[str | None, typer.Option(help="Go on from the `next` of the page before.")]
 
 
-def describe(outgoing: Outgoing) -> str:
+def show_state(outgoing: Outgoing) -> None:
     if outgoing.dry_run:
         head = f"Dry run: it would be {'held' if outgoing.state is State.HELD else 'sent'}"
     else:
@@ -38,12 +38,12 @@ def describe(outgoing: Outgoing) -> str:
         ),
         *(f"Warning: {warning}" for warning in outgoing.warnings),
     ]
-    return "\n".join(map(output.one_line, lines))
+    output.show(outgoing, "\n".join(map(output.one_line, lines)))
 
 
 def report(outgoing: Outgoing) -> None:
     """Say what became of a mail that was meant to go out. Held and queued mail is no failure."""
-    output.show(outgoing, describe(outgoing))
+    show_state(outgoing)
     if outgoing.state in {*UNDELIVERED, State.UNCERTAIN}:
         raise typer.Exit(exits.UNDELIVERED)
 
@@ -90,8 +90,7 @@ async def show_outgoing(id: OutgoingId, mailbox: MailboxOption = None, wait: Wai
     Examples:
       postroom outbox show ID --wait 30
     """
-    outgoing = await ask_as_operator(actions.OUTBOX, id=id, mailbox=mailbox, wait=wait)
-    output.show(outgoing, describe(outgoing))
+    show_state(await ask_as_operator(actions.OUTBOX, id=id, mailbox=mailbox, wait=wait))
 
 
 async def cancel(id: OutgoingId, where: InMailbox) -> None:
@@ -102,4 +101,4 @@ async def cancel(id: OutgoingId, where: InMailbox) -> None:
     """
     async with session.agent(where.name) as client:
         outgoing = await client.cancel(id)
-    output.show(outgoing, describe(outgoing))
+    show_state(outgoing)

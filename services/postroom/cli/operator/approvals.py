@@ -15,9 +15,9 @@ from postroom.cli.agent.outbox import (
     OutgoingId,
     Tenant,
     Wait,
-    describe,
     report,
     show_page,
+    show_state,
 )
 from postroom.cli.arguments import Reason
 from postroom.cli.session import ask_as_operator
@@ -111,5 +111,4 @@ async def reject(id: OutgoingId, mailbox: MailboxOption = None, reason: Reason =
     Examples:
       postroom approvals reject ID --reason "We give no discounts by mail."
     """
-    outgoing = await ask_as_operator(actions.REJECT, id=id, mailbox=mailbox, reason=reason)
-    output.show(outgoing, describe(outgoing))
+    show_state(await ask_as_operator(actions.REJECT, id=id, mailbox=mailbox, reason=reason))

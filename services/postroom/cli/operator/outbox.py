@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from postroom.cli import output
-from postroom.cli.agent.outbox import OutgoingId, Wait, describe, report
+from postroom.cli.agent.outbox import OutgoingId, Wait, report, show_state
 from postroom.cli.arguments import Reason
 from postroom.cli.session import ask_as_operator
 from postroom.contract import operations
@@ -41,5 +40,4 @@ async def cancel(id: OutgoingId, reason: Reason = None) -> None:
     Examples:
       postroom outbox cancel ID
     """
-    outgoing = await ask_as_operator(operations.OUTBOX_CANCEL, id=id, reason=reason)
-    output.show(outgoing, describe(outgoing))
+    show_state(await ask_as_operator(operations.OUTBOX_CANCEL, id=id, reason=reason))
