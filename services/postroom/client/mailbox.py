@@ -266,8 +266,7 @@ class Mailbox:
         self, id: str, *, digest: str | None = None, reason: str | None = None, body: str | None = None, wait: float = 0
     ) -> Outgoing:
         """With `body`, that text goes out in place of the agent's."""
-        corrected = {} if body is None else {"body": body}
-        return await self._do(actions.APPROVE, id=id, digest=digest, reason=reason, wait=wait, **corrected)
+        return await self._do(actions.APPROVE, id=id, digest=digest, reason=reason, wait=wait, body=body)
 
     async def reject(self, id: str, reason: str | None = None) -> Outgoing:
         return await self._do(actions.REJECT, id=id, reason=reason)

@@ -101,7 +101,7 @@ async def approve(
     Examples:
       postroom approvals approve ID
     """
-    given = {"mailbox": mailbox, "digest": digest, "reason": reason} | ({} if body is None else {"body": body})
+    given = {"mailbox": mailbox, "digest": digest, "reason": reason, "body": body}
     report(await ask_as_operator(actions.APPROVE, id=id, wait=wait, **given))
 
 
