@@ -91,19 +91,19 @@ async def _export(operator: Connection, wanted: ReadAudit, files: AuditExport, f
 
 
 async def _add_missing(operator: Connection, wanted: ReadAudit, files: AuditExport, patience: float) -> int:
-    after, count, since = 0, 0, None
+    after: int | None = 0
+    count, since = 0, None
     if last := files.last:
         found = (await _read(operator, wanted, patience, after=last.seq - 1, limit=1)).entries
         if [(each.seq, each.time) for each in found] == [(last.seq, last.time)]:
             after = last.seq
-        else:  # Sequence numbers start again from those of a backup.
-            since = last.time
-    page = None
-    while page is None or page.more:
-        asked = wanted.model_copy(update={"since": since}) if since else wanted
-        page = await _read(
-            operator, asked, patience, after=page.next if page else None if since else after, limit=_PAGE
-        )
+        else:  # After a restore, sequence numbers start again from those of the backup, so go by the time.
+            after, since = None, last.time
+            wanted = wanted.model_copy(update={"since": since})
+    more = True
+    while more:
+        page = await _read(operator, wanted, patience, after=after, limit=_PAGE)
+        after, more = page.next, page.more
         entries = [entry for entry in page.entries if not since or entry.time > since]
         files.append(entries)
         count += len(entries)
