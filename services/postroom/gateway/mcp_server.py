@@ -83,27 +83,26 @@ def _mcp_server(tool_set: _ToolSet, source: Host | ConnectionPool, stopping: asy
         # Some models fill every field.
         arguments = {name: value for name, value in (call.arguments or {}).items() if value is not None}
         try:
-            async with contextlib.AsyncExitStack() as stack:
-                return await run(context, call.name, arguments, stack)
+            return await run(context, call.name, arguments)
         except PostroomError as error:
             return tool_set.refused(error)
 
-    async def run(
-        context: Context, name: str, arguments: Arguments, stack: contextlib.AsyncExitStack
-    ) -> types.CallToolResult:
+    async def run(context: Context, name: str, arguments: Arguments) -> types.CallToolResult:
         connection, turn, open_turns = connection_of(context), host.turn if host else None, hosts_turns if host else []
         receipt = arguments.pop("receipt", None) or (open_turns[0] if len(open_turns) == 1 else None)
         if name == "ack" and receipt:
             arguments.setdefault("receipts", [receipt])
         if receipt and name not in tools.FEED:
             turn = await _renewed(connection, receipt)
-        if turn and turn.key:
-            login = await source.log_in(turn.key) if isinstance(source, Host) else source.use(turn.key)
-            connection = await stack.enter_async_context(login)
-        result = await tool_set.run(ToolCall(connection, turn, open_turns, context.request, stopping), name, arguments)
-        if isinstance(source, ConnectionPool) and name != "next":
-            await source.wait_in_line(connection)
-        return result
+        async with contextlib.AsyncExitStack() as stack:
+            if turn and turn.key:
+                login = await source.log_in(turn.key) if isinstance(source, Host) else source.use(turn.key)
+                connection = await stack.enter_async_context(login)
+            call = ToolCall(connection, turn, open_turns, context.request, stopping)
+            result = await tool_set.run(call, name, arguments)
+            if isinstance(source, ConnectionPool) and name != "next":
+                await source.wait_in_line(connection)
+            return result
 
     return Server(
         "postroom",

@@ -40,8 +40,8 @@ async def status(
 
 async def _fleet_status(target: str | None, state: str | None, search: str | None) -> None:
     pages = await session.all_pages(operations.HEALTH, target=target, state=state, search=search)
-    health = pages[-1].model_copy(update={"mailboxes": [each for page in pages for each in page.mailboxes]})
-    health = health.model_copy(update={"webhooks": pages[0].webhooks})
+    mailboxes = [each for page in pages for each in page.mailboxes]
+    health = pages[-1].model_copy(update={"mailboxes": mailboxes, "webhooks": pages[0].webhooks})
     rows = (
         (
             f"{each.tenant}.{each.mailbox}",

@@ -57,8 +57,8 @@ def mailbox_link(tenant: str, mailbox: str) -> str:
     return link(f"mailboxes/{tenant}/{mailbox}")
 
 
-def distance(time: datetime, now: datetime) -> str:
-    seconds = (time - now).total_seconds()
+def _distance(time: datetime) -> str:
+    seconds = (time - datetime.now(UTC)).total_seconds()
     if abs(seconds) < 2:
         return "just now"
     span = next(f"{abs(seconds) / unit:.0f} {name}" for least, unit, name in _SPANS if abs(seconds) >= least)
@@ -99,7 +99,7 @@ _templates.globals.update(
     },
 )
 _templates.filters.update(
-    distance=lambda time: distance(time, datetime.now(UTC)),
+    distance=_distance,
     utc=lambda time: f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S}",
     number="{:,}".format,
     words=wording.in_words,
