@@ -2,12 +2,11 @@
 
 from starlette.responses import RedirectResponse, Response
 
-from postroom.client.admin import whole_tenant
 from postroom.contract import operations
 from postroom.contract.ids import SYSTEM
 from postroom.contract.operations import KeyCreated
 from postroom.gateway.console.pages import ROWS
-from postroom.gateway.console.pages.tenant import chosen_tenant
+from postroom.gateway.console.pages.tenant import agent_names, chosen_tenant
 from postroom.gateway.console.rendering import link
 from postroom.gateway.console.viewer import Viewer
 
@@ -15,8 +14,7 @@ from postroom.gateway.console.viewer import Viewer
 async def show(viewer: Viewer, made: KeyCreated | None = None) -> Response:
     tenant, place = chosen_tenant(viewer), viewer.query("after")
     page = await viewer.attempt(viewer.ask(operations.KEY_LIST, target=tenant, limit=ROWS, **place))
-    stored = await viewer.attempt(whole_tenant(viewer.ask, tenant)) if tenant and tenant != SYSTEM else None
-    agents = [f"{tenant}.{name}" for name in sorted(stored.settings.agents)] if stored else []
+    agents = [] if tenant == SYSTEM else await agent_names(viewer, tenant)
     return await viewer.render("keys", page=page, agents=agents, made=made, filters=viewer.query("tenant"), place=place)
 
 

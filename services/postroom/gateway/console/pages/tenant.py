@@ -18,6 +18,12 @@ def chosen_tenant(viewer: Viewer) -> str | None:
     return viewer.query("tenant").get("tenant") if viewer.is_operator else viewer.connection.caller.tenant
 
 
+async def agent_names(viewer: Viewer, tenant: str | None) -> list[str]:
+    """The choices of a form's Agent field, as `<tenant>.<agent>`."""
+    stored = await viewer.attempt(whole_tenant(viewer.ask, tenant)) if tenant else None
+    return [f"{tenant}.{name}" for name in sorted(stored.settings.agents)] if stored else []
+
+
 async def change_agent(viewer: Viewer, agent: Caller, changes: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
     """`changes` gives the settings to replace. The others stay, and nobody's change in between is lost."""
     stored = await whole_tenant(viewer.ask, agent.tenant)

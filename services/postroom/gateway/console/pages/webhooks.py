@@ -2,20 +2,18 @@
 
 from starlette.responses import Response
 
-from postroom.client.admin import whole_tenant
 from postroom.contract import operations
 from postroom.contract.errors import Invalid
 from postroom.contract.ids import Caller
 from postroom.contract.webhooks import WebhookSecret
-from postroom.gateway.console.pages.tenant import change_agent, chosen_tenant
+from postroom.gateway.console.pages.tenant import agent_names, change_agent, chosen_tenant
 from postroom.gateway.console.viewer import Viewer
 
 
 async def show(viewer: Viewer, done: str | None = None, secret: WebhookSecret | None = None) -> Response:
     tenant = chosen_tenant(viewer)
     health = await viewer.attempt(viewer.ask(operations.HEALTH, target=tenant, limit=1))
-    stored = await viewer.attempt(whole_tenant(viewer.ask, tenant)) if tenant else None
-    agents = [f"{tenant}.{name}" for name in sorted(stored.settings.agents)] if stored else []
+    agents = await agent_names(viewer, tenant)
     filters = viewer.query("tenant")
     return await viewer.render("webhooks", health=health, agents=agents, done=done, secret=secret, filters=filters)
 
