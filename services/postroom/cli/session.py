@@ -68,17 +68,18 @@ async def admin(*, or_agent: bool = False) -> AsyncIterator[Admin]:
     settings = ClientSettings.load()
     url, key = operator_login(settings)
     caller = caller_of(key)
-    is_in_doubt = not or_agent and caller and not caller.is_operator and key == settings.secret("API_KEY")
+    # A key does not show whether its agent is an admin, so the fleet is asked below.
+    must_be_admin = not or_agent and caller and not caller.is_operator and key == settings.secret("API_KEY")
     hint = " to the admin_key in the local stack's dev.json" if local_stack(settings) else ""
     refusal = f"This is for operators and admins, and POSTROOM_API_KEY is an agent's. Set POSTROOM_ADMIN_KEY{hint}."
     async with contextlib.AsyncExitStack() as closing:
         try:
             client = await closing.enter_async_context(Admin(url, key, ca_file=settings.ca_file))
         except Unavailable as error:
-            if is_in_doubt:
+            if must_be_admin:
                 raise Forbidden(f"{refusal} If that agent is an admin: {error.message}") from None
             raise
-        if is_in_doubt and not (await client.call(MAILBOXES)).admin:
+        if must_be_admin and not (await client.call(MAILBOXES)).admin:
             raise Forbidden(refusal)
         yield client
 

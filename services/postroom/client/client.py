@@ -141,7 +141,8 @@ class Client(Mailbox):
                     count += 1
                     yield delivery
                 else:
-                    if isinstance(delivery, Turn):  # Or every turn would be acknowledged with nobody reading it.
+                    # On a feed that has turns but no `message` events, `inbox` would acknowledge every turn unread.
+                    if isinstance(delivery, Turn):
                         await self._require("message", "Use `client.turns()`.")
                     await on_other(delivery)
             except BaseException:

@@ -135,7 +135,8 @@ class Connection:
             connecting.cancel()
         outcome = (await asyncio.gather(connecting, return_exceptions=True))[0]
         if outcome is None:
-            connection.nats.options["allow_reconnect"] = reconnect  # Until now it served to try every server.
+            # Set only after the login, because nats-py needs it on to try each server in turn.
+            connection.nats.options["allow_reconnect"] = reconnect
             try:
                 await connection._learn_caller()
             except BaseException:

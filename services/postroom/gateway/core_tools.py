@@ -41,7 +41,8 @@ async def _next(call: ToolCall, arguments: Arguments) -> Content:
         if "turn" not in (await call.ask(actions.MAILBOXES, {})).feed:
             await call.ask(actions.RELEASE, {"receipts": [receipt]})
             raise Invalid("This agent's feed has no turns. Use list_threads.")
-        await call.ask(actions.ACK, {"receipts": [receipt]})  # As the SDK's `turns()` does: a turn covers it.
+        # This agent's work comes as turns, so any other event is acknowledged, as in the SDK's `turns()`.
+        await call.ask(actions.ACK, {"receipts": [receipt]})
     return "No thread needs you now."
 
 

@@ -62,7 +62,10 @@ class _Resource:
             await response(scope, receive, send)
 
     def _check(self, token: str) -> None:
-        """Policy verifies the token, but does not know at which path it came. This can only refuse more."""
+        """Check the audience here, since policy does not know that the token came to /mcp.
+
+        The signature is left to policy, which still verifies every token that passes this check.
+        """
         options: jwt.types.Options = {"verify_signature": False, "verify_aud": True, "require": ["exp"]}
         try:
             claims = jwt.decode(token, options=options, audience=self._settings.mcp_audiences)

@@ -1,4 +1,4 @@
-"""`postroom check`: whether there is mail to work on. In doubt there is, so a broken check leaves no work lying."""
+"""`postroom check`: whether there is mail to work on. A check that fails says yes, so no mail is overlooked."""
 
 import asyncio
 

@@ -56,7 +56,8 @@ async def run(
         await sweep(rules_file, archive, dry_run=True, unread=True)
         return
     async with _sorter(rules_file, archive, dry_run=False) as sorter, _health(listen) as ready:
-        await until_signalled(_follow(Client(), sorter, ready, deployed=bool(listen)))  # Any step may be cut short.
+        # A signal cancels this wherever it is, even while it still waits for the fleet.
+        await until_signalled(_follow(Client(), sorter, ready, deployed=bool(listen)))
 
 
 async def sweep(

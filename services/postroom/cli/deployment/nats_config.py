@@ -54,13 +54,13 @@ def nats_config(
             raise Invalid("--peer and --encrypt need --credentials.")
         return stored.read_credential(credentials, file)
 
-    addresses = (name, listen, monitor, cluster_listen) != (
+    has_own_addresses = (name, listen, monitor, cluster_listen) != (
         NatsNode.name,
         NatsNode.listen,
         NatsNode.monitor,
         Cluster.listen,
     )
-    if not store_dir and any((addresses, peer, advertise, tls_cert, tls_key, tls_ca, encrypt)):
+    if not store_dir and any((has_own_addresses, peer, advertise, tls_cert, tls_key, tls_ca, encrypt)):
         raise Invalid("These options configure a whole server, so they need --store-dir.")
     if any((tls_cert, tls_key, tls_ca)) and not (tls_cert and tls_key):
         raise Invalid("TLS needs both --tls-cert and --tls-key.")

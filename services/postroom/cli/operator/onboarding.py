@@ -154,7 +154,10 @@ def _known_server(ref: MailboxRef, address: str, name: str | None, settings: Cli
 async def _with_mailbox(
     operator: Connection, ref: MailboxRef, mailbox: Mailbox, caller: Caller, grant: Agent
 ) -> tuple[Fleet, int]:
-    """The stored tenant with the new mailbox and agent, and its revision. An interrupted run is no obstacle."""
+    """The stored tenant with the new mailbox and agent, and its revision.
+
+    A mailbox or agent that exists with the same settings is no conflict, so an interrupted run can be repeated.
+    """
     fleet, revision = await fleet_and_revision(operator, ref.tenant)
     tenant = fleet.tenants.get(ref.tenant, Tenant())
     stored = tenant.mailboxes.get(ref.mailbox, mailbox)

@@ -126,7 +126,8 @@ async def _completed(vault: VaultAccess, mailbox: MailboxRef, url: str, login: s
         stored = await _stored(vault, mailbox)
         if LINK_FIELD in stored and not url and not ask:
             raise Invalid(f"The servers of {mailbox} came through a connect link, so give its url to vouch for them.")
-        if LINK_FIELD in stored:  # Stored again by an operator, they would be trusted.
+        # Servers that came through a connect link are not reused: once an operator stores them, they are trusted.
+        if LINK_FIELD in stored:
             stored.pop("email_url", None)
         name, colon, _ = stored.get("email_token", "").partition(":")
         url, login = url or stored.get("email_url", ""), login or (name if colon else "")

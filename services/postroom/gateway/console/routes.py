@@ -86,7 +86,7 @@ class _SessionEndpoint:
             return await RedirectResponse(f"{HOME}?{urlencode({'next': here})}", 303)(scope, receive, send)
         try:
             form = await _read_form(request, self._form_bytes) if request.method == "POST" else {}
-            if request.method == "POST" and not session.made(form):
+            if request.method == "POST" and not session.matches_csrf(form):
                 raise Forbidden(_FORGED)
             async with self._pool.use(session.key) as connection:
                 viewer = Viewer(request, session, connection, form, self._pool.tenant_lock(connection))
@@ -151,7 +151,7 @@ def console_routes(pool: ConnectionPool, cookies: Cookies, sign_on: SingleSignOn
         response, session = RedirectResponse(HOME, 303), cookies.read(request)
         # A tab from an earlier session has an old token. Here the browser's word that the page is ours is enough.
         is_vouched_for = any(name in request.headers for name in ("origin", "sec-fetch-site"))
-        if session and not (session.made(await _read_form(request)) or is_vouched_for):
+        if session and not (session.matches_csrf(await _read_form(request)) or is_vouched_for):
             return render("sign_out", 403, csrf=session.csrf)
         if session:
             cookies.clear(response)

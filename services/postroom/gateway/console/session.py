@@ -27,7 +27,7 @@ class ConsoleSession:
     key: str = field(repr=False)
     csrf: str = field(repr=False, default_factory=lambda: secrets.token_urlsafe(24))
 
-    def made(self, form: dict[str, str]) -> bool:
+    def matches_csrf(self, form: dict[str, str]) -> bool:
         """Whether the form comes from a page of this session."""
         return hmac.compare_digest(form.get("csrf", "").encode(), self.csrf.encode())
 

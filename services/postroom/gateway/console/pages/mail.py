@@ -34,7 +34,8 @@ _WRITTEN_MEANWHILE = "Somebody wrote in this conversation while you were reading
 
 async def show(viewer: Viewer) -> Response:
     mail, filters = _named(viewer), viewer.query("mailbox")
-    conversation = await _conversation(viewer)  # First, because reading it cancels an answer that is overtaken.
+    # Read first: if the thread shows that a held answer is no longer wanted, policy cancels that answer.
+    conversation = await _conversation(viewer)
     outgoing, preview = await viewer.ask(actions.OUTBOX, **mail), None
     if outgoing.state in _UNDECIDED:
         with contextlib.suppress(Forbidden, Conflict):  # The key may only read, or the mail has just moved on.
