@@ -13,20 +13,18 @@ from postroom.contract.errors import Invalid
 @cache  # A context costs a tenth of a second and most of a megabyte.
 def trusting(ca_file: Path | None) -> ssl.SSLContext:
     """A context that trusts the system's authorities, and those in `ca_file` beside them."""
-    return _with_private_ca(ca_file, beside_system=True) if ca_file else ssl.create_default_context()
+    if not ca_file:
+        return ssl.create_default_context()
+    context = trusting_only(ca_file)
+    context.load_default_certs()
+    return context
 
 
 def trusting_only(ca_file: Path) -> ssl.SSLContext:
-    return _with_private_ca(ca_file, beside_system=False)
-
-
-def _with_private_ca(ca_file: Path, *, beside_system: bool) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=ca_file)
     except OSError as error:
         raise Invalid(f"{ca_file} is not a readable PEM file of CA certificates: {error.strerror}.") from None
-    if beside_system:
-        context.load_default_certs()
     # Python 3.13 turns this on, and then refuses a CA with no keyUsage, such as `openssl req -x509` makes.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context
