@@ -2,15 +2,14 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
 from postroom.contract.errors import ERRORS, ErrorCode, Invalid, PostroomError
 from postroom.contract.outgoing import Outgoing
-from postroom.contract.wire import Model
+from postroom.contract.wire import M, Model
 
-M = TypeVar("M", bound=Model)
 _OK = b'{"ok":true,"result":'
 _UNKNOWN = "unknown key"
 FORMS = {

@@ -5,10 +5,9 @@ import json
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any, TypeVar
 
-from postroom.contract.answers import M
 from postroom.contract.operations import Selection
 from postroom.contract.results import Chunk
-from postroom.contract.wire import CHUNK_SIZE, MAX_PAYLOAD
+from postroom.contract.wire import CHUNK_SIZE, MAX_PAYLOAD, M
 
 T = TypeVar("T")
 ROOM = MAX_PAYLOAD - 64 * 1024

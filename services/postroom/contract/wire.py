@@ -5,7 +5,7 @@ writes is read strictly, so that a misspelt field is an error and not a silent d
 """
 
 import base64
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, WithJsonSchema, model_validator
 
@@ -46,6 +46,9 @@ class Model(BaseModel):
         hide_input_in_errors=True,
         defer_build=True,  # A command pays only for the models that it uses.
     )
+
+
+M = TypeVar("M", bound=Model)
 
 
 class Input(Model):

@@ -1,16 +1,15 @@
 """Read a YAML file that a person typed into a model. Every error names the line, the place and the cause."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 from pydantic import ValidationError
 
 from postroom.contract.answers import dotted, problems
 from postroom.contract.errors import Invalid, TooLarge
-from postroom.contract.wire import Model
+from postroom.contract.wire import M
 
-M = TypeVar("M", bound=Model)
 MAX_FILE_BYTES = 64 * 1024 * 1024
 _MAX_VALUES = 5_000_000  # With anchors expanded, which can otherwise grow exponentially.
 _MAX_DEPTH = 30

@@ -5,7 +5,7 @@ import base64
 import hashlib
 import re
 import time
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 
 import httpx
 from pydantic import BeforeValidator, Field, FilePath, ValidationError, field_validator, model_validator
@@ -14,11 +14,10 @@ from pydantic_settings import NoDecode
 from postroom.contract.addresses import split_list
 from postroom.contract.errors import Unavailable
 from postroom.contract.pages import read_at_most
-from postroom.contract.wire import Model
+from postroom.contract.wire import M, Model
 from postroom.runtime.settings import Settings
 from postroom.runtime.tls import trusting
 
-M = TypeVar("M", bound=Model)
 MCP_PATHS = ("/mcp", "/mcp/core")
 _SAFE_URL = re.compile(r"(https://[^/@?#\s]+|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?)([/?][!-~]*)?")
 _SECONDS = 10

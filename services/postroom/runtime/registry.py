@@ -14,12 +14,11 @@ from postroom.contract.ids import Caller, MailboxRef
 from postroom.contract.keys import StoredKey
 from postroom.contract.operations import Pause
 from postroom.contract.people import TokenId
-from postroom.contract.wire import Model
+from postroom.contract.wire import M, Model
 from postroom.runtime import stores
 from postroom.runtime.blobs import Blobs
 from postroom.runtime.bus import Bus
 from postroom.runtime.mirror import Mirror
-from postroom.runtime.table import M
 from postroom.runtime.tenant_record import TenantHead, TenantRecord
 
 FRESH_SECONDS = 2

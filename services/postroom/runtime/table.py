@@ -4,16 +4,15 @@ import contextlib
 import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic
 
 from postroom.contract.backoff import Backoff
 from postroom.contract.errors import PostroomError, Unavailable
-from postroom.contract.wire import Model
+from postroom.contract.wire import M
 from postroom.runtime.bus import Bus, JetStreamError
 from postroom.runtime.stores import Bucket
 from postroom.runtime.streams import get_stored, purge, scan
 
-M = TypeVar("M", bound=Model)
 _WRONG_REVISION = (10071, 10164)
 _TRIES = 30
 _RECENT_SECONDS = 2
