@@ -10,6 +10,7 @@ import secrets
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
+from postroom.contract import pages
 from postroom.contract.audit import AuditEntry
 from postroom.contract.errors import Invalid, NotFound
 from postroom.contract.ids import MailboxRef, is_id
@@ -98,12 +99,10 @@ class Issuer:
 
     async def page(self, selection: Selection) -> Leases:
         live = await self.live(lease_keys(selection.target))
-        rows = sorted((row for row in live if row.key > (selection.after or "")), key=lambda row: row.key)
-        shown = rows[: selection.limit]
-        return Leases(
-            leases=[LeaseInfo.model_validate(row.value.model_dump()) for row in shown],
-            next=shown[-1].key if len(rows) > len(shown) else None,
+        leases, after = pages.page(
+            live, selection, name=lambda row: row.key, show=lambda row: LeaseInfo.model_validate(row.value.model_dump())
         )
+        return Leases(leases=leases, next=after)
 
     async def revoke_on_request(self, request: RevokeLeases) -> Counted:
         if request.id is None and request.target is None:
