@@ -13,7 +13,7 @@ import pytest
 import trustme
 
 from postroom.contract.errors import Invalid, Unavailable
-from postroom.leases.provision import KubernetesRole, approle_credentials, provision
+from postroom.leases.provision import KubernetesRole, VaultLayout, approle_credentials, provision
 from postroom.leases.settings import LeasesSettings
 from postroom.leases.vault_session import VaultSession
 from tests.support.waiting import eventually
@@ -81,7 +81,7 @@ async def test_a_stale_secret_id_is_offered_once_and_a_new_one_at_once(stack, id
     root, mount = stack.vault.client(), f"shared-{secrets.token_hex(3)}"
     root.sys.enable_auth_method("approle", path=mount)
     root.write_data(f"auth/{mount}/role/another-team", data={"token_ttl": 60})
-    provision(root, approle_mount=mount)
+    provision(root, VaultLayout(approle_mount=mount))
     assert "user_lockout_disable" not in root.sys.read_auth_method_tuning(mount)["data"]
     role_id, secret_id = approle_credentials(root, approle_mount=mount)
     (file := tmp_path / "secret-id").write_text("stale")
@@ -121,12 +121,12 @@ async def test_kubernetes_auth_takes_the_bound_service_account_and_no_other(stac
 
     root, mount = stack.vault.client(), f"k8s-{secrets.token_hex(3)}"
     with pytest.raises(Invalid, match="Enable and configure it first"):
-        provision(root, kubernetes=KubernetesRole("mail", mount=mount))
+        provision(root, VaultLayout(kubernetes=KubernetesRole("mail", mount=mount)))
     async with serving(review) as port:
         root.sys.enable_auth_method("kubernetes", path=mount)
         config = {"kubernetes_host": f"http://127.0.0.1:{port}", "kubernetes_ca_cert": stack.mail.ca_file.read_text()}
         root.write_data(f"auth/{mount}/config", data=config | {"disable_local_ca_jwt": True})
-        provision(root, kubernetes=KubernetesRole("mail", mount=mount))
+        provision(root, VaultLayout(kubernetes=KubernetesRole("mail", mount=mount)))
         assert (await login())["policies"] == ["postroom-leases"]
         account["name"] = "postroom-worker"
         with pytest.raises(Unavailable, match="not authorized"):

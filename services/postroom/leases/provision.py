@@ -118,6 +118,7 @@ class VaultLayout:
         return roles
 
 
+_DEFAULT_LAYOUT = VaultLayout()
 _NO_LOCKOUT = {"user_lockout_config": {"lockout_disable": True}}
 """A secret id is random, so a lockout stops no guessing. It only lets a replica that restarts with a stale one shut out
 the others. An AppRole mount that has other roles too is left as it is."""
@@ -129,15 +130,9 @@ def _rule(path: str, capabilities: str, *limits: str) -> str:
     return f'path "{path}" {{\n{lines}}}'
 
 
-def provision(
-    client: hvac.Client,
-    mount: str = DEFAULT_MOUNT,
-    *,
-    approle_mount: str | None = "approle",
-    kubernetes: KubernetesRole | None = None,
-) -> list[str]:
+def provision(client: hvac.Client, layout: VaultLayout = _DEFAULT_LAYOUT) -> list[str]:
     """Create or update it all with an administrator's client, and return the paths that now stand."""
-    layout = VaultLayout(mount, approle_mount, kubernetes)
+    mount, approle_mount, kubernetes = layout.mount, layout.approle_mount, layout.kubernetes
     methods = client.sys.list_auth_methods()["data"]
     if kubernetes and methods.get(f"{kubernetes.mount}/", {}).get("type") != "kubernetes":
         raise Invalid(f"Vault has no Kubernetes auth method at auth/{kubernetes.mount}. Enable and configure it first.")

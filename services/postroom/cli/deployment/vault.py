@@ -128,7 +128,7 @@ def init(
         return
     vault = VaultAccess.find(settings)
     with vault.client("an administrator's rights over mounts, auth methods, policies and roles") as client:
-        paths = provision(client, mount, approle_mount=layout.approle_mount, kubernetes=kubernetes)
+        paths = provision(client, layout)
         done = "\n  ".join([f"Vault at {vault.address} has:", *paths])
         if not (credentials and layout.approle_mount):
             output.show({"paths": paths}, done)
