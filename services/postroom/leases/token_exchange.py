@@ -155,7 +155,7 @@ class TokenExchange:
         try:
             parsed = await self._with_client_secret(OAuthGrant.parse(grant.fields))
         except Invalid as error:
-            return _after([await self._fail(name, stale, error)], lock, grant)
+            return _released_lock([await self._fail(name, stale, error)], lock, grant)
         is_renewal = not lock.failures and all(secret.due(grant, retry_asked) != _NEVER for secret in stale)
         held = _HeldGrant(name, parsed, grant, lock, is_renewal)
         by_token: dict[str, list[OAuthSecret]] = defaultdict(list)
@@ -166,7 +166,7 @@ class TokenExchange:
             errors = await in_batches(self._renew(held, group, live) for group in by_token.values())
         except _GrantReplaced:
             return RefreshLock()
-        return _after([error for error in errors if error], lock, held.version)
+        return _released_lock([error for error in errors if error], lock, held.version)
 
     async def _with_client_secret(self, grant: OAuthGrant) -> OAuthGrant:
         if not grant.application:
@@ -182,7 +182,7 @@ class TokenExchange:
             stamps = {key: sibling.fields.get(key) for key in ("email_issued", "email_expires", "email_grant")}
             await self._write(stale, sibling.token, stamps, sibling.graph_token)
             return None
-        await self._extend(held.name, held.lock)
+        await self._extend_lock(held)
         try:
             given = await self._request(held, held.grant.token_request(stale[0].login))
         except (Invalid, Unavailable) as error:
@@ -190,7 +190,7 @@ class TokenExchange:
         expires, graph_token, graph_error = given.expires, None, None
         if needs_graph:  # A token for IMAP is none for Graph. If only this one fails, the mailbox is still read.
             try:
-                await self._extend(held.name, held.lock)
+                await self._extend_lock(held)
                 second = await self._request(held, held.grant.graph_token_request())
                 expires, graph_token = min(expires, second.expires), second.usable()
             except (Invalid, Unavailable) as error:
@@ -208,37 +208,37 @@ class TokenExchange:
     async def _request(self, held: _HeldGrant, form: dict[str, str]) -> token_endpoint.Tokens:
         given = await token_endpoint.request_tokens(held.grant, form, self._tls, self._hosts)
         if held.grant.refresh_token and given.refresh and given.refresh != held.grant.refresh_token:
-            if (rotated := await self._store_rotated(held.name, held.version, given.refresh, held.lock)) is None:
+            if (rotated := await self._store_rotated(held, given.refresh)) is None:
                 raise _GrantReplaced
             held.grant, held.version = replace(held.grant, refresh_token=given.refresh), rotated
-        given.usable()
+        given.usable()  # Raises if there is no access token, but only now that the refresh token is stored.
         return given
 
     async def _fail(self, name: str, stale: list[OAuthSecret], error: PostroomError) -> PostroomError:
-        metrics.REFRESHES.labels(
-            name.partition(".")[0], "refused" if isinstance(error, Invalid) else "unavailable"
-        ).inc()
+        outcome = "refused" if isinstance(error, Invalid) else "unavailable"
+        metrics.REFRESHES.labels(name.partition(".")[0], outcome).inc()
         log.warning("no access token", grant=name, cause=error.message)
         await in_batches(self._patch(secret, {"email_error": error.message}) for secret in stale)
         return error
 
-    async def _extend(self, name: str, lock: RefreshLock) -> None:
-        def extended(held: RefreshLock | None) -> RefreshLock:
-            if held is None or held.holder != lock.holder:
+    async def _extend_lock(self, held: _HeldGrant) -> None:
+        def extended(lock: RefreshLock | None) -> RefreshLock:
+            if lock is None or lock.holder != held.lock.holder:
                 raise Unavailable("Another replica has taken over the grant.")
-            return held.model_copy(update={"until": datetime.now(UTC) + _LOCK_TIME})
+            return lock.model_copy(update={"until": datetime.now(UTC) + _LOCK_TIME})
 
-        await self._locks.change(_lock_key(name), extended)
+        await self._locks.change(_lock_key(held.name), extended)
 
-    async def _store_rotated(self, name: str, grant: Version, refresh_token: str, lock: RefreshLock) -> Version | None:
+    async def _store_rotated(self, held: _HeldGrant, refresh_token: str) -> Version | None:
         """The token exists nowhere else, so this waits for Vault for as long as it takes."""
+        number = held.version.number
 
         async def store() -> Version | None:
             try:
-                return await self._vault.patch(grant_path(name), {"refresh_token": refresh_token}, grant.number)
+                return await self._vault.patch(grant_path(held.name), {"refresh_token": refresh_token}, number)
             except Unavailable:
                 with contextlib.suppress(Unavailable):
-                    await self._extend(name, lock)
+                    await self._extend_lock(held)
                 raise
 
         return await retry_until_available(store, "Vault, to store a rotated refresh token")
@@ -248,9 +248,8 @@ class TokenExchange:
             with contextlib.suppress(NoSecret):  # The mailbox's worker reports that.
                 if found := await self._vault.read(secret_path(mailbox)):
                     fields = text_fields(found.fields)
-                    secret = OAuthSecret(
-                        mailbox, fields, found.number, bool(parse_urls(fields.get("email_url", "")).graph)
-                    )
+                    uses_graph = bool(parse_urls(fields.get("email_url", "")).graph)
+                    secret = OAuthSecret(mailbox, fields, found.number, uses_graph)
                     return secret if secret.login and parse_auth(secret.fields) != "password" else None
             return None
 
@@ -286,7 +285,7 @@ class TokenExchange:
         return await self._vault.patch(secret_path(secret.mailbox), changes, secret.version)
 
 
-def _after(errors: Sequence[PostroomError], lock: RefreshLock, grant: Version) -> RefreshLock:
+def _released_lock(errors: Sequence[PostroomError], lock: RefreshLock, grant: Version) -> RefreshLock:
     """The free lock, which after a failure says when to try again."""
     if not errors:
         return RefreshLock()

@@ -33,7 +33,6 @@ class VaultSession:
     def __init__(self, settings: LeasesSettings) -> None:
         self._vault = Vault(settings)
         self.mount = self._vault.mount
-        self.address = self._vault.address
         self.healthy = False
         self._token: str | None = None
         self._ttl = 0
