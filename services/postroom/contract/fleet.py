@@ -313,8 +313,9 @@ class Fleet(Input):
         if SYSTEM in tenants:
             raise ValueError(f"the tenant {SYSTEM!r} is reserved for operators")
         for tenant_id, tenant in tenants.items():
-            for name in (name for name in tenant.agents if Caller(tenant_id, name).is_turn):
-                raise ValueError(f"{tenant_id}.{name} is named like a turn key; give the agent another name")
+            for name in tenant.agents:
+                if Caller(tenant_id, name).is_turn:
+                    raise ValueError(f"{tenant_id}.{name} is named like a turn key; give the agent another name")
         return tenants
 
     @field_validator("tenants")

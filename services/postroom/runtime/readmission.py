@@ -15,12 +15,13 @@ def withdrawn(record: OutboxRecord, registry: Registry, now: datetime) -> Outbox
     """The held or cancelled record to store in place of a queued one that may no longer go out; else None."""
     if record.outgoing.state is not State.QUEUED:
         return None
-    mailbox = registry.mailbox(record.mailbox)
-    if reason := "Its mailbox was removed." if mailbox is None else _lost_authority(record, registry):
+    if (mailbox := registry.mailbox(record.mailbox)) is None:
+        return advance(record, Step.HOLD, now, reason="Its mailbox was removed.")
+    if reason := _lost_authority(record, registry):
         return advance(record, Step.HOLD, now, reason=reason)
     for delivery in record.outgoing.recipients:
         try:
-            if mailbox and delivery.state == "pending":
+            if delivery.state == "pending":
                 readmit(mailbox, delivery)
         except (OwnAddress, RecipientNotAllowed):
             return advance(record, Step.CANCEL, now, reason=f"{delivery.address} is no longer an allowed recipient.")

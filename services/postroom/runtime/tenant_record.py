@@ -43,20 +43,19 @@ class TenantRecord(Model):
 
     def edited(self, edit: TenantEdit) -> Self:
         tenant = self.tenant
-        starts = {name: agent and self._starts(name, agent, edit) for name, agent in edit.agents.items()}
+        starts = {name: agent and self._starts(name, agent, edit.last_event) for name, agent in edit.agents.items()}
         parts = {"mailboxes": _merged(tenant.mailboxes, edit.mailboxes), "agents": _merged(tenant.agents, edit.agents)}
         tenant = edit.own_settings_on(tenant).model_copy(update=parts)
         return self.model_copy(update={"tenant": tenant, "feed_starts": _merged(self.feed_starts, starts)})
 
     def replaced(self, tenant: Tenant, last_event: int) -> Self:
-        edit = TenantEdit(last_event=last_event)
-        starts = {name: self._starts(name, agent, edit) for name, agent in tenant.agents.items()}
+        starts = {name: self._starts(name, agent, last_event) for name, agent in tenant.agents.items()}
         return self.model_copy(update={"tenant": tenant, "feed_starts": starts})
 
-    def _starts(self, name: str, agent: Agent, edit: TenantEdit) -> dict[str, int]:
+    def _starts(self, name: str, agent: Agent, last_event: int) -> dict[str, int]:
         """A feed starts where its grant was first made, and a later change does not move that."""
         known = self.feed_starts.get(name, {})
-        return {mailbox: known.get(mailbox, edit.last_event) for mailbox in agent.readable()}
+        return {mailbox: known.get(mailbox, last_event) for mailbox in agent.readable()}
 
 
 class TenantHead(BlobRef):
