@@ -139,9 +139,9 @@ def advance(
     after = _with_recipients(after, step, record.deferred)
     if state is not before.state or step is Step.BOUNCE:
         changes["unannounced"] = [*record.unannounced, after][-_MAX_UNANNOUNCED:]
-    if after.has_reached_anyone and work >= _UNDO:  # For them it is sent, however it ends for the others.
+    if after.has_reached_anyone and work >= _UNDO:  # Some recipients have it, so it is filed as sent, not undone.
         work = work - _UNDO | _FILE
-    if state is State.SENT and not record.again:  # It has had Once since it was accepted.
+    if state is State.SENT and not record.again:  # It took the Once lock when it was accepted.
         work = work - {Work.TAKE_ONCE}
     return _owing(record.model_copy(update=changes | {"outgoing": after}), work)
 

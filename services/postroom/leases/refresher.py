@@ -30,6 +30,7 @@ class Refresher:
         self._vault = vault
         self._exchange = exchange
         self._users: dict[str, list[MailboxRef]] = {}
+        """By the name of a grant: the mailboxes that use it. A mailbox's own grant outranks its tenant's."""
         self._next_check: dict[str, datetime] = {}
         self._retry_asked: dict[str, datetime] = {}
         self._running: dict[str, asyncio.Task[None]] = {}

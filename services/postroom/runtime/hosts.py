@@ -135,7 +135,7 @@ class HostRules:
             raise _needs_tls(host)
         found = [literal] if (literal := _literal(host)) else list(dict.fromkeys(map(ip_address, self.resolve(host))))
         self.check(host, port, found, tls=tls)
-        # A long answer must not hold the dialler. Its two ends have both address families, if there are two.
+        # At most four are tried. The first two and the last two include both IPv4 and IPv6, if the host has both.
         return list(map(str, found[:2] + found[2:][-2:]))
 
     def dial(self, host: str, port: int, timeout: float, *, tls: bool) -> socket.socket:

@@ -29,7 +29,7 @@ from postroom.runtime.vault import Denied, Missing, Vault
 Callback = Callable[[], object]
 
 _REPLACE_AFTER = (0.5, 0.7)
-"""The part of a lease's life after which it is replaced. The spread undoes a start at which all were taken at once."""
+"""The part of a lease's life after which it is replaced. It varies, so that leases taken together drift apart."""
 _REPLACERS = 8
 _ASKED_AT_ONCE = 4
 """More would only queue in Vault. When a whole fleet starts at once, they would time out there and be asked again."""
@@ -215,7 +215,6 @@ class Lease:
         except NoSecret:
             timer = asyncio.get_running_loop().call_later(_UNKNOWN_MAILBOX_PAUSE, self._schedule_replacement)
             self._timers[2:] = [timer]  # The first two may be those of a token that still lives.
-
             return
         except Unavailable:
             self._schedule_replacement()

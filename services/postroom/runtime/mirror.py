@@ -18,6 +18,7 @@ from postroom.runtime.stores import Bucket
 from postroom.runtime.streams import get_stored, last_seq, scan
 
 _FEW = 20
+"""Up to this many missed writes are fetched one by one. More are worth the consumer that a scan needs."""
 
 
 class Mirror:

@@ -30,7 +30,8 @@ _RULES = (
     (r"generic failure|system i/o error|mailbox is locked", Refusal("passing")),  # Cyrus: its password store or disk.
     (r"too many|maximum.{0,30}connections|try again|temporar|system error|internal error", Refusal("passing")),
 )
-"""The first pattern that occurs in the server's words decides."""
+"""The first pattern that occurs in the server's words decides whether the refusal passes. Whether one that does not
+is `bad_login` or `final` depends only on the refused command."""
 
 
 _SENDING_QUOTA = re.compile(r"5\.4\.5 Daily |5\.2\.0 STOREDRV\.Submission\.Exception:SubmissionQuotaExceeded")

@@ -40,7 +40,8 @@ async def count_slices(bus: Bus, stream: Stream, tenant: str, known: list[Slice]
 
     unread = known[-1].last_seq + 1 if known else 1
     slices = await read(unread, end)
-    # Newest first: a write between two counts then hides a removal until the next time, and never feigns one.
+    # What is left of a slice is the difference of two counts. Going from the newest slice back, a write between those
+    # counts can only hide a removal until the next call. It never makes a whole slice look as if it had lost messages.
     later = await count_from(bus, stream.name, subjects, unread) if known else 0
     for each in reversed(known):
         from_here = await count_from(bus, stream.name, subjects, each.first_seq)

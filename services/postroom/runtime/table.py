@@ -106,7 +106,10 @@ class Table(Generic[M]):
                 yield Row(key, self._model.model_validate_json(found.data), found.seq)
 
     async def _change_recent(self, key: str, edit: Callable[[M | None], M | None]) -> M | None:
-        """Only a write shows that the row was still current, so a refusal or an idle `edit` counts for nothing here."""
+        """Try `edit` on the remembered row, without a read. None means that the caller must read the row and try again.
+
+        The row may be out of date, which only a write can show. So an `edit` that raises or changes nothing gives None.
+        """
         if not (row := self.recent(key)):
             return None
         try:

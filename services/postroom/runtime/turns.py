@@ -37,7 +37,7 @@ class TurnRecords:
         return agent if agent and agent.takes_turns(ref.mailbox) else None
 
     async def is_wanted(self, ref: TurnRef) -> bool:
-        """A no rests on the newest registry, because what is dropped for it is gone for good."""
+        """As `agent_of`, but it catches up with the registry before it says no: a dropped record is gone for good."""
         if not self.agent_of(ref):
             await self._registry.sync()
         return bool(self.agent_of(ref))
