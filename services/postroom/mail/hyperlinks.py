@@ -62,7 +62,8 @@ class Links:
         for one in written:
             self._numbers.setdefault(one, len(self._numbers) + 1)
             if len(self._numbers) > limits.LINKS:
-                self.is_cut = bool(self._numbers.popitem())
+                self._numbers.popitem()
+                self.is_cut = True
                 break
         self._has_many = len(self._numbers) > _MANY_LINKS
         self._last_host = ""

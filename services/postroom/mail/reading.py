@@ -18,11 +18,9 @@ from postroom.mail.compact import snippet_of
 from postroom.mail.containers.opening import open_containers
 from postroom.mail.fields import Header
 from postroom.mail.hyperlinks import Links
-from postroom.mail.mime import LISTING_HEADERS, Part, parse_header, parse_mail
+from postroom.mail.mime import Part, parse_header, parse_mail
 from postroom.mail.quotes import new_text
 from postroom.mail.summary import bounce_in, summarise, trim_headers
-
-__all__ = ["LISTING_HEADERS", "ReadOptions", "read_headers", "read_message", "unread_message"]
 
 _BODIES = ("markdown", "text", "html", "new_text")
 _LEAST_PAGE = 256

@@ -23,7 +23,7 @@ ESSENTIAL_HEADERS = ("list-id", *LINK_HEADERS)
 """Policy and threading read these, so they outlast any budget."""
 
 _ESSENTIAL_CHARACTERS = 2000
-_SINGLE = frozenset({"subject", "date", "message-id", "content-type", "return-path", *ESSENTIAL_HEADERS})
+_SINGLE = frozenset({"subject", "date", "message-id", "content-type", "return-path"})
 
 
 def summarise(header: Header, trust: str, relays: Collection[str], warnings: Warnings) -> dict[str, Any]:

@@ -1,7 +1,5 @@
 """Open the containers among a mail's parts, within the limits. One that cannot be opened stays a plain attachment."""
 
-import io
-
 from postroom.mail import limits
 from postroom.mail.characters import Warnings, one_line
 from postroom.mail.containers import smime, tnef
@@ -49,7 +47,7 @@ def open_container(kind: str, name: str, data: bytes, warnings: Warnings) -> Par
         from postroom.mail.containers.zip_file import files_in
 
         return together(files_in(data))
-    content = smime.signed_content(io.BytesIO(data))
+    content = smime.signed_content(data)
     header = parse_header(content[: 4 * limits.KIB], Warnings())
     if any(field.startswith("content-") for field in header.fields) or name.lower() in ("", "smime.p7m"):
         return parse_mail(content, warnings)

@@ -13,8 +13,9 @@ _CONSTRUCTED = 0x20
 _DAMAGED = "It is damaged, or holds only a signature."
 
 
-def signed_content(source: BytesIO) -> bytes:
+def signed_content(data: bytes) -> bytes:
     """Raises ValueError for one that is encrypted or damaged."""
+    source = BytesIO(data)
     _enter(source, _SEQUENCE)
     if source.read(_enter(source, _IDENTIFIER) or 0) != _SIGNED_DATA:
         raise ValueError("It is encrypted, so its text cannot be read.")

@@ -15,7 +15,7 @@ Style = dict[str, str]
 Declared = tuple[Style, Style]
 """The normal declarations, and the `!important` ones."""
 
-INHERITING = ("inherit", "unset", "revert", "revert-layer", "currentcolor")
+_COLOUR_KEYWORDS = ("inherit", "unset", "revert", "revert-layer", "currentcolor", "initial")
 
 STRING = r""""(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?"""
 _COMMENT = re.compile(rf"""(url\([^)"']*+\)?|{STRING}|\\.)|/\*.*?(?:\*/|\Z)""", re.DOTALL | re.IGNORECASE)
@@ -33,7 +33,7 @@ _DISPLAY = re.compile(
 
 
 def _is_colour(value: str) -> bool:
-    return value in INHERITING or value == "initial" or parse_colour(value) is not None
+    return value in _COLOUR_KEYWORDS or parse_colour(value) is not None
 
 
 def _is_length(value: str) -> bool:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from postroom.contract.results import Quota
 from postroom.mail.limits import KIB
-from postroom.mail.reading import LISTING_HEADERS
+from postroom.mail.mime import LISTING_HEADERS
 from postroom.worker.imap import filing, folders
 from postroom.worker.imap.changes import WINDOW, FolderChanges, Observer
 from postroom.worker.imap.faults import Refused, RefusedForGood
