@@ -135,10 +135,8 @@ async def _apply_and_wait(stack: Stack, fleet: Fleet | None, say: Say) -> None:
         fleet = read_fleet(DEMO_FLEET)
     async with await connect_operator(stack) as operator:
         # An unchanged file is not applied again, which would undo what `postroom apply` has done since.
-        if (
-            fleet
-            and (digest := hashlib.sha256(fleet.model_dump_json().encode()).hexdigest()) != stack.state.fleet_digest
-        ):
+        digest = hashlib.sha256(fleet.model_dump_json().encode()).hexdigest() if fleet else None
+        if fleet and digest != stack.state.fleet_digest:
             await enrol(stack, operator, fleet)
             stack.state.fleet_digest = digest
             stack.save()

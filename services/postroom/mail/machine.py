@@ -104,6 +104,7 @@ def classify(header: Header, senders: list[str], subject: str) -> Machine | None
     fields = header.fields
     names = [sender.rpartition("@")[0] or sender for sender in senders]
     submitted = header.keyword("auto-submitted")
+    is_auto_submitted = submitted not in ("", "no")
     path = header.first("return-path").strip("<> ")
     # RFC 3834 §2: nobody is there to read an answer.
     no_return = "return-path" in fields and (path.lower() in ("", "null") or bool(_DAEMON.match(path)))
@@ -111,7 +112,7 @@ def classify(header: Header, senders: list[str], subject: str) -> Machine | None
     automatic = (
         no_return
         or (is_postmaster and "user-agent" not in fields)  # A person may write as postmaster.
-        or submitted not in ("", "no")
+        or is_auto_submitted
         or any(map(_UNATTENDED.search, names))
         or "x-cron-env" in fields
         or header.first("from").replace(" ", "").endswith("<>")
@@ -131,7 +132,7 @@ def classify(header: Header, senders: list[str], subject: str) -> Machine | None
         return "bounce"
     is_system = no_return or is_postmaster or any(_ROLE.match(name) or _EXCHANGE.match(name) for name in names)
     is_nobody = not any("@" in sender for sender in senders)
-    if _FAILURE_PREFIX.match(subject) and (is_system or submitted not in ("", "no") or is_nobody):
+    if _FAILURE_PREFIX.match(subject) and (is_system or is_auto_submitted or is_nobody):
         return "bounce"
     if any(name in fields for name in _AUTO_REPLY_HEADERS) or any(
         header.keyword(name) == value for name, value in _AUTO_REPLY_VALUES.items() if name in fields

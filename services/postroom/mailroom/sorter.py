@@ -88,11 +88,10 @@ class Sorter:
         if not (self._labeller and (labels := self._labeller.settings.labels)):
             return Decision(reason="no rule matches")
         files = (mail.attachments or [])[:_MOST_SHOWN]
-        shown = {"from": mail.from_, "to": mail.to[:_MOST_SHOWN], "subject": mail.subject}
+        listed = [one.model_dump(include={"index", "filename", "content_type"}) for one in files]
         try:
             name = await self._labeller.label(
-                shown
-                | {"attachments": [one.model_dump(include={"index", "filename", "content_type"}) for one in files]},
+                {"from": mail.from_, "to": mail.to[:_MOST_SHOWN], "subject": mail.subject, "attachments": listed},
                 mail.markdown or "",
                 {name: label.means for name, label in labels.items()},
                 (lambda index: mailbox.client.attachment_markdown(mail, index=index)) if files else None,

@@ -37,8 +37,10 @@ async def follow(client: Client, sorter: Sorter, report: Callable[[Outcome], Non
         async with asyncio.TaskGroup() as handlers:
             while await room.acquire():
                 (delivery,) = await client.claim(claim=CLAIM_SECONDS)
-                is_ours = isinstance(delivery, Mail) and sorter.rules.sorts(delivery.message.folder)
-                work = handle(delivery) if isinstance(delivery, Mail) and is_ours else delivery.ack()
+                if isinstance(delivery, Mail) and sorter.rules.sorts(delivery.message.folder):
+                    work = handle(delivery)
+                else:
+                    work = delivery.ack()
                 handlers.create_task(work).add_done_callback(lambda _: room.release())
     except ExceptionGroup as group:
         raise group.exceptions[0] from None
