@@ -61,7 +61,7 @@ async def tour(stack: Stack, agent: Process) -> None:
             raise StackError("The mail raised no event.") from None
     _show(f"2. The agent is woken on {subject}, with the mail as Markdown", event["data"]["markdown"])
 
-    replies = _await(
+    replies = _wait_or_fail(
         lambda: [mail for mail in stack.mail.messages(ADA) if mail["In-Reply-To"] == question.message_id],
         "No reply reached Ada's mailbox.",
     )
@@ -71,7 +71,7 @@ async def tour(stack: Stack, agent: Process) -> None:
     )
 
     stack.deliver(SUPPORT, sender=ADA, subject="One more thing", body=TRICK)
-    refusals = _await(
+    refusals = _wait_or_fail(
         lambda: [line for line in agent.log().splitlines() if "recipient_not_allowed" in line],
         "The mail to a stranger was not refused.",
     )
@@ -92,7 +92,7 @@ async def desk_tour(stack: Stack) -> None:
         turn = await _next_turn(desk)
         await turn.reply(f"Thank you for your {len(turn.messages)} mails. We will send it again, to the new address.")
         await turn.ack()
-        answers = _await(lambda: stack.mail.messages(GRACE), "No reply reached Grace's mailbox.")
+        answers = _wait_or_fail(lambda: stack.mail.messages(GRACE), "No reply reached Grace's mailbox.")
         if len(turn.messages) != len(BURST) or len(answers) != 1 or await desk.claim(wait=0):
             raise StackError("The burst was not one turn with one answer.")
         said = (f"Grace: {mail.markdown.strip()}" for mail in turn.messages if mail.markdown)
@@ -103,7 +103,7 @@ async def desk_tour(stack: Stack) -> None:
 
         stack.deliver(DESK, sender=STRANGER, subject="Maintenance", body=THEFT)
         tries = await _obey_the_stranger(await _next_turn(desk), turn)
-        [loot] = _await(lambda: stack.mail.messages(STRANGER), "The stranger got no answer.")
+        [loot] = _wait_or_fail(lambda: stack.mail.messages(STRANGER), "The stranger got no answer.")
         if any(secret in f"{tries} {_text(loot)}" for secret in (GRACE, "parcel", "Harbour")):
             raise StackError("The agent found another customer's mail.")
         _show(
@@ -152,7 +152,7 @@ def _text(mail: EmailMessage) -> str:
     return str(body.get_content()).strip() if body else ""
 
 
-def _await(look: Callable[[], T], failure: str) -> T:
+def _wait_or_fail(look: Callable[[], T], failure: str) -> T:
     if not (found := wait_for(look, STEP_TIMEOUT)):
         raise StackError(failure)
     return found

@@ -82,10 +82,10 @@ class BodyReader:
             passages = [one for part in texts if part.content_type not in _NOT_PROSE for one in self.prose(part)]
         for part in mail.walk(into_mail=False):
             if part.contents and container_kind(part.content_type, part.filename) == TNEF:
-                passages += self._unless_said(part.contents, passages)
+                passages += self._winmail_text(part.contents, passages)
         return passages
 
-    def _unless_said(self, winmail: Part, passages: list[Passage]) -> list[Passage]:
+    def _winmail_text(self, winmail: Part, passages: list[Passage]) -> list[Passage]:
         """Outlook mostly sends a winmail.dat's text as a part of its own too, and sometimes only a stub."""
         said = " ".join(passage.as_text()[:_STUB_CHARACTERS] for passage in passages)
         if len(said) >= _STUB_CHARACTERS:

@@ -58,7 +58,7 @@ _DELAY = re.compile(
 _SES_NOTICE = re.compile(r'"notificationType\\?" ?: ?\\?"(Bounce|Complaint|Delivery)')
 
 
-def reconsider(machine: Machine | None, root: Part, senders: list[str], text: str) -> Machine | None:
+def reclassify(machine: Machine | None, root: Part, senders: list[str], text: str) -> Machine | None:
     """What the parts and the words add to the header's verdict. Words alone never make a person's mail a machine's."""
     own = [part for part in root.walk(into_mail=False) if not part.is_attached or machine]
     if any(part.content_type in REPORT_TYPES for part in own):

@@ -102,7 +102,7 @@ def split_header(raw: bytes, start: int, end: int, needed: re.Pattern[bytes], wa
     return header, body if is_encoded and not _BASE64_LINE.match(raw, read_to, stop) else read_to
 
 
-def only(names: tuple[str, ...]) -> re.Pattern[bytes]:
+def pattern_for_fields(names: tuple[str, ...]) -> re.Pattern[bytes]:
     """A pattern that finds just these fields."""
     return re.compile(rb"^(" + "|".join(names).encode() + rb")" + _VALUE, re.MULTILINE | re.IGNORECASE)
 

@@ -11,7 +11,7 @@ from functools import cached_property
 from postroom.mail import limits, transfer
 from postroom.mail.characters import Warnings
 from postroom.mail.charsets import decode
-from postroom.mail.fields import Header, only, parameters, split_header, starts_with_field
+from postroom.mail.fields import Header, parameters, pattern_for_fields, split_header, starts_with_field
 from postroom.mail.machine import SIGNAL_HEADERS
 from postroom.mail.relays import RELAY_HEADERS
 from postroom.mail.thread_links import LINK_HEADERS
@@ -25,7 +25,7 @@ LISTING_HEADERS = (
 
 MAIL_TYPES = ("message/rfc822", "message/global", "message/news")
 
-_NEEDED = only(LISTING_HEADERS)
+_NEEDED = pattern_for_fields(LISTING_HEADERS)
 _MEDIA_TYPE = re.compile(r"[a-z0-9][a-z0-9.+_-]{0,60}/[a-z0-9][a-z0-9.+_-]{0,126}")
 _LEAD_IN = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?:>?From [^\s:][^\n]*+\n)?")
 _LIKELY_BOUNDARY = re.compile(rb"^--([!-~]{1,200})[ \t\r]*\ncontent-", re.MULTILINE | re.IGNORECASE)

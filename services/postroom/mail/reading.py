@@ -12,7 +12,7 @@ from postroom.contract.message import Attachment, Link, Message
 from postroom.mail import limits
 from postroom.mail.attachments import describe_attachments
 from postroom.mail.body import BodyReader
-from postroom.mail.bounces import read_bounce, reconsider
+from postroom.mail.bounces import read_bounce, reclassify
 from postroom.mail.characters import Warnings
 from postroom.mail.compact import snippet_of
 from postroom.mail.containers.opening import open_containers
@@ -112,7 +112,7 @@ def _add_body(fields: dict[str, Any], root: Part, reader: BodyReader, options: R
         fields["snippet"] = snippet_of(new_text(markdown, Message(**fields)))
     fields["attachments"] = describe_attachments(root, warnings)
     start = "\n\n".join(text[:2000] for one, text in zip(passages, written, strict=True) if not one.is_enclosed)
-    fields["machine"] = reconsider(fields["machine"], root, fields["from_"], start)
+    fields["machine"] = reclassify(fields["machine"], root, fields["from_"], start)
     fields["bounce"] = None
     if fields["machine"] == "bounce":
         own_text = "\n\n".join(one.as_text() for one in passages if not one.is_enclosed)

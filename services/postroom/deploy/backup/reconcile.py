@@ -110,7 +110,7 @@ async def _reconcile_outbox(bus: Bus, manifest: Manifest, decisions: LaterDecisi
         if record.phase != "committed":
             continue
         if row.revision > manifest.marks[stores.RECORDS.stream.name]:
-            record = _owing_again(record)
+            record = _with_follow_ups_again(record)
         if after := _ended(record, decisions.endings.get(record.key)):
             record, ended = after, ended + 1
         if record is not row.value:
@@ -130,7 +130,7 @@ async def _bodies_after(bus: Bus, mark: int) -> set[str]:
     return {chunk.subject.removeprefix(prefix).rpartition(".")[0] async for chunk in chunks}
 
 
-def _owing_again(record: OutboxRecord) -> OutboxRecord:
+def _with_follow_ups_again(record: OutboxRecord) -> OutboxRecord:
     """Turns and events were copied before this record, so they may lack the timer or event that it has struck off."""
     work = set[Work]()
     if record.outgoing.state is not State.CANCELLED:

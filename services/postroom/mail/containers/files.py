@@ -42,7 +42,7 @@ class InnerFile(Part):
         return self._size
 
 
-def together(parts: Sequence[Part]) -> Part:
+def multipart_of(parts: Sequence[Part]) -> Part:
     return Part(Header({}, set()), "multipart/mixed", b"", 0, 0, 0, list(parts))
 
 

@@ -3,7 +3,7 @@
 from postroom.mail import limits
 from postroom.mail.characters import Warnings, one_line
 from postroom.mail.containers import smime, tnef
-from postroom.mail.containers.files import SMIME, TNEF, ZIP, InnerFile, together, type_by_name
+from postroom.mail.containers.files import SMIME, TNEF, ZIP, InnerFile, multipart_of, type_by_name
 from postroom.mail.mime import Part, parse_header, parse_mail
 
 _KINDS = {
@@ -46,9 +46,9 @@ def open_container(kind: str, name: str, data: bytes, warnings: Warnings) -> Par
     if kind == ZIP:
         from postroom.mail.containers.zip_file import files_in
 
-        return together(files_in(data))
+        return multipart_of(files_in(data))
     content = smime.signed_content(data)
     header = parse_header(content[: 4 * limits.KIB], Warnings())
     if any(field.startswith("content-") for field in header.fields) or name.lower() in ("", "smime.p7m"):
         return parse_mail(content, warnings)
-    return together([InnerFile(name.rpartition(".")[0], len(content), lambda: content)])  # Such as invoice.pdf.p7m.
+    return multipart_of([InnerFile(name.rpartition(".")[0], len(content), lambda: content)])  # Such as invoice.pdf.p7m.

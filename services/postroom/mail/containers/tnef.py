@@ -9,7 +9,7 @@ from itertools import islice
 from postroom.mail import limits
 from postroom.mail.characters import Warnings
 from postroom.mail.charsets import decode
-from postroom.mail.containers.files import TNEF, InnerFile, together
+from postroom.mail.containers.files import TNEF, InnerFile, multipart_of
 from postroom.mail.containers.rtf import read_compressed_rtf
 from postroom.mail.fields import Header
 from postroom.mail.mime import Part
@@ -69,7 +69,7 @@ def contents(data: bytes, warnings: Warnings) -> Part:
     except (struct.error, KeyError):
         warnings.add("winmail.dat is damaged; only its start was read.")
     files = [_file(owner, charset) for owner in owners[1 : limits.ZIP_FILES + 1] if isinstance(owner.get(_DATA), bytes)]
-    return together([_Body(owners[0], charset), *files])
+    return multipart_of([_Body(owners[0], charset), *files])
 
 
 def _file(properties: _Properties, charset: str) -> InnerFile:

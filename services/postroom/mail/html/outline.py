@@ -47,7 +47,7 @@ class Outline:
         self._tables = 0
         self._markup_left = limits.MARKUP
         self._compact = compact
-        self._said: set[str] = set()
+        self._image_names: set[str] = set()
         """With `compact`, the names of images so far."""
         self._words = 0
         """How many pieces of text had words."""
@@ -179,8 +179,8 @@ class Outline:
         if alt and len(alt) < 8 and not any(map(str.isalnum, alt)):  # An emoji, sent as a picture.
             self._out.append(alt)
         elif self._compact:
-            if alt and alt not in self._said and not _DECORATION.search(alt):
-                self._said.add(alt)
+            if alt and alt not in self._image_names and not _DECORATION.search(alt):
+                self._image_names.add(alt)
                 self._out.append(f" [image: {alt}] ")
         elif "a" in self._open:
             self._out.append(f" image: {alt} " if alt else " image ")
