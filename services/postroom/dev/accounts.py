@@ -1,4 +1,4 @@
-"""Who has a mailbox on the local mail server, and with which password: everybody, and the common one unless told."""
+"""Logins on the local mail server. Every address has one, with the common password unless it was given its own."""
 
 import os
 import time

@@ -34,7 +34,8 @@ class Unsealer:
                 self._initialise()
             if status["sealed"]:
                 keys = self._keys()
-                self._system.submit_unseal_key(keys.get("unseal_key") or keys["unseal"])  # 0.1.0's local stack.
+                # The local stack of release 0.1.0 stored the key as "unseal".
+                self._system.submit_unseal_key(keys.get("unseal_key") or keys["unseal"])
 
     def is_serving(self) -> bool:
         try:

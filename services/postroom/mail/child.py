@@ -55,7 +55,7 @@ def main() -> None:
     jobs, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever a library prints must not land among the answers.
     _log.addHandler(faults := _Faults())
-    read_message(b"Content-Type: text/html\n\n<p>Warm.")
+    read_message(b"Content-Type: text/html\n\n<p>Warm.")  # Loads the HTML libraries before the first job.
     head: dict[str, Any] = {}
     data = b""
     while True:

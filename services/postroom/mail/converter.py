@@ -29,7 +29,7 @@ Data = bytes | bytearray
 _USUAL_BYTES = 5 * limits.MIB
 """More input than this would not fit the usual memory."""
 _BATCH_MAILS, _BATCH_BYTES = 12, 48 * limits.KIB
-"""Together, no more work than one newsletter or two."""
+"""A full batch is no more work than reading one or two newsletters."""
 _START_TIMEOUT = 60
 _LOGGED_BYTES = 64 * limits.KIB
 """Of one child's standard error."""

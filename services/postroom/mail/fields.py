@@ -120,7 +120,7 @@ def _bounded_fields(
         warnings.add(
             f"The header has more than {limits.FIELDS} fields; only the essential ones among the rest were read."
         )
-        header.cut.add("")
+        header.cut.add("")  # Marks the header as cut, without naming a field.
         essential = needed.finditer(raw, beyond.start(), stop)
         yield from islice(essential, limits.FIELDS)
         if next(essential, None):

@@ -91,7 +91,8 @@ class Archive:
         day = mail.date.date().isoformat() if mail.date else "undated"
         stem = "-".join(filter(None, [day, _safe(mail.subject.lower(), "", 60)]))
         folder = self.root / (sender if "@" in sender else "unknown-sender")
-        # The first release laid Markdown out differently, so its files, with 16 digits, are known by their words.
+        # The first release ended a name with 16 digits, and laid Markdown out differently. So a file of that release
+        # is recognised by comparing its words with the mail's.
         earlier = (path for path in folder.glob(f"{stem}-{'[0-9a-f]' * 16}.md") if _holds(path, mailbox, mail))
         return next(earlier, folder / f"{stem}-{identity[:20]}.md")
 

@@ -101,7 +101,7 @@ class Sorter:
         return Decision(labels[name], f"model: {name}")
 
     async def _was_put_back(self, mailbox: SortedMailbox, mail: Message) -> bool:
-        """By `undo`, or by a person. If the mail is also still where it was filed, this is a second copy."""
+        """Whether `undo` or a person moved it back. If it is also still where it was filed, this is a second copy."""
         entries = self._journal.about(mailbox.name, mail.fingerprint)
         if any(entry.is_taken_back for entry in entries):
             return True

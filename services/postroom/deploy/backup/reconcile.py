@@ -131,7 +131,7 @@ async def _bodies_after(bus: Bus, mark: int) -> set[str]:
 
 
 def _with_follow_ups_again(record: OutboxRecord) -> OutboxRecord:
-    """Turns and events were copied before this record, so they may lack the timer or event that it has struck off."""
+    """Turns and events were copied before this record, so they may lack a timer or event that it counts as done."""
     work = set[Work]()
     if record.outgoing.state is not State.CANCELLED:
         work = {Work.NOTE_TURN}

@@ -25,7 +25,7 @@ from postroom.runtime.stores import Bucket, Store
 from postroom.runtime.streams import first_unfinished, last_seq, list_consumers, scan
 
 _LEFT_OUT = (stores.MEMBERS, stores.LEASES, stores.TOKENS, stores.UPLOADS, stores.SHARES)
-"""They describe running processes, last for a day at most, or are counted again."""
+"""These stores are not backed up. They describe running processes, last for a day at most, or are recounted."""
 _IN_ORDER: tuple[Store, ...] = (
     stores.CURSORS,  # A cursor moves once the mail's event, turn, bounce and place in its thread are stored.
     stores.FEEDS,

@@ -110,7 +110,7 @@ def _properties(source: BytesIO) -> Iterator[tuple[int, bytes | str]]:
             name, _guid = 0, source.read(16)
             padded(number() if number() else 4)
         single = kind & ~_MANY
-        yield 0, b""
+        yield 0, b""  # So that even a property without values counts towards the limit.
         for _ in range(number() if kind & _MANY or single in _VARIABLE else 1):
             value = padded(number() if single in _VARIABLE else _FIXED[single])
             yield (
