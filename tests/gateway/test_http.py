@@ -3,13 +3,18 @@ import json
 import random
 from email import policy
 from email.message import EmailMessage
+from functools import partial
+from unittest.mock import create_autospec
 
 import pytest
 
+from postroom.client.connection import Connection
+from postroom.contract.answers import success
 from postroom.contract.errors import ErrorCode
 from postroom.contract.wire import MAX_PAYLOAD
 from postroom.gateway.downloads import disposition
 from postroom.gateway.http import STATUS
+from postroom.gateway.relay import EVERY_ACTION, relay
 from tests.support.agents import parse
 from tests.support.waiting import eventually
 
@@ -89,6 +94,15 @@ async def test_each_answer_is_the_one_given_over_nats_with_a_fitting_status(tena
         answer = await client.post(f"/v1/{action}", content=body if isinstance(body, bytes) else json.dumps(body))
         assert (answer.status_code, answer.json().get("error", {}).get("code")) == (status, code), (action, body)
         assert answer.json() == await agent.request(action, body)
+
+
+@pytest.mark.parametrize(("name", "seconds"), [("status", 45), ("put_agent", 130), ("doctor", 180), ("purge", 600)])
+async def test_a_slow_action_gets_as_much_time_as_from_the_command(name, seconds):
+    connection = create_autospec(Connection, instance=True)
+    connection.call_raw = partial(Connection.call_raw, connection)
+    connection.ask.return_value = success(b"{}")
+    await relay(connection, EVERY_ACTION[name], b"{}", None, asyncio.Event())
+    assert connection.ask.call_args.kwargs["timeout"] == seconds
 
 
 def test_every_error_code_has_a_status():

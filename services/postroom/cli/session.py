@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from postroom.client import Admin, Client
-from postroom.client.connection import TIMEOUT, Connection
+from postroom.client.connection import Connection
 from postroom.client.settings import ClientSettings, read_text
 from postroom.contract.actions import ACTIONS, MAILBOXES, Action, Q, R
 from postroom.contract.answers import parse_request
@@ -98,21 +98,21 @@ async def is_operator(key: str) -> bool:
     return (caller := caller_of(key)) is not None and caller.is_operator
 
 
-async def ask_as_operator(action: Action[Q, R], timeout: float = TIMEOUT, /, **fields: object) -> R:
+async def ask_as_operator(action: Action[Q, R], /, **fields: object) -> R:
     """One request, without the fields that are None. For an action that agents have too, an agent's key will do."""
     request = parse_request(action.request, {name: value for name, value in fields.items() if value is not None})
     async with operator(or_agent=action.name in ACTIONS) as connection:
-        return await connection.call(action, request, timeout=timeout)
+        return await connection.call(action, request)
 
 
-async def all_pages(action: Action[Q, R], timeout: float = TIMEOUT, /, **fields: object) -> list[R]:
+async def all_pages(action: Action[Q, R], /, **fields: object) -> list[R]:
     """Every page of an operator's listing."""
     pages: list[R] = []
     after = None
     async with operator() as connection:
         while not pages or after:
             request = parse_request(action.request, {**fields, "after": after})
-            pages.append(await connection.call(action, request, timeout=timeout))
+            pages.append(await connection.call(action, request))
             after = getattr(pages[-1], "next", None)
     return pages
 

@@ -15,9 +15,6 @@ from postroom.contract.operations import KeyCreated, Keys
 from postroom.contract.tenants import ConnectLink, Revised, StoredTenant, TenantUsage
 from postroom.contract.webhooks import WebhookSecret
 
-_CHANGE_SECONDS = 130
-"""A change may wait for others of its tenant."""
-
 
 class Admin:
     """Use it with `async with`. `key` defaults to POSTROOM_ADMIN_KEY, and then to POSTROOM_API_KEY.
@@ -41,7 +38,7 @@ class Admin:
     async def call(self, action: Action[Q, R], /, **fields: object) -> R:
         """Any action of `postroom.contract.operations`. A field that is None is left out."""
         request = parse_request(action.request, {name: value for name, value in fields.items() if value is not None})
-        return await self.connection.call(action, request, timeout=_CHANGE_SECONDS)
+        return await self.connection.call(action, request)
 
     async def get_tenant(self, tenant: str | None = None) -> StoredTenant:
         return await whole_tenant(self.call, tenant)

@@ -11,7 +11,7 @@ from typing import TypeVar, cast
 
 from pydantic import Field
 
-from postroom.client.connection import TIMEOUT, AnyConnection
+from postroom.client.connection import AnyConnection
 from postroom.client.handling import Handling
 from postroom.contract import actions
 from postroom.contract.actions import Action, Q, R
@@ -80,7 +80,7 @@ async def _draft(connection: AnyConnection, request: SendDraft, patience: float)
 
 
 async def retrying(
-    connection: AnyConnection, action: Action[Q, R], request: Q, patience: float, timeout: float = TIMEOUT
+    connection: AnyConnection, action: Action[Q, R], request: Q, patience: float, timeout: float | None = None
 ) -> R:
     """Call, and for `patience` seconds call again while the error says that a repeat is safe."""
     clock = asyncio.get_running_loop().time

@@ -15,7 +15,7 @@ from pydantic_core import PydanticSerializationError
 
 from postroom.client.trace import trace_headers
 from postroom.contract import subjects
-from postroom.contract.actions import MAILBOXES, NEXT, Action, Q, R
+from postroom.contract.actions import MAILBOXES, NEXT, USUAL_TIMEOUT, Action, Q, R
 from postroom.contract.answers import result_of
 from postroom.contract.errors import Invalid, PostroomError, TooLarge, Unauthenticated, Unavailable
 from postroom.contract.ids import Caller
@@ -23,9 +23,6 @@ from postroom.contract.keys import caller_of
 from postroom.contract.people import MAX_TOKEN_BYTES, token_login
 from postroom.contract.wire import Empty, Model
 from postroom.runtime.tls import nats_tls
-
-TIMEOUT = 45.0
-"""Longer than policy itself waits for a mail server."""
 
 # NATS refuses a login in the same words whether policy said no or never answered. It waits five seconds for policy,
 # so by giving up sooner we can tell the two apart.
@@ -163,21 +160,23 @@ class Connection:
             return Unauthenticated(_INVALID_TOKEN)
         return Unauthenticated(_TURN_IS_OVER if self.caller.is_turn else _INVALID_KEY)
 
-    async def call(self, action: Action[Q, R], request: Q, *, timeout: float = TIMEOUT) -> R:
+    async def call(self, action: Action[Q, R], request: Q, *, timeout: float | None = None) -> R:
         try:
             body = request.model_dump_json(exclude_defaults=True).encode()  # An older fleet refuses newer fields.
         except PydanticSerializationError:
             raise Invalid("The request holds text that is not Unicode: stray bytes, or half a character.") from None
         return action.result.model_validate_json(await self.call_raw(action, body, request, timeout))
 
-    async def call_raw(self, action: Action[Any, Any], body: bytes, request: Model, timeout: float) -> bytes:
+    async def call_raw(
+        self, action: Action[Any, Any], body: bytes, request: Model, timeout: float | None = None
+    ) -> bytes:
         """The result's JSON for `body`, which is the JSON of `request`."""
-        timeout += getattr(request, "wait", None) or 0
+        timeout = (timeout or action.timeout) + (getattr(request, "wait", None) or 0)
         is_keyed = any(getattr(request, name, None) for name in ("idempotency_key", "repeat_window"))
         repeatable = is_keyed or action.effect in ("looks", "changes")
         return result_of(await self.ask(action.name, body, timeout=timeout, repeatable=repeatable))
 
-    async def ask(self, action: str, body: bytes, *, timeout: float = TIMEOUT, repeatable: bool = False) -> bytes:
+    async def ask(self, action: str, body: bytes, *, timeout: float = USUAL_TIMEOUT, repeatable: bool = False) -> bytes:
         """The raw answer to a raw request. While nothing can have received it, it is tried again for a few seconds."""
         give_up = asyncio.get_running_loop().time() + _GRACE_SECONDS
         while True:
@@ -244,7 +243,7 @@ class TurnConnection:
         self._connection: Connection | None = None
         self._is_closed = False
 
-    async def call(self, action: Action[Q, R], request: Q, *, timeout: float = TIMEOUT) -> R:
+    async def call(self, action: Action[Q, R], request: Q, *, timeout: float | None = None) -> R:
         async with self._lock:
             if self._is_closed:
                 raise Unauthenticated(_TURN_IS_OVER)

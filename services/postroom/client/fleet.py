@@ -27,7 +27,7 @@ async def apply_fleet(
         await operator.call(operations.STAGE_FLEET, chunk)
     staged = BlobRef(name=sha256, size=len(packed), sha256=sha256)
     request = Apply(staged=staged, prune=prune, dry_run=dry_run, allow_remove=allow_remove, if_revision=if_revision)
-    return await operator.call(operations.APPLY, request, timeout=600)
+    return await operator.call(operations.APPLY, request)
 
 
 async def stored_fleet(operator: Connection, tenant: str | None = None) -> Fleet:

@@ -16,6 +16,8 @@ R = TypeVar("R", bound=Model)
 
 Effect = Literal["looks", "changes", "adds", "destroys", "sends"]
 """`looks` and `changes` can be repeated safely. A repeat of the others may do the work twice."""
+USUAL_TIMEOUT = 45
+"""Longer than policy itself waits for a mail server."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Action(Generic[Q, R]):
     """Whether it draws on stored mail, and so needs `read` as well."""
     for_turns: bool = False
     """Whether a turn key may call it. Set it only once its answer depends on nobody's mail but the correspondent's."""
+    timeout: float = USUAL_TIMEOUT
+    """How many seconds a client waits for the answer, beyond the request's own `wait`."""
 
     def allowed_by(self, scopes: Set[Scope]) -> bool:
         return (not self.scope or not scopes.isdisjoint(self.scope)) and (Scope.READ in scopes or not self.needs_read)

@@ -313,25 +313,30 @@ class Findings(Model):
     findings: list[Finding]
 
 
+_LONG = 600
+"""Seconds for work that grows with the fleet."""
+_LOCKED = 130
+"""Seconds for a change that may wait two minutes for others of its tenant."""
+
 # fmt: off
 STAGE_FLEET = Action("stage_fleet", StageFleet, Empty, (), "changes", "Store one chunk of a fleet for `apply`.")
-APPLY = Action("apply", Apply, Applied, (), "changes", "Replace the tenants that a staged fleet names.")
+APPLY = Action("apply", Apply, Applied, (), "changes", "Replace the tenants that a staged fleet names.", timeout=_LONG)
 FLEET = Action("fleet", GetFleet, FleetChunk, (), "looks",
     "Give the stored fleet as zlib-compressed JSON, in chunks.")
 PUT_TENANT = Action("put_tenant", tenants.PutTenant, tenants.Revised, (), "changes",
-    "Make a tenant that no fleet file prunes, or set a tenant's quota.")
+    "Make a tenant that no fleet file prunes, or set a tenant's quota.", timeout=_LOCKED)
 GET_TENANT = Action("get_tenant", tenants.GetTenant, tenants.StoredTenant, (), "looks",
     "Give a tenant's settings and their revision.")
 REMOVE_TENANT = Action("remove_tenant", tenants.ChangeTenant, tenants.Revised, (), "destroys",
-    "Remove a tenant, and revoke its keys.")
+    "Remove a tenant, and revoke its keys.", timeout=_LOCKED)
 PUT_MAILBOX = Action("put_mailbox", tenants.PutMailbox, tenants.Revised, (), "changes",
-    "Add a mailbox, or replace its settings.")
+    "Add a mailbox, or replace its settings.", timeout=_LOCKED)
 REMOVE_MAILBOX = Action("remove_mailbox", tenants.ChangeMember, tenants.Revised, (), "destroys",
-    "Remove a mailbox, and every grant on it.")
+    "Remove a mailbox, and every grant on it.", timeout=_LOCKED)
 PUT_AGENT = Action("put_agent", tenants.PutAgent, tenants.Revised, (), "changes",
-    "Add an agent, or replace its settings.")
+    "Add an agent, or replace its settings.", timeout=_LOCKED)
 REMOVE_AGENT = Action("remove_agent", tenants.ChangeMember, tenants.Revised, (), "destroys",
-    "Remove an agent with its feed, and revoke its keys.")
+    "Remove an agent with its feed, and revoke its keys.", timeout=_LOCKED)
 CONNECT_LINK = Action("connect_link", tenants.CreateConnectLink, tenants.ConnectLink, (), "adds",
     "Make a single-use link at which a mailbox's owner, or a program, gives its login.")
 USAGE = Action("usage", tenants.InTenant, tenants.TenantUsage, (), "looks", "Give what a tenant uses, and its quota.")
@@ -344,23 +349,25 @@ POLICY_CHECK = Action("policy_check", CheckPolicy, PolicyVerdict, (), "looks",
     "Say what would happen to a mail, and by which rule.")
 AUDIT = Action("audit", ReadAudit, AuditPage, (), "looks", "Read or follow the audit trail.")
 PURGE = Action("purge", Target, Empty, (), "changes",
-    "Erase all that is stored of a removed tenant or mailbox, its secrets included.")
+    "Erase all that is stored of a removed tenant or mailbox, its secrets included.", timeout=_LONG)
 HEALTH = Action("health", GetHealth, FleetHealth, (), "looks", "Give the state of every mailbox.")
 MAILBOX_RETRY = Action("mailbox_retry", Target, Counted, (), "changes",
     "Make workers and senders read a mailbox's secret again, and retry a parked login.")
 FEED_LIST = Action("feed_list", Selection, Feeds, (), "looks", "Give each feed's backlog and what was set aside.")
 FEED_REPLAY = Action("feed_replay", Replay, Counted, (), "changes",
-    "Put set-aside events back in their feed. For a webhook, also enable it, and try now what waits for a retry.")
+    "Put set-aside events back in their feed. For a webhook, also enable it, and try now what waits for a retry.",
+    timeout=_LONG)
 WEBHOOK_SECRET = Action("webhook_secret", GetWebhookSecret, WebhookSecret, (), "adds",
     "Give the secret that an agent's webhook is signed with, or make a new one.")
-FEED_BACKFILL = Action("feed_backfill", Backfill, Counted, (), "adds", "Announce the working set again to one agent.")
-LEASE_LIST = Action("lease_list", Selection, Leases, (), "looks", "List the live leases.")
-LEASE_REVOKE = Action("lease_revoke", RevokeLeases, Counted, (), "changes", "Revoke leases.")
+FEED_BACKFILL = Action("feed_backfill", Backfill, Counted, (), "adds",
+    "Announce the working set again to one agent.", timeout=_LONG)
+LEASE_LIST = Action("lease_list", Selection, Leases, (), "looks", "List the live leases.", timeout=_LONG)
+LEASE_REVOKE = Action("lease_revoke", RevokeLeases, Counted, (), "changes", "Revoke leases.", timeout=_LONG)
 OUTBOX_RETRY = Action("outbox_retry", Decide, Outgoing, (), "sends", "Queue a failed or uncertain mail again.")
 OUTBOX_CANCEL = Action("outbox_cancel", Decide, Outgoing, (), "destroys", "Cancel a held, queued or uncertain mail.")
 OUTBOX_CONFIRM = Action("outbox_confirm", Decide, Outgoing, (), "changes",
     "Record that an uncertain, queued or held mail was delivered. Nothing is sent.")
-DOCTOR = Action("doctor", Examine, Findings, (), "looks", "Test NATS, Vault and one mailbox's logins.")
+DOCTOR = Action("doctor", Examine, Findings, (), "looks", "Test NATS, Vault and one mailbox's logins.", timeout=180)
 # fmt: on
 
 OPERATIONS = table(globals())

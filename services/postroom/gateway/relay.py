@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from starlette.requests import Request
 
 from postroom.client import feed
-from postroom.client.connection import TIMEOUT, Connection
+from postroom.client.connection import Connection
 from postroom.contract import actions, operations
 from postroom.contract.actions import Action
 from postroom.contract.answers import parse_request
@@ -28,7 +28,6 @@ _POLL_SECONDS = 2
 MAX_VALUES = 5000
 """In a request that the gateway parses. The largest valid one, with 1,000 UIDs or receipts, has a fifth of these."""
 EVERY_ACTION = actions.ACTIONS | operations.OPERATIONS
-_APPLY_TIMEOUT = 600
 
 
 class _TimingFields(Model):
@@ -51,8 +50,7 @@ async def relay(
     if isinstance(known, Next):
         events = await _while_wanted(_poll(connection, known), caller, stopping) or []
         return Batch(events=await feed.keep(connection, events, known.claim)).model_dump_json().encode()
-    timeout = _APPLY_TIMEOUT if action is operations.APPLY else TIMEOUT
-    answer = connection.call_raw(action, body, known, timeout)
+    answer = connection.call_raw(action, body, known)
     if not (result := await (_while_wanted(answer, caller, stopping) if action is actions.WAIT_FOR_MAIL else answer)):
         raise Unavailable("This gateway is stopping. Ask again.")
     return result

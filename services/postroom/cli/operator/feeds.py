@@ -10,8 +10,6 @@ from postroom.cli.session import all_pages, ask_as_operator
 from postroom.contract import operations
 from postroom.contract.errors import NotFound
 
-_LONG_SECONDS = 600
-
 
 async def list_feeds(
     target: Annotated[str | None, typer.Argument(help="A tenant, or <tenant>.<agent>. By default, all.")] = None,
@@ -46,7 +44,7 @@ async def replay(
     Examples:
       postroom feed replay acme.helper
     """
-    done = await ask_as_operator(operations.FEED_REPLAY, _LONG_SECONDS, agent=agent, ids=ids or None)
+    done = await ask_as_operator(operations.FEED_REPLAY, agent=agent, ids=ids or None)
     if ids and not done.count:
         raise NotFound(f"No such event is set aside. `postroom feed list {agent}` shows those that are.")
     output.show(done, f"Replayed {output.counted(done.count, 'event')}.")
@@ -62,5 +60,5 @@ async def backfill(
       postroom feed backfill acme.helper --mailbox support
     """
     with output.progress("Announcing"):
-        done = await ask_as_operator(operations.FEED_BACKFILL, _LONG_SECONDS, agent=agent, mailbox=mailbox)
+        done = await ask_as_operator(operations.FEED_BACKFILL, agent=agent, mailbox=mailbox)
     output.show(done, f"Announced {output.counted(done.count, 'mail')}.")

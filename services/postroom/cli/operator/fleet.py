@@ -19,7 +19,6 @@ from postroom.contract.yaml_file import MAX_FILE_BYTES, parse_yaml
 
 M = TypeVar("M", bound=Input)
 _SIGNS = {"add": "+", "update": "~", "remove": "-"}
-_PURGE_SECONDS = 600
 
 
 async def apply(
@@ -99,5 +98,5 @@ async def purge(
     if not yes and sys.stdin.isatty():
         typer.confirm(f"Erase all of {output.one_line(target)} for good?", abort=True, err=True)
     with output.progress("Erasing"):
-        await session.ask_as_operator(operations.PURGE, _PURGE_SECONDS, target=target)
+        await session.ask_as_operator(operations.PURGE, target=target)
     output.show({"purged": target}, f"Erased all of {target}.")

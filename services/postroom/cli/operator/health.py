@@ -10,8 +10,6 @@ from postroom.contract import operations
 from postroom.contract.errors import Unavailable
 from postroom.contract.operations import Finding
 
-_EXAMINE_SECONDS = 180
-
 
 async def retry(target: Target) -> None:
     """Make workers and senders read the secret again, and try a parked login now.
@@ -39,7 +37,7 @@ async def doctor(
     """
     try:
         with output.progress("Testing"):
-            asking = session.ask_as_operator(operations.DOCTOR, _EXAMINE_SECONDS, mailbox=mailbox, full=full or None)
+            asking = session.ask_as_operator(operations.DOCTOR, mailbox=mailbox, full=full or None)
             findings = (await asking).findings
     except Unavailable as error:
         fix = "Start NATS and the policy service, or correct POSTROOM_URL. Nothing else can be tested without them."

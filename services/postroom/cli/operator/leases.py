@@ -10,8 +10,6 @@ from postroom.cli.session import all_pages, ask_as_operator
 from postroom.contract import operations
 from postroom.contract.errors import Invalid
 
-_VAULT_SECONDS = 600
-
 
 async def list_leases(target: AnyTarget = None) -> None:
     """List the live leases: who can read which mailbox's secret, and until when.
@@ -20,7 +18,7 @@ async def list_leases(target: AnyTarget = None) -> None:
       postroom lease list acme
     """
     with output.progress("Asking Vault"):
-        pages = await all_pages(operations.LEASE_LIST, _VAULT_SECONDS, target=target)
+        pages = await all_pages(operations.LEASE_LIST, target=target)
     leases = [lease for page in pages for lease in page.leases]
     rows = ((each.id, f"{each.tenant}.{each.mailbox}", each.holder, each.issued, each.expires) for each in leases)
     output.show({"leases": leases}, output.table(("id", "mailbox", "holder", "issued", "expires"), rows, "No leases."))
@@ -38,5 +36,5 @@ async def revoke(
     if (target is None) == (id is None):
         raise Invalid("Name a tenant or a mailbox, or one lease with --id.")
     with output.progress("Revoking"):
-        done = await ask_as_operator(operations.LEASE_REVOKE, _VAULT_SECONDS, target=target, id=id)
+        done = await ask_as_operator(operations.LEASE_REVOKE, target=target, id=id)
     output.show(done, f"Revoked {output.counted(done.count, 'lease')}.")
