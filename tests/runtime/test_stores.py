@@ -14,6 +14,7 @@ from postroom.contract.wire import CHUNK_SIZE
 from postroom.runtime import stores, streams
 from postroom.runtime.blobs import Blobs
 from postroom.runtime.mirror import Mirror
+from postroom.runtime.registry import FORMAT_KEY, Registry
 from postroom.runtime.table import Outdated, Table
 from tests.support.core import core_bus
 from tests.support.waiting import eventually
@@ -115,6 +116,13 @@ async def test_a_mirror_catches_up_follows_and_starts_over_after_a_restore(bus, 
     await stores.ensure_stream(bus, stores.stream_config(bucket.stream, 2**20, 1))
     await table.put("restored", Counted(count=1))
     await eventually(lambda: [key for key, data in seen.items() if data] == ["restored"])
+
+
+async def test_the_registry_follows_a_restore_that_has_no_note_of_a_migration(bus):
+    registry, changes = Registry(bus), []
+    registry.on_change(lambda: changes.append(True))
+    await registry._apply(FORMAT_KEY, b"", 0)
+    assert changes
 
 
 @pytest.mark.parametrize(

@@ -123,7 +123,7 @@ class Registry:
     async def _apply(self, key: str, data: bytes, revision: int) -> None:
         kind, _, name = key.partition(".")
         if key == FORMAT_KEY:
-            if StoredFormat.model_validate_json(data).format > stores.FORMAT:
+            if data and StoredFormat.model_validate_json(data).format > stores.FORMAT:
                 raise Unavailable("The stores were migrated to a later format. Upgrade this service.")
         elif kind == "tenant":
             await self._apply_tenant(name, data, revision)
