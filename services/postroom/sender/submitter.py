@@ -312,15 +312,16 @@ class Submitter:
     async def _end_before_data(self, record: OutboxRecord, results: Results, began: float) -> Next:
         concluded = None
 
-        def end(current: OutboxRecord) -> OutboxRecord:
+        def end(current: OutboxRecord | None) -> OutboxRecord | None:
             nonlocal concluded
-            concluded = conclude(current, results, datetime.now(UTC), self._retries, time.monotonic() - began)
-            return concluded
+            now, seconds = datetime.now(UTC), time.monotonic() - began
+            concluded = conclude(current, results, now, self._retries, seconds) if is_unmoved(current, record) else None
+            return concluded or current
 
-        after = await self._store_if_unmoved(record, end)
+        stored = await self._records.change(record.key, end)
         if concluded:
             _report(concluded)
-        return after
+        return next_for(stored, datetime.now(UTC))
 
     async def _block(self, record: OutboxRecord, reason: str) -> Next:
         """Say on the Outgoing why it waits. This is no attempt, and uses none of its time for retries."""

@@ -69,11 +69,16 @@ async def with_snippets(context: ActionContext, mails: Sequence[Message]) -> lis
 
 def _by_folder(mails: Sequence[Message]) -> Iterator[tuple[str, int | None, list[int]]]:
     for name, uidvalidity in dict.fromkeys((mail.folder, mail.uidvalidity) for mail in mails):
-        yield name or "", uidvalidity, [mail.uid or 0 for mail in mails if mail.folder == name]
+        uids = [mail.uid or 0 for mail in mails if (mail.folder, mail.uidvalidity) == (name, uidvalidity)]
+        yield name or "", uidvalidity, uids
 
 
 def _in_place_of(mails: Sequence[Message], found: list[Mail]) -> Iterator[Message]:
     """Each keeps its `thread_id`, which its header alone does not give."""
-    by_place = {(mail.message.folder, mail.uid): mail.message for mail in found if mail.is_visible}
+    by_place = {_place(mail.message): mail.message for mail in found if mail.is_visible}
     for mail in mails:
-        yield by_place.get((mail.folder, mail.uid or 0), mail).model_copy(update={"thread_id": mail.thread_id})
+        yield by_place.get(_place(mail), mail).model_copy(update={"thread_id": mail.thread_id})
+
+
+def _place(mail: Message) -> tuple[str | None, int | None, int | None]:
+    return mail.folder, mail.uidvalidity, mail.uid
