@@ -47,7 +47,8 @@ class _Api:
         answer = self.ask(method, group, path, body)
         if answer.is_success or answer.status_code == httpx.codes.NOT_FOUND:
             return answer.json() if answer.is_success else None
-        cause = answer.json()["message"] if answer.is_client_error else answer.reason_phrase
+        is_status = answer.is_client_error and answer.headers.get("content-type") == "application/json"
+        cause = answer.json()["message"] if is_status else answer.reason_phrase
         raise (Forbidden if answer.is_client_error else Unavailable)(f"Kubernetes refused to {method} {path}: {cause}.")
 
 

@@ -68,7 +68,11 @@ class Postroom:
         self._thread.start()
         self._functions: list[Future[object]] = []
         self._commands: list[subprocess.Popen[bytes]] = []
-        self._run(self._apply(copy)).result()
+        try:
+            self._run(self._apply(copy)).result()
+        except BaseException:
+            self.close()
+            raise
         self.url = stack.nats_url
         self.http_url = stack.url("gateway")
         self.admin_key = stack.admin_key

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from postroom.mail.characters import Warnings
 from postroom.mail.mime import parse_mail
 
-_PROPERTY = re.compile(r'([A-Za-z0-9-]++)(?:[^":]++|"[^"]*+")*+:(.*)')
+_PROPERTY = re.compile(r'([A-Za-z0-9-]++)(?:[^":]++|"[^"]*+"|(?!))*+:(.*)')
 _ECHOED = frozenset({"UID", "SEQUENCE", "RECURRENCE-ID", "DTSTART", "DTEND", "DURATION", "SUMMARY", "ORGANIZER"})
 _STATUS = {"accept": "ACCEPTED", "decline": "DECLINED", "tentative": "TENTATIVE"}
 _CALENDAR_BYTES = 512 * 1024
