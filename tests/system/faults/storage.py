@@ -77,17 +77,20 @@ async def fill(rig: Rig, name: str, seconds: float) -> None:
     names, give_up = map(subject.format, itertools.count()), time.monotonic() + seconds + RECOVERY_TIMEOUT
     async with core_bus(rig.stack) as bus:
 
-        async def fill_up(*sizes: int) -> None:
-            for size in sizes:
-                while await retry_until_available(partial(_fits, bus, next(names), size), "JetStream"):
-                    assert time.monotonic() < give_up, "the store never became full"
+        async def fill_up() -> None:
+            """Always with the largest ballast that fits, since a policy that has just started erases old ballast."""
+            sizes = list(BALLAST_SIZES)
+            while sizes:
+                fits = await retry_until_available(partial(_fits, bus, next(names), sizes[0]), "JetStream")
+                sizes = list(BALLAST_SIZES) if fits else sizes[1:]
+                assert time.monotonic() < give_up, "the store never became full"
 
         try:
-            await asyncio.gather(*(fill_up(*BALLAST_SIZES) for _ in range(4)))
+            await asyncio.gather(*(fill_up() for _ in range(4)))
             end = time.monotonic() + seconds
             while time.monotonic() < end:  # The services make room as they erase what they have finished.
                 await asyncio.sleep(0.1)
-                await fill_up(*BALLAST_SIZES[-2:])
+                await fill_up()
         finally:
             await retry_until_available(lambda: purge(bus, store.stream.name, subject.format("*")), "JetStream")
 
