@@ -10,6 +10,7 @@ from contextlib import aclosing, nullcontext, suppress
 from datetime import UTC, datetime
 from http import HTTPStatus
 
+from postroom.contract.actions import USUAL_TIMEOUT
 from tests.support.agents import Refused
 from tests.support.conversations import as_bytes, written
 from tests.system.faults.caller import Caller, Gateways, HttpCaller, NatsCaller
@@ -227,10 +228,14 @@ class Desk:
 
     async def _reply(self, caller: Caller, event, **options):
         began, thread = time.time(), {"mailbox": event.mailbox, "thread_id": event.data.thread_id}
+        still_at_work = 0
         try:
             return await caller.until_answered("reply", **thread, body="We are on it.", **options)
+        except asyncio.CancelledError:  # The agent has stopped waiting, and policy may yet accept the reply.
+            still_at_work = USUAL_TIMEOUT
+            raise
         finally:
-            self._conversation(event.data.subject).replying.append(Period(began, time.time()))
+            self._conversation(event.data.subject).replying.append(Period(began, time.time() + still_at_work))
 
     async def _cancel(self, caller: Caller, outgoing, at: float) -> None:
         conversation = self._conversation(outgoing.subject)
