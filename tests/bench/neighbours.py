@@ -1,6 +1,7 @@
 """What a quiet tenant feels of another's burst, when they share one worker, one NATS and one mail server."""
 
 import asyncio
+import json
 from pathlib import Path
 
 from tests.bench import figures
@@ -16,7 +17,7 @@ QUIET_MAILS = 300
 
 async def neighbours(folder: Path, count: int, rounds: int, mails: Workload) -> dict:
     quiet, loud = mailboxes("quiet", QUIET_MAILBOXES), mailboxes("loud", count)
-    alone, beside, speeds = [], [], []
+    alone, beside, no_replies, speeds = [], [], [], []
     async with running_rig(folder) as rig:
         await rig.declare(quiet + loud)
         await rig.all_watched(len(quiet + loud))
@@ -30,11 +31,16 @@ async def neighbours(folder: Path, count: int, rounds: int, mails: Workload) -> 
                     rig.deliver(quiet, mails.take(quiet, QUIET_MAILS), RATE),
                     rig.deliver(loud, mails.take(loud, BURST), BURST_RATE),
                 )
-                timed = zip(steady.notices, steady.waits, strict=True)
-                beside += [wait for noticed, wait in timed if burst.first_notice <= noticed <= burst.last_event]
+                for noticed, wait, event in zip(steady.notices, steady.waits, steady.events, strict=True):
+                    if burst.first_notice <= noticed <= burst.last_event:
+                        beside.append(wait)
+                        if "in-reply-to" not in json.loads(event)["data"]["headers"]:
+                            no_replies.append(wait)
                 speeds.append({"burst_mails_per_second": burst.per_second})
     result = figures.medians(speeds)
     for name, lead in (("from_notice", 0), ("from_delivery", rig.notice_delay)):
         calm, busy = (figures.latencies([lead + wait for wait in waits]) for waits in (alone, beside))
         result[name] = {"alone": calm, "beside_burst": busy, "p99_ratio": busy["p99_ms"] / calm["p99_ms"]}
+    if no_replies:  # A reply may have to wait for the thread index.
+        result["from_notice"]["beside_burst_without_replies"] = figures.latencies(no_replies)
     return result | {"samples": {"alone": len(alone), "beside_burst": len(beside)}}

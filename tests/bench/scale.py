@@ -24,11 +24,15 @@ async def scale(folder: Path, count: int, idle_seconds: float, mails: Workload) 
         await asyncio.to_thread(rig.stack.stop, "worker")
         await rig.declare(refs)
         say("Starting the workers")
-        began = time.monotonic()
+        began, meter = time.monotonic(), usage.Meter(rig.pids())
         await asyncio.to_thread(rig.stack.start, "worker")
         await rig.all_watched(count)
         watched = time.monotonic()
-        result = {"seconds_until_watched": watched - began}
+        workers = {"worker": 1000 * usage.cpu_seconds(rig.pids()["worker"]) / count}
+        result = {
+            "seconds_until_watched": watched - began,
+            "start_cpu_ms_per_mailbox": meter.cpu_ms_per(count) | workers,
+        }
         say(f"All are watched after {watched - began:.0f} s. Delivering mail")
         probed = refs[:: max(count // STEADY_MAILS, 1)]
         async with rig.listening(probed):
