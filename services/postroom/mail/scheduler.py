@@ -28,11 +28,14 @@ class Scheduler:
         self._last_tenant: str | None = None
         self._shared_until = 0.0
 
+    @property
+    def _is_full(self) -> bool:
+        return self._running.total() >= self._places + min(len(self._slow), self._spare)
+
     def has_place(self, tenant: str) -> bool:
         own, own_slow = self._running[tenant], [*self._slow.values()].count(tenant)
-        is_free = self._running.total() < self._places + min(len(self._slow), self._spare)
         most = max(self._places - 1, 1) if time.monotonic() < self._shared_until else self._places
-        return is_free and own - own_slow < most and own <= self._places
+        return not self._is_full and own - own_slow < most and own <= self._places
 
     @contextlib.asynccontextmanager
     async def place(self, tenant: str, *, is_short: bool = False) -> AsyncIterator[None]:
@@ -64,7 +67,7 @@ class Scheduler:
         self._start_jobs()
 
     def _start_jobs(self) -> None:
-        while ready := [*filter(self.has_place, self._waiting)]:
+        while not self._is_full and (ready := [*filter(self.has_place, self._waiting)]):
             tenant = min(ready, key=self._running.__getitem__)
             jobs = self._waiting.pop(tenant)
             started = jobs.popleft()
