@@ -67,6 +67,25 @@ async def test_a_flood_through_many_replicas_stops_at_its_share_and_leaves_room_
     assert not (await shares.usage(store, "quiet")).is_tight
 
 
+async def test_what_a_process_has_just_written_counts_before_it_looks_again(bus, store):
+    shares = replica(bus)
+    for written in range(1, 5):
+        await write(bus, shares, store, "loud")
+        assert (await shares.rough_usage(store, "loud")).used >= written * CHUNK
+
+
+async def test_rough_usage_finds_a_flood_through_another_replica(bus, store):
+    shares = replica(bus)
+    assert not (await shares.rough_usage(store, "loud")).is_tight
+    await flood(bus, replica(bus), store, "loud")
+
+    async def is_tight():
+        return (await shares.rough_usage(store, "loud")).is_tight
+
+    await eventually(is_tight)
+    assert not (await shares.rough_usage(store, "quiet")).is_tight
+
+
 async def test_room_comes_back_by_itself_when_messages_go(bus, store):
     shares = replica(bus)
     await flood(bus, shares, store, "loud")

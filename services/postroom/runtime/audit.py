@@ -114,7 +114,7 @@ class Audit:
             size = sum(len(_encoded(entry)) for entry in written)
             await self._shares.take(stores.AUDIT, tenant, size, messages=len(written), force=True)
             with contextlib.suppress(Unavailable):  # The window stays as it was.
-                self._windows[tenant] = counting_window(await self._shares.usage(stores.AUDIT, tenant))
+                self._windows[tenant] = counting_window(await self._shares.rough_usage(stores.AUDIT, tenant))
 
 
 def _encoded(entry: AuditEntry) -> bytes:

@@ -55,7 +55,7 @@ class Events:
         After `OverShare` none is stored. After `Unavailable` some may be, and a repeat that follows soon is dropped.
         """
         events = [new_event(mailbox, each, is_reused) for each in data]
-        usage = await self._shares.usage(EVENTS, mailbox.tenant)
+        usage = await self._shares.rough_usage(EVENTS, mailbox.tenant)
         writes = [
             self._bus.store(subjects.stored_event(mailbox, event.type), payload, _headers(event, usage.is_tight))
             for event, payload in zip(events, await self._book(events, usage), strict=True)
@@ -72,7 +72,7 @@ class Events:
     ) -> None:
         """Put the event in one agent's feed alone, under its usual id. `once` drops a repeat that follows soon."""
         event = new_event(MailboxRef(caller.tenant, mailbox), data, is_reused)
-        usage = await self._shares.usage(EVENTS, caller.tenant)
+        usage = await self._shares.rough_usage(EVENTS, caller.tenant)
         (payload,) = await self._book([event], usage)
         headers = {"Nats-Msg-Id": f"{caller}.{event.id if once else secrets.token_hex(8)}"}
         await self._bus.store(subjects.direct_event(caller, mailbox), payload, headers)

@@ -14,6 +14,7 @@ from postroom.contract import subjects
 from postroom.contract.errors import Unavailable
 from postroom.runtime.bus import Bus
 from postroom.runtime.service import retry_until_available
+from postroom.runtime.shared_request import SharedRequest
 from postroom.runtime.stores import Bucket
 from postroom.runtime.streams import get_stored, last_seq, scan
 
@@ -28,6 +29,7 @@ class Mirror:
         self._bucket = bucket
         self._stream = bucket.stream.name
         self._apply = apply
+        self._last_seq = SharedRequest(lambda: last_seq(bus, self._stream))
         self._keys: set[str] = set()
         self._lock = asyncio.Lock()
         self._behind = asyncio.Event()
@@ -48,7 +50,7 @@ class Mirror:
         """Return once every write that was acknowledged before this call has been applied."""
         asked = time.monotonic()
         before = self.revision
-        last = await last_seq(self._bus, self._stream)
+        last = await self._last_seq()
         async with self._lock:
             if last < before:  # The bucket was restored from a backup, or made anew.
                 await self._reload()

@@ -20,6 +20,7 @@ from postroom.runtime import stores
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
 from postroom.runtime.share_count import Slice, count_slices
+from postroom.runtime.shared_request import SharedRequest
 from postroom.runtime.stores import Store, Stream
 from postroom.runtime.streams import stream_info
 from postroom.runtime.table import Table
@@ -116,12 +117,28 @@ class _Share:
     counting: asyncio.Task[None] | None = None
 
 
+class _Size:
+    """What one process knows of a whole store."""
+
+    def __init__(self, bus: Bus, stream: Stream) -> None:
+        self._bus, self._stream = bus, stream
+        self.stored = self.capacity = 0
+        self.seen = float("-inf")
+        self.refresh = SharedRequest(self._read)
+
+    async def _read(self) -> None:
+        info = await stream_info(self._bus, self._stream.name)
+        self.stored, self.capacity = info.state.bytes, int((info.config.max_bytes or 0) * self._stream.divided)
+        self.seen = time.monotonic()
+
+
 class Shares:
     def __init__(self, bus: Bus, registry: Registry) -> None:
         self._bus = bus
         self._registry = registry
         self._tallies = Table(bus, stores.SHARES, Tally)
         self._shares: dict[tuple[str, str], _Share] = defaultdict(_Share)
+        self._sizes: dict[str, _Size] = {}
 
     async def take(self, store: Store, tenant: str, size: int, *, messages: int = 0, force: bool = False) -> None:
         """Book `size` bytes that are about to be written, or raise `OverShare`. With `force` it raises nothing.
@@ -135,6 +152,9 @@ class Shares:
                 with contextlib.suppress(Unavailable) if force else contextlib.nullcontext():
                     share.credit += await self._book(store.stream, tenant, size - share.credit, force)
             share.credit -= size
+        # Until the next look, or a burst would see the room that there was before it.
+        share.usage = share.usage._replace(used=share.usage.used + size)
+        self._size_of(store).stored += size
 
     async def usage(self, store: Store, tenant: str) -> Usage:
         """As it was at most a second ago."""
@@ -142,6 +162,12 @@ class Shares:
         if time.monotonic() - share.seen > _CACHE_SECONDS:
             await self._look(store.stream, tenant)
         return share.usage
+
+    async def rough_usage(self, store: Store, tenant: str) -> Usage:
+        """As `usage`, but while the store is roomy `used` may be old. One request a second then serves all tenants."""
+        if not (fill := await self.fill(store, tenant, max_age=_CACHE_SECONDS)).is_roomy:
+            return await self.usage(store, tenant)
+        return fill.usage(min(self._shares[store.stream.name, tenant].usage.used, fill.stored))
 
     async def recount(self, store: Store, tenant: str) -> Usage:
         """Count now, for a caller that has just erased something."""
@@ -153,13 +179,19 @@ class Shares:
         """The limit of a tenant that has the store to itself. No wait makes room for more."""
         return (await self.fill(store))._replace(stored=0).usage(0).limit
 
-    async def fill(self, store: Store, tenant: str | None = None) -> Fill:
-        info = await stream_info(self._bus, store.stream.name)
-        capacity = int((info.config.max_bytes or 0) * store.stream.divided)
+    async def fill(self, store: Store, tenant: str | None = None, *, max_age: float = 0) -> Fill:
+        size = self._size_of(store)
+        if time.monotonic() >= size.seen + max_age:
+            await size.refresh()
         record = self._registry.tenants.get(tenant or "")
         quota_mb = (record.tenant.quota.storage_mb if record else None) or math.inf
         quota = quota_mb * 2**20 * store.stream.share / sum(each.share for each in stores.SHARED)
-        return Fill(info.state.bytes, capacity, max(len(self._registry.tenants), 1), quota)
+        return Fill(size.stored, size.capacity, max(len(self._registry.tenants), 1), quota)
+
+    def _size_of(self, store: Store) -> _Size:
+        if store.stream.name not in self._sizes:
+            self._sizes[store.stream.name] = _Size(self._bus, store.stream)
+        return self._sizes[store.stream.name]
 
     async def _book(self, stream: Stream, tenant: str, size: int, force: bool) -> int:
         """Book at least `size`, and say how much."""
