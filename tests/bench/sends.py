@@ -33,6 +33,6 @@ async def sends(folder: Path, count: int, each: int) -> dict:
 
 
 async def _send(agent: Client, numbers: range) -> None:
-    to = f"{agent.connection.caller.tenant}@partner.test"  # In one inbox, deliveries would wait for each other.
+    to = "data-discard@partner.test"  # Delivery is the work of the recipient's provider, on other machines.
     for number in numbers:
         await send(agent, to, f"Order {number}", BODY)

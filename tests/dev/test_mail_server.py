@@ -141,6 +141,13 @@ def test_an_address_asks_for_a_failure_a_number_of_times(mail, local_part, failu
     assert len(mail.messages(address)) == copies + 1
 
 
+def test_an_address_asks_for_its_mail_to_be_accepted_and_discarded(mail):
+    with smtp_session(mail) as smtp:
+        smtp.sendmail("support@acme.test", ["data-discard@partner.test"], MAIL)
+    assert mail.submissions()[-1]["recipients"] == ["data-discard@partner.test"]
+    assert mail.messages("data-discard@partner.test") == []
+
+
 def test_an_address_asks_for_the_connection_to_close_after_the_mail_is_accepted(mail):
     smtp = smtp_session(mail)
     assert smtp.sendmail("support@acme.test", ["quit-drop@partner.test"], MAIL) == {}

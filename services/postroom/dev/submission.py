@@ -6,6 +6,7 @@ A recipient's local part asks for a failure:
     data-451, data-554   that answer to the end of DATA; nobody gets the mail
     data-drop            the connection closes at the end of DATA; nobody gets the mail
     data-lost            the mail is delivered, and the connection closes with no answer
+    data-discard         the mail is accepted, and nobody gets it
     data-slow5           the mail is delivered, and the answer comes 5 seconds later
     quit-drop            the mail is accepted, and the connection closes right after
 
@@ -38,7 +39,8 @@ from postroom.dev.accounts import Passwords
 from postroom.dev.dovecot_config import MailOptions, MailPorts
 
 FAILURE = re.compile(
-    r"(?P<step>rcpt|data|quit)-(?P<kind>[45]\d\d|drop|lost|slow\d{1,3})(-x(?P<times>\d{1,6}))?[.+@]", re.IGNORECASE
+    r"(?P<step>rcpt|data|quit)-(?P<kind>[45]\d\d|drop|lost|discard|slow\d{1,3})(-x(?P<times>\d{1,6}))?[.+@]",
+    re.IGNORECASE,
 )
 BEARER = re.compile(rb"(?:^user=|,a=)(?P<login>[^\x01,]+).*\x01auth=Bearer (?P<token>[^\x01]+)", re.DOTALL)
 BEARER_MECHANISMS = ("XOAUTH2", "OAUTHBEARER")
@@ -104,9 +106,11 @@ class SubmissionHandler:
             return _refusal(failure)
         if failure != "drop":
             try:
-                await asyncio.to_thread(self._deliver, session, mail)
+                if failure != "discard":
+                    await asyncio.to_thread(self._deliver, mail)
             except (OSError, smtplib.SMTPException) as error:
                 return f"451 4.3.0 The mail store did not take it ({type(error).__name__})"
+            self._note(session, mail)
         if failure.startswith("slow"):
             await asyncio.sleep(int(failure.removeprefix("slow")))
         if transport := server.transport:
@@ -124,25 +128,30 @@ class SubmissionHandler:
                     return asked["kind"].lower()
         return ""
 
-    def _deliver(self, session: Session, mail: Envelope) -> None:
-        settings, content = self._settings, mail.original_content or b""
-        sender = (mail.mail_from or "").strip("<>")
-        lmtp.deliver(settings.options.reachable_at, settings.ports.lmtp, sender, mail.rcpt_tos, content)
+    def _deliver(self, mail: Envelope) -> None:
+        host, port = self._settings.options.reachable_at, self._settings.ports.lmtp
+        lmtp.deliver(host, port, _sender(mail), mail.rcpt_tos, mail.original_content or b"")
+
+    def _note(self, session: Session, mail: Envelope) -> None:
         login, mechanism = cast(tuple[str, str], session.auth_data)
-        headers = BytesHeaderParser().parsebytes(content)
+        headers = BytesHeaderParser().parsebytes(mail.original_content or b"")
         entry = {
             "time": time.time(),
             "login": login,
             "mechanism": mechanism,
-            "sender": sender,
+            "sender": _sender(mail),
             "recipients": mail.rcpt_tos,
             "options": mail.mail_options,
             "message_id": str(headers.get("Message-ID", "")).strip(),
             "in_reply_to": str(headers.get("In-Reply-To", "")).strip(),
             "subject": str(headers.get("Subject", "")),
         }
-        with (settings.folder / "submissions.jsonl").open("a") as journal:
+        with (self._settings.folder / "submissions.jsonl").open("a") as journal:
             journal.write(json.dumps(entry) + "\n")
+
+
+def _sender(mail: Envelope) -> str:
+    return (mail.mail_from or "").strip("<>")
 
 
 def _refusal(code: str) -> str:
