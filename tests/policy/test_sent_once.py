@@ -6,7 +6,10 @@ from datetime import timedelta
 
 import pytest
 
+from postroom.client import Client, Unavailable
+from postroom.contract.actions import SEND
 from postroom.contract.outbox import OutboxRecord
+from postroom.contract.requests import Send
 from postroom.policy.outbox.claims import OnceClaim
 from postroom.runtime import stores
 from postroom.runtime.blobs import Blobs
@@ -120,6 +123,40 @@ async def test_after_a_wipe_an_idempotency_key_still_gives_the_first_mail(tenant
     other = await agent.refusal("send", to=f"bob@{tenant.partners}", body="Hello", idempotency_key="send")
     assert (other.code, other.outgoing.recipients[0].address) == ("conflict", tenant.partner)
     assert len(tenant.received()) == 3
+
+
+@pytest.mark.parametrize("is_wiped", [False, True])
+async def test_the_sdk_searches_sent_only_when_it_tries_a_send_again(make_tenant, proxy, monkeypatch, is_wiped):
+    tenant = await make_tenant(apply=False)
+    tenant.write_secret(email_url=f"{proxy.url} {tenant.mail.url.split()[1]}")
+    await tenant.apply(store_secrets=False)
+    await tenant.wait_until()
+    with tenant.imap() as imap:
+        imap.append("Sent", b"Subject: An empty folder is never searched\r\n\r\n")
+    async with Client(tenant.stack.nats_url, tenant.key()) as client:
+        call, tries = client.connection.call, []
+
+        async def lose_the_first_answer(*request, **options):
+            tries.append(sent := await call(*request, **options))
+            if len(tries) > 1:
+                return sent
+            await settled(tenant.stack, sent)
+            assert not proxy.sent(rb"(?i)original-message-id")
+            if is_wiped:
+                await wipe(tenant)
+            raise Unavailable("The answer was lost.")
+
+        monkeypatch.setattr(client.connection, "call", lose_the_first_answer)
+        await client.send(tenant.partner, "Hello", "Hello.", wait=30)
+    assert [(each.state, each.message_id) for each in tries] == [("sent", tries[0].message_id)] * 2
+    assert len(tenant.received()) == 1 and bool(proxy.sent(rb"(?i)original-message-id")) == is_wiped
+
+
+async def test_a_false_claim_that_a_key_is_new_sends_nothing_twice(tenant):
+    request = Send(to=[tenant.partner], body="Hello", idempotency_key="used", wait=30)
+    async with Client(tenant.stack.nats_url, tenant.key()) as client:
+        first, second = [await client.connection.call(SEND, request, is_first_try=True) for _ in range(2)]
+    assert first.message_id == second.message_id and len(tenant.received()) == 1
 
 
 @pytest.mark.parametrize(("sent_copy", "ends"), [("auto", "sent"), ("never", "cancelled")])

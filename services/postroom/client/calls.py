@@ -43,7 +43,8 @@ async def call(
         return await retrying(connection, action, request, patience)
 
     async def send_under(key: str) -> R:
-        return await retrying(connection, action, request.model_copy(update={"idempotency_key": key}), patience)
+        keyed = request.model_copy(update={"idempotency_key": key})
+        return await retrying(connection, action, keyed, patience, is_first_try=handling is None)
 
     if handling is None:
         try:
@@ -80,17 +81,24 @@ async def _draft(connection: AnyConnection, request: SendDraft, patience: float)
 
 
 async def retrying(
-    connection: AnyConnection, action: Action[Q, R], request: Q, patience: float, timeout: float | None = None
+    connection: AnyConnection,
+    action: Action[Q, R],
+    request: Q,
+    patience: float,
+    timeout: float | None = None,
+    *,
+    is_first_try: bool = False,
 ) -> R:
     """Call, and for `patience` seconds call again while the error says that a repeat is safe."""
     clock = asyncio.get_running_loop().time
     give_up, backoff = clock() + patience, Backoff(0.2, 2)
     while True:
         try:
-            return await connection.call(action, request, timeout=timeout)
+            return await connection.call(action, request, timeout=timeout, is_first_try=is_first_try)
         except PostroomError as error:
             if not error.retryable or clock() >= give_up:
                 raise
+        is_first_try = False
         await backoff.sleep()
 
 

@@ -21,7 +21,7 @@ from postroom.contract.errors import Invalid, PostroomError, TooLarge, Unauthent
 from postroom.contract.ids import Caller
 from postroom.contract.keys import caller_of
 from postroom.contract.people import MAX_TOKEN_BYTES, token_login
-from postroom.contract.wire import Empty, Model
+from postroom.contract.wire import FIRST_TRY_HEADER, Empty, Model
 from postroom.runtime.tls import nats_tls
 
 # NATS refuses a login in the same words whether policy said no or never answered. It waits five seconds for policy,
@@ -160,23 +160,40 @@ class Connection:
             return Unauthenticated(_INVALID_TOKEN)
         return Unauthenticated(_TURN_IS_OVER if self.caller.is_turn else _INVALID_KEY)
 
-    async def call(self, action: Action[Q, R], request: Q, *, timeout: float | None = None) -> R:
+    async def call(
+        self, action: Action[Q, R], request: Q, *, timeout: float | None = None, is_first_try: bool = False
+    ) -> R:
+        """`is_first_try` promises that the request's `idempotency_key` has never been used."""
         try:
             body = request.model_dump_json(exclude_defaults=True).encode()  # An older fleet refuses newer fields.
         except PydanticSerializationError:
             raise Invalid("The request holds text that is not Unicode: stray bytes, or half a character.") from None
-        return action.result.model_validate_json(await self.call_raw(action, body, request, timeout))
+        return action.result.model_validate_json(await self.call_raw(action, body, request, timeout, is_first_try))
 
     async def call_raw(
-        self, action: Action[Any, Any], body: bytes, request: Model, timeout: float | None = None
+        self,
+        action: Action[Any, Any],
+        body: bytes,
+        request: Model,
+        timeout: float | None = None,
+        is_first_try: bool = False,
     ) -> bytes:
         """The result's JSON for `body`, which is the JSON of `request`."""
         timeout = (timeout or action.timeout) + (getattr(request, "wait", None) or 0)
         is_keyed = any(getattr(request, name, None) for name in ("idempotency_key", "repeat_window"))
         repeatable = is_keyed or action.effect in ("looks", "changes")
-        return result_of(await self.ask(action.name, body, timeout=timeout, repeatable=repeatable))
+        headers = {FIRST_TRY_HEADER: "true"} if is_first_try else None
+        return result_of(await self.ask(action.name, body, timeout=timeout, repeatable=repeatable, headers=headers))
 
-    async def ask(self, action: str, body: bytes, *, timeout: float = USUAL_TIMEOUT, repeatable: bool = False) -> bytes:
+    async def ask(
+        self,
+        action: str,
+        body: bytes,
+        *,
+        timeout: float = USUAL_TIMEOUT,
+        repeatable: bool = False,
+        headers: dict[str, str] | None = None,
+    ) -> bytes:
         """The raw answer to a raw request. While nothing can have received it, it is tried again for a few seconds."""
         give_up = asyncio.get_running_loop().time() + _GRACE_SECONDS
         while True:
@@ -184,7 +201,7 @@ class Connection:
                 raise self.refusal
             try:
                 if self.nats.is_connected:
-                    return await self._request(action, body, timeout)
+                    return await self._request(action, body, timeout, trace_headers() | (headers or {}))
             except nats_errors.NoRespondersError:
                 pass
             except nats_errors.MaxPayloadError:
@@ -198,13 +215,13 @@ class Connection:
                 raise Unavailable("Postroom's policy service cannot be reached. Try again shortly.")
             await asyncio.sleep(0.1)
 
-    async def _request(self, action: str, body: bytes, timeout: float) -> bytes:
+    async def _request(self, action: str, body: bytes, timeout: float, headers: dict[str, str]) -> bytes:
         async with asyncio.timeout(None) as wait:
             self._waits.add(wait)
             try:
                 subject = subjects.api(self._login, action)
                 request = self._request_while_listening if action == NEXT.name else self.nats.request
-                return (await request(subject, body, timeout, headers=trace_headers())).data
+                return (await request(subject, body, timeout, headers=headers or None)).data
             finally:
                 self._waits.discard(wait)
 
@@ -243,12 +260,14 @@ class TurnConnection:
         self._connection: Connection | None = None
         self._is_closed = False
 
-    async def call(self, action: Action[Q, R], request: Q, *, timeout: float | None = None) -> R:
+    async def call(
+        self, action: Action[Q, R], request: Q, *, timeout: float | None = None, is_first_try: bool = False
+    ) -> R:
         async with self._lock:
             if self._is_closed:
                 raise Unauthenticated(_TURN_IS_OVER)
             self._connection = self._connection or await self._log_in()
-        return await self._connection.call(action, request, timeout=timeout)
+        return await self._connection.call(action, request, timeout=timeout, is_first_try=is_first_try)
 
     async def close(self) -> None:
         self._is_closed = True

@@ -94,7 +94,9 @@ class Details(TypedDict, total=False):
 
 def is_unmoved(current: OutboxRecord | None, seen: OutboxRecord) -> TypeGuard[OutboxRecord]:
     """Whether no step has been taken since `seen`. Follow-up work changes a record too, but not its revision."""
-    return current is not None and (current.tag, current.outgoing.revision) == (seen.tag, seen.outgoing.revision)
+    if current is None or current.phase != seen.phase:  # A restore can put a record back to `preparing`.
+        return False
+    return (current.tag, current.outgoing.revision) == (seen.tag, seen.outgoing.revision)
 
 
 def abandon(attempt: OutboxRecord, stored: OutboxRecord | None) -> OutboxRecord | None:

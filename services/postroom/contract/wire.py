@@ -15,6 +15,9 @@ MAX_PAYLOAD = 1024 * 1024
 CHUNK_SIZE = 512 * 1024
 """The most raw bytes in one chunk: it still fits a message as base64."""
 
+FIRST_TRY_HEADER = "Postroom-First-Try"
+"""Set to `true` on a request whose `idempotency_key` has never been used, so that policy need not search Sent."""
+
 _MAX_KEYS = 50
 
 

@@ -34,6 +34,8 @@ class Call:
     """Whether the caller is its tenant's admin. Its request has been narrowed to that tenant."""
     person: str | None = None
     """For an OpenID Connect token, its holder. `keys` then holds a `TokenId`."""
+    is_first_try: bool = False
+    """The caller's word that its `idempotency_key` is new. A false one gains it no more than another key would."""
 
     @property
     def actor(self) -> str:

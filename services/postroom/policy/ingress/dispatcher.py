@@ -18,7 +18,7 @@ from postroom.contract.operations import OPERATIONS, OVERSIGHT
 from postroom.contract.outgoing import Outgoing
 from postroom.contract.trace import HEADER, TRACEPARENT, traced
 from postroom.contract.turns import LiveTurn
-from postroom.contract.wire import Model
+from postroom.contract.wire import FIRST_TRY_HEADER, Model
 from postroom.policy import metrics
 from postroom.policy.admin import own_tenant
 from postroom.policy.call import FEED_ACTIONS, Call, Handler, refusal_entry
@@ -70,7 +70,7 @@ class Dispatcher:
             return
         calls: list[Call] = []
         with traced((message.headers or {}).get(HEADER)):
-            answer = await answer_with(self._serve(login, name, message.data, calls), "answering a request")
+            answer = await answer_with(self._serve(login, name, message, calls), "answering a request")
         if calls and calls[0].if_unheard:
             # NATS answers at once, with an empty message, if nobody listens on the subject. Nobody else can answer.
             with contextlib.suppress(Unavailable):
@@ -79,8 +79,8 @@ class Dispatcher:
         else:
             await self._bus.publish(message.reply, answer)
 
-    async def _serve(self, login: Caller, name: str, body: bytes, calls: list[Call]) -> Model | bytes:
-        caller = self._turns.agent_of(login)
+    async def _serve(self, login: Caller, name: str, message: Msg, calls: list[Call]) -> Model | bytes:
+        caller, body = self._turns.agent_of(login), message.data
         throttle = self._throttles[caller]
         try:
             with throttle.holding(len(body)):
@@ -88,6 +88,7 @@ class Dispatcher:
                     await asyncio.sleep(throttle.feed_delay)
                 calls.append(call := await self._identify(login, name))
                 caller = call.caller  # This replica may only now have learnt whose token it is.
+                call.is_first_try = (message.headers or {}).get(FIRST_TRY_HEADER) == "true"
                 self._confine(call)
                 parse = partial(parse_request, call.action.request, body)
                 is_cheap = len(body) < _SMALL_REQUEST or caller.is_operator

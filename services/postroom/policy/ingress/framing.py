@@ -15,9 +15,14 @@ from nats.errors import Error as NatsError
 from nats.protocol.parser import Parser
 
 from postroom.contract.errors import Invalid
+from postroom.contract.trace import HEADER as TRACE_HEADER
+from postroom.contract.wire import FIRST_TRY_HEADER
 
 _CRLF = b"\r\n"
-_TRACEPARENT = re.compile(rb"\r\ntraceparent:[ \t]*([!-~]{55,200})[ \t]*\r\n", re.IGNORECASE)
+_KEPT_HEADERS = {
+    name.encode(): re.compile(rf"\r\n{name}:[ \t]*({value})[ \t]*\r\n".encode(), re.IGNORECASE)
+    for name, value in ((TRACE_HEADER, "[!-~]{55,200}"), (FIRST_TRY_HEADER, "true"))
+}
 _HEADER_BYTES = 8192
 Admits = Callable[[Client, str, str], Awaitable[bool]]
 """Is given the client, a subject and a reply subject."""
@@ -47,8 +52,7 @@ class _Framer(Parser):
             header_size = int(rest.pop()) if verb == b"HMSG" else 0
             if len(self._unread) < start + size + len(_CRLF):
                 return
-            trace = _TRACEPARENT.search(bytes(self._unread[start : start + min(header_size, _HEADER_BYTES)]))
-            headers = b"NATS/1.0\r\ntraceparent: %s\r\n\r\n" % trace[1] if trace else None
+            headers = _kept_headers(bytes(self._unread[start : start + min(header_size, _HEADER_BYTES)]))
             payload = bytes(self._unread[start + header_size : start + size])
             del self._unread[: start + size + len(_CRLF)]
             reply = b"".join(rest) if line.isascii() else b""
@@ -56,8 +60,13 @@ class _Framer(Parser):
                 await self.nc._process_msg(int(sid), subject, reply, payload, headers)
 
 
+def _kept_headers(block: bytes) -> bytes | None:
+    kept = [b"%b: %b\r\n" % (name, found[1]) for name, line in _KEPT_HEADERS.items() if (found := line.search(block))]
+    return b"NATS/1.0\r\n%b\r\n" % b"".join(kept) if kept else None
+
+
 def filtering_client(admits: Admits) -> Client:
-    """A client that drops every header but `traceparent`, and the reply subject of a message that is not ASCII."""
+    """A client that drops all headers but policy's own, and the reply subject of a message that is not ASCII."""
     client = Client()
     client._ps = _Framer(client, admits)
     return client

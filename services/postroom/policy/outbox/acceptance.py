@@ -29,7 +29,7 @@ from postroom.policy.grants import Grant
 from postroom.policy.outbox.capacity import check_room
 from postroom.policy.outbox.claims import Claims
 from postroom.policy.outbox.envelope import require_somebody
-from postroom.policy.outbox.follow_up_work import FollowUpWork
+from postroom.policy.outbox.follow_up_work import FollowUpWork, only_needs_waking
 from postroom.policy.outbox.proposals import Proposer, mail_ref
 from postroom.policy.outbox.records import Records
 from postroom.policy.outbox.sent_history import SentHistory, confirmed_by, is_copy_of
@@ -81,7 +81,7 @@ class Acceptance:
         outgoing_id = digest(call.caller, key, *filter(None, [grant.turn_owner])) if key else secrets.token_hex(16)
         asked = request.model_dump_json(exclude={*ask.Submission.model_fields, "if_latest"}, exclude_defaults=True)
         request_digest = digest(call.action.name, grant.ref, asked)
-        if key and (first := await self._accepted_before(grant, outgoing_id, request_digest)):
+        if key and not call.is_first_try and (first := await self._accepted_before(grant, outgoing_id, request_digest)):
             return first
         try:
             async with self._proposer.limiter.reserve(call.caller, request):
@@ -111,7 +111,7 @@ class Acceptance:
         mail = replace(mail, confined_to=grant.correspondent, is_scheduled=request.send_at is not None)
         if request.cancel_if_reply and mail.thread_id is None:
             raise Invalid("cancel_if_reply: nobody can answer a mail that starts a thread. Use it with `reply`.")
-        copy, unchecked = await self._earlier_copy(grant, request, outgoing_id)
+        copy, unchecked = await self._earlier_copy(call, grant, request, outgoing_id)
         if copy:
             body, verdict = b"", _as_sent(copy, mail)
         else:
@@ -174,7 +174,7 @@ class Acceptance:
                 return outgoing
             record = await self._store(call, grant, mail, prepared, body)
         with contextlib.suppress(Unavailable):  # The sweeper finishes whatever fails here.
-            await self._work.do(record)
+            await (self._work.wake(record) if only_needs_waking(record) else self._work.do(record))
         return record.outgoing
 
     def _check_times(self, grant: Grant, request: ask.Submission) -> None:
@@ -186,13 +186,13 @@ class Acceptance:
             raise Invalid("expect_reply_within: it ends in a turn, so the agent needs `read` and `turn` in its feed.")
 
     async def _earlier_copy(
-        self, grant: Grant, request: ask.Submission, outgoing_id: str
+        self, call: Call, grant: Grant, request: ask.Submission, outgoing_id: str
     ) -> tuple[Message | None, bool]:
         """The copy in Sent of a mail with the same idempotency key, and whether the search for it was put off.
 
         New mail is accepted even while the mailbox cannot be read. The search is then made just before it is sent.
         """
-        if not request.idempotency_key:
+        if call.is_first_try or not request.idempotency_key:
             return None, False
         is_new_mail = isinstance(request, ask.Send)
         try:
@@ -230,14 +230,8 @@ class Acceptance:
     async def _store(
         self, call: Call, grant: Grant, mail: Proposal, prepared: OutboxRecord, body: bytes
     ) -> OutboxRecord:
-        earlier, revision = await self._records.table.read(prepared.key)
-        if earlier and earlier.phase == "abandoned":
-            await self._claims.abandon(earlier)
-            earlier, revision = await self._records.table.read(prepared.key)
-        if earlier:
-            raise Outdated("A request with the same idempotency_key is under way. Try again.")
         await self._take_shares(prepared)
-        revision = await self._records.table.put(prepared.key, prepared, revision)
+        revision = await self._prepare(prepared)
         try:
             await self._records.bodies.put(_body_name(grant, prepared.outgoing.id, prepared.tag), body)
             verdict, revision = await self._claim(call, grant, mail, prepared, revision)
@@ -246,10 +240,24 @@ class Acceptance:
             with contextlib.suppress(Unavailable):  # Else the sweeper does it.
                 await self._claims.abandon(prepared)
             raise
-        record = self._work.reserved(commit(prepared, _state(verdict), verdict.reason))
+        record = commit(prepared, _state(verdict), verdict.reason)
+        record = record if only_needs_waking(record) else self._work.reserved(record)
         await self._commit(record, revision)
         _count(grant, verdict)
         return record
+
+    async def _prepare(self, prepared: OutboxRecord) -> int:
+        """Store the record where there is none, and return its revision."""
+        table = self._records.table
+        with contextlib.suppress(Outdated):  # Most keys have never been used, and need no read.
+            return await table.put(prepared.key, prepared, 0)
+        earlier, revision = await table.read(prepared.key)
+        if earlier and earlier.phase == "abandoned":
+            await self._claims.abandon(earlier)
+            earlier, revision = await table.read(prepared.key)
+        if earlier:
+            raise Outdated("A request with the same idempotency_key is under way. Try again.")
+        return await table.put(prepared.key, prepared, revision)
 
     async def _take_shares(self, record: OutboxRecord) -> None:
         """The record grows with its steps, and holds copies of the Outgoing until their events are stored."""

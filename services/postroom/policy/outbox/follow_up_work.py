@@ -4,13 +4,14 @@ Work in the stores needs only NATS. Work in the mailbox is done apart, so a slow
 """
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from postroom.contract import actions, internal, subjects
 from postroom.contract.audit import AuditEntry
 from postroom.contract.errors import NotFound, PostroomError, RateLimited, StaleUid, Unavailable
+from postroom.contract.lifecycle import FINAL
 from postroom.contract.outbox import OutboxRecord, Work
 from postroom.contract.outgoing import UNDELIVERED, Outgoing, State
 from postroom.contract.requests import SomeMail
@@ -18,6 +19,7 @@ from postroom.contract.scopes import Scope
 from postroom.contract.turns import MAX_DETAIL, Cause, Reason, TurnRecord, TurnRef
 from postroom.policy.notices import Notices
 from postroom.policy.outbox.claims import Claims
+from postroom.policy.outbox.corrections import first_name
 from postroom.policy.outbox.records import Records
 from postroom.policy.workers import Workers
 from postroom.runtime.audit import Audit
@@ -43,6 +45,47 @@ def is_reserved(record: OutboxRecord, now: datetime) -> bool:
     return record.settling_until is not None and now < record.settling_until
 
 
+def owes_stores(record: OutboxRecord) -> bool:
+    return bool(record.unannounced or record.owed & IN_STORES)
+
+
+def only_needs_waking(record: OutboxRecord) -> bool:
+    """Such a mail's acceptance wakes the sender and writes nothing more, which could only get in the sender's way."""
+    return record.outgoing.revision == 1 and record.owed == {Work.WAKE}
+
+
+def may_reserve(record: OutboxRecord, now: datetime) -> bool:
+    """Whether it owes work in the mailbox that no replica is doing."""
+    return bool(record.owed - IN_STORES) and not is_reserved(record, now)
+
+
+@dataclass
+class _Done:
+    """What has been done for a record, and is to be taken off it in one write."""
+
+    before: OutboxRecord
+    work: dict[Work, str | None] = field(default_factory=dict)
+    """Each with its warning."""
+    announced: set[int] = field(default_factory=set)
+    """Revisions of the Outgoing."""
+    has_erased_body: bool = False
+
+    def taken_off(self, record: OutboxRecord, *, release: bool) -> OutboxRecord:
+        mail, finished = record.outgoing, set(self.work)
+        if mail.revision != self.before.outgoing.revision:  # A person's step can make any work owed again.
+            finished = set() if mail.decided_by else finished - {Work.NOTE_TURN}
+        warnings = [*mail.warnings, *filter(None, map(self.work.get, finished))][-10:]
+        is_mine = release and record.settling_until == self.before.settling_until
+        changes = {
+            "outgoing": mail.model_copy(update={"warnings": warnings}),
+            "owed": record.owed.difference(finished),
+            "unannounced": [each for each in record.unannounced if each.revision not in self.announced],
+            "settling_until": None if is_mine else record.settling_until,
+            "body": None if self.has_erased_body else record.body,
+        }
+        return record.model_copy(update=changes)
+
+
 @dataclass(eq=False)
 class FollowUpWork:
     _bus: Bus
@@ -61,38 +104,61 @@ class FollowUpWork:
         seconds = _RESERVED_SECONDS + size / _BYTES_PER_SECOND
         return record.model_copy(update={"settling_until": datetime.now(UTC) + timedelta(seconds=seconds)})
 
-    async def do(self, record: OutboxRecord, *, in_stores: bool = True, in_mailbox: bool = True) -> None:
-        """Work in the mailbox needs a record that this replica has reserved."""
-        done: dict[Work, str | None] = {}
-        announced: list[Outgoing] = []
+    async def do(self, record: OutboxRecord, *, in_stores: bool = True) -> None:
+        """Do the work of a record that this replica has reserved, and end the reservation."""
+        done = _Done(record)
         try:
             if in_stores:
-                await self._in_stores(record, done, announced)
-            if in_mailbox:
-                await self._in_mailbox(record, done)
+                await self._in_stores(record, done)
+            await self._in_mailbox(record, done)
+            if record.body and Work.SENT_COPY in done.work and record.outgoing.state in FINAL:
+                await self._records.bodies.delete(first_name(record.body))
+                done.has_erased_body = True
         finally:
-            if done or announced or in_mailbox:
-                await self._record_done(record, done, announced, release=in_mailbox)
+            await self._records.table.change(
+                record.key,
+                lambda stored: done.taken_off(stored, release=True) if stored and stored.tag == record.tag else stored,
+            )
 
-    async def do_in_mailbox(self, key: str) -> None:
+    async def do_in_stores(self, record: OutboxRecord, *, then_reserve: bool) -> OutboxRecord | None:
+        """Returns the record if the write that ends this work has also reserved the work in the mailbox."""
+        done, mine = _Done(record), None
+
+        def edit(stored: OutboxRecord | None) -> OutboxRecord | None:
+            nonlocal mine
+            mine = None
+            if stored is None or stored.tag != record.tag or not (done.work or done.announced):
+                return stored
+            left = done.taken_off(stored, release=False)
+            mine = self.reserved(left) if then_reserve and may_reserve(left, datetime.now(UTC)) else None
+            return mine or left
+
+        try:
+            await self._in_stores(record, done)
+        except PostroomError:
+            then_reserve = False
+            raise
+        finally:
+            await self._records.table.change(record.key, edit)
+        return mine
+
+    async def reserve(self, key: str) -> OutboxRecord | None:
+        """The record, if its work in the mailbox is now this replica's."""
         mine = None
 
-        def reserve(stored: OutboxRecord | None) -> OutboxRecord | None:
+        def edit(stored: OutboxRecord | None) -> OutboxRecord | None:
             nonlocal mine
-            is_free = stored and stored.owed - IN_STORES and not is_reserved(stored, datetime.now(UTC))
-            mine = self.reserved(stored) if stored and is_free else None
+            mine = self.reserved(stored) if stored and may_reserve(stored, datetime.now(UTC)) else None
             return mine or stored
 
-        record = await self._records.table.change(key, reserve)
-        if record is None:
+        if await self._records.table.change(key, edit) is None:
             await self._records.read(key)  # Drops a purged record from the index.
-        elif record is mine:
-            await self.do(record, in_stores=False)
+        return mine
 
     async def wake(self, record: OutboxRecord) -> None:
         await self._bus.store(subjects.wake_up(record.mailbox), record.outgoing.id.encode())
 
-    async def _in_stores(self, record: OutboxRecord, done: dict[Work, str | None], announced: list[Outgoing]) -> None:
+    async def _in_stores(self, record: OutboxRecord, done: _Done) -> None:
         for work in filter(record.owed.intersection(IN_STORES).__contains__, Work):
             if work is Work.WAKE and record.outgoing.state is State.QUEUED:
                 await self.wake(record)
@@ -106,7 +172,7 @@ class FollowUpWork:
                 await self._turns.note(turn, lambda stored: with_causes(stored, record))
             elif work is Work.FREE_ONCE:
                 await self._claims.free_once(record)
-            done[work] = None
+            done.work[work] = None
         for outgoing in record.unannounced:
             await self._events.store(record.mailbox, outgoing)
             if outgoing.state is State.HELD:
@@ -115,7 +181,7 @@ class FollowUpWork:
                 await self._events.store_direct(record.caller, outgoing.mailbox, outgoing, once=True)
             if outgoing.revision > 1 and outgoing.state in _AUDITED:  # Policy and the sender both take such steps.
                 await self._audit.record(_entry(outgoing))
-            announced.append(outgoing)
+            done.announced.add(outgoing.revision)
 
     def _would_miss_it(self, record: OutboxRecord) -> bool:
         agent = self._registry.agent(record.caller)
@@ -130,7 +196,7 @@ class FollowUpWork:
         agent = self._turns.agent_of(ref)
         return ref if mail.thread_id and agent and (record.is_confined or not agent.confine) else None
 
-    async def _in_mailbox(self, record: OutboxRecord, done: dict[Work, str | None]) -> None:
+    async def _in_mailbox(self, record: OutboxRecord, done: _Done) -> None:
         for work in filter(record.owed.difference(IN_STORES).__contains__, Work):
             now = datetime.now(UTC)
             left = ((record.settling_until or now) - now).total_seconds()
@@ -138,11 +204,11 @@ class FollowUpWork:
                 return
             try:
                 await self._ask_worker(record, work, left - 0.5)
-                done[work] = None
+                done.work[work] = None
             except PostroomError as error:
                 if isinstance(error, Unavailable | RateLimited) and now - record.outgoing.updated < _GIVE_UP:
                     raise Unavailable(error.message) from None
-                done[work] = f"The step {work} was left undone. {error.message}"
+                done.work[work] = f"The step {work} was left undone. {error.message}"
 
     async def _ask_worker(self, record: OutboxRecord, work: Work, timeout: float) -> None:
         ref, mailbox = record.mailbox, self._registry.mailbox(record.mailbox)
@@ -170,28 +236,6 @@ class FollowUpWork:
         elif work is Work.SENT_COPY and record.body and wants_copy:
             save = internal.SaveMail(body=record.body, role="sent", message_id=record.outgoing.message_id)
             await self._workers.call(ref, internal.SAVE_MAIL, save, timeout=timeout)
-
-    async def _record_done(
-        self, before: OutboxRecord, done: dict[Work, str | None], announced: list[Outgoing], *, release: bool
-    ) -> None:
-        def without_done(record: OutboxRecord | None) -> OutboxRecord | None:
-            if record is None or record.tag != before.tag:
-                return record
-            mail, told = record.outgoing, {each.revision for each in announced}
-            finished = set(done)
-            if mail.revision != before.outgoing.revision:  # A person's step can make any work owed again.
-                finished = set() if mail.decided_by else finished - {Work.NOTE_TURN}
-            warnings = [*mail.warnings, *filter(None, map(done.get, finished))][-10:]
-            is_mine = release and record.settling_until == before.settling_until
-            changes = {
-                "outgoing": mail.model_copy(update={"warnings": warnings}),
-                "owed": record.owed.difference(finished),
-                "unannounced": [each for each in record.unannounced if each.revision not in told],
-                "settling_until": None if is_mine else record.settling_until,
-            }
-            return record.model_copy(update=changes)
-
-        await self._records.table.change(before.key, without_done)
 
 
 def _entry(mail: Outgoing) -> AuditEntry:

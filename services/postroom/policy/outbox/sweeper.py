@@ -20,7 +20,7 @@ from postroom.contract.outbox import OutboxRecord, Work
 from postroom.contract.outgoing import State
 from postroom.policy.outbox.claims import RECORD_LIFE, Claims
 from postroom.policy.outbox.corrections import first_name
-from postroom.policy.outbox.follow_up_work import IN_STORES, FollowUpWork, is_reserved
+from postroom.policy.outbox.follow_up_work import FollowUpWork, is_reserved, may_reserve, only_needs_waking, owes_stores
 from postroom.policy.outbox.records import Records
 from postroom.policy.outbox.sent_history import SentHistory
 from postroom.policy.replicas import Replicas
@@ -34,12 +34,13 @@ from postroom.runtime.table import Outdated
 FAILED_BODY_LIFE = timedelta(days=7)
 """How long an operator can retry a failed mail."""
 _PREPARING_LIFE = timedelta(seconds=60)
-_BRIEF_SENDING = timedelta(seconds=0.25)
-"""A shorter `sending` is announced together with its outcome."""
+_BRIEF = timedelta(seconds=1)
+"""A first `queued` or a `sending` that is shorter is announced together with the mail's outcome."""
 _AT_ONCE = 64
 _DUE_AT_ONCE = 1000
 
-Job = Callable[[str], Awaitable[None]]
+Job = Callable[..., Awaitable[None]]
+"""It takes a record's key."""
 
 
 def has_spare_body(record: OutboxRecord, now: datetime) -> bool:
@@ -95,11 +96,12 @@ class Sweeper:
             return
         is_new = record.outgoing.revision == 1 and is_reserved(record, now)  # Its acceptance is still at work on it.
         # Work that overlaps the sender's next step, or other work, makes one of two writes fail and be done again.
-        is_brief = record.outgoing.state is State.SENDING and abs(now - record.outgoing.updated) < _BRIEF_SENDING
-        if (record.unannounced or record.owed & IN_STORES) and not (is_new or is_brief):
+        is_with_sender = record.outgoing.state is State.SENDING or only_needs_waking(record)
+        is_brief = is_with_sender and abs(now - record.outgoing.updated) < _BRIEF
+        if owes_stores(record) and not (is_new or is_brief):
             self._begin(self._work_in_stores, record.key)
         is_busy = (self._work_in_stores, record.key) in self._busy
-        if record.owed - IN_STORES and not (is_busy or is_reserved(record, now)):
+        if may_reserve(record, now) and not is_busy:
             self._begin(self._work_in_mailbox, record.key)
         if overdue(record, now) or withdrawn(record, self._registry, now):
             self._begin(self._step, record.key)
@@ -110,7 +112,7 @@ class Sweeper:
         if may_be_out and self._compared.get(record.key) != (mail.revision, since):
             self._begin(self._compare, record.key)
 
-    def _begin(self, work: Job, key: str) -> None:
+    def _begin(self, work: Job, key: str, *more: object) -> None:
         job = (work, key)
         not_before, backoff = self._retry.get(job) or (0, Backoff(0.25, 120))
         if job in self._busy or time.monotonic() < not_before:
@@ -121,7 +123,7 @@ class Sweeper:
             self._retry[job] = time.monotonic() + 60, backoff  # This long wait stays if the work raises a bug.
             try:
                 with contextlib.suppress(Outdated):
-                    await work(key)
+                    await work(key, *more)
                 self._retry.pop(job, None)  # A sweep has dropped it already if the work finished the record.
             except Unavailable:
                 self._retry[job] = time.monotonic() + backoff.next(), backoff
@@ -140,14 +142,17 @@ class Sweeper:
 
     async def _work_in_stores(self, key: str) -> None:
         async with self._slots:
-            record = await self._records.read(key)
-            if record and (record.unannounced or record.owed & IN_STORES):
-                await self._work.do(record, in_mailbox=False)
+            if (record := await self._records.read(key)) and owes_stores(record):
+                has_failed = (self._work_in_mailbox, key) in self._retry
+                is_next = not (has_failed or self._mailbox_locks[record.mailbox].locked())
+                if reserved := await self._work.do_in_stores(record, then_reserve=is_next):
+                    self._begin(self._work_in_mailbox, key, reserved)
 
-    async def _work_in_mailbox(self, key: str) -> None:
-        if record := self._records.latest(key):
+    async def _work_in_mailbox(self, key: str, reserved: OutboxRecord | None = None) -> None:
+        if record := reserved or self._records.latest(key):
             async with self._mailbox_locks[record.mailbox]:
-                await self._work.do_in_mailbox(key)
+                if reserved := reserved or await self._work.reserve(key):
+                    await self._work.do(reserved, in_stores=False)
 
     async def _compare(self, key: str) -> None:
         """Look for the mail in the mailbox, so that nobody is asked to decide on one that has already gone out."""
