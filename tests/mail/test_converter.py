@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from postroom.mail import flood_pause
 from postroom.mail.converter import ConversionError, Converter
 from postroom.mail.reading import ReadOptions, read_headers
 from postroom.mail.scheduler import Scheduler
@@ -45,6 +46,28 @@ async def test_a_child_that_dies_is_replaced_and_its_mail_is_still_read():
         os.kill(converter.pids[0], signal.SIGKILL)
         assert (await converter.read(BOTH)).markdown in ("plain", "**rich**")
         assert (await converter.read(BOTH)).markdown == "**rich**"
+
+
+async def test_a_mail_does_not_wait_for_a_new_child_and_one_that_stays_unused_is_stopped(tmp_path, monkeypatch):
+    gate = tmp_path / "gate"
+    waits = f"import os, time\nwhile os.path.exists({str(gate)!r}): time.sleep(0.01)"
+    (tmp_path / "sitecustomize.py").write_text(waits)
+    monkeypatch.syspath_prepend(tmp_path)
+    async with Converter(2) as converter:
+        gate.touch()
+        assert await asyncio.gather(converter.read(BOTH), converter.read(BOTH)) == [read(BOTH)] * 2
+        await eventually(lambda: len(converter.pids) == 2)
+        gate.unlink()
+
+        async def has_one_left():
+            await converter.stop_unused()
+            return len(converter.pids) == 1
+
+        await eventually(has_one_left)
+        (last,) = converter.pids
+        for _ in range(2):
+            await converter.stop_unused()
+        assert await converter.read(BOTH) == read(BOTH) and converter.pids == [last]
 
 
 async def test_mails_that_wait_are_each_read_as_they_are_alone_even_if_their_child_dies():
@@ -137,4 +160,20 @@ async def test_a_slow_job_gives_up_its_place_but_one_tenant_takes_only_one_spare
     jobs.append(asyncio.create_task(run(scheduler, started, "other", ends)))
     await eventually(lambda: started == ["slow", "slow", "other"])
     ends.set()
+    await asyncio.gather(*jobs)
+
+
+@pytest.mark.parametrize("is_for_ever", [False, True])
+async def test_a_flood_pauses_for_another_tenant_s_overdue_mail_but_not_for_ever(monkeypatch, is_for_ever):
+    monkeypatch.setattr(flood_pause, "OVERDUE_SECONDS", 0)
+    monkeypatch.setattr(flood_pause, "LONGEST_PAUSE", 0.5 if is_for_ever else 600)
+    scheduler, started, ends = Scheduler(1, slow_seconds=600), [], asyncio.Event()
+    jobs = [asyncio.create_task(run(scheduler, started, "flood", ends)) for _ in range(10)]
+    await asyncio.sleep(0)
+    with scheduler.ahead_of_floods("quiet"):
+        await asyncio.sleep(0.001)  # Timers run in order, so the block is overdue after this.
+        ends.set()
+        await (asyncio.gather(*jobs) if is_for_ever else jobs[0])
+        await run(scheduler, started, "quiet", ends)
+        assert started == ["flood"] * (10 if is_for_ever else 1) + ["quiet"]
     await asyncio.gather(*jobs)

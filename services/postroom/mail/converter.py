@@ -10,29 +10,23 @@ import contextlib
 import json
 import logging
 import math
-import os
-import sys
-from asyncio.subprocess import PIPE, Process
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, Self, cast
 
 from postroom.contract.message import Attachment, Message
 from postroom.mail import limits
 from postroom.mail.child import LENGTHS, OPTIONS, USUAL_MEMORY
+from postroom.mail.child_pool import ChildPool, Data, receive
 from postroom.mail.documents.convert import Converted, Format
 from postroom.mail.reading import ReadOptions, read_headers, unread_message
 from postroom.mail.scheduler import SPARE, Scheduler
 
 Failure = Literal["bug", "memory", "timeout", "crash"]
-Data = bytes | bytearray
 
 _USUAL_BYTES = 5 * limits.MIB
 """More input than this would not fit the usual memory."""
 _BATCH_MAILS, _BATCH_BYTES = 12, 48 * limits.KIB
 """A full batch is no more work than reading one or two newsletters."""
-_START_TIMEOUT = 60
-_LOGGED_BYTES = 64 * limits.KIB
-"""Of one child's standard error."""
 _OUT_OF_MEMORY = ("MemoryError", "SelectolaxError", "SystemError")
 """The last two are how the HTML parser reports a failed allocation."""
 _DEFAULT = ReadOptions()
@@ -65,28 +59,29 @@ class Converter:
         on_failure: Callable[[Failure], None] = lambda _: None,
     ) -> None:
         """`large_memory` is what the one large job may take beyond the usual memory."""
-        self._processes, self._timeout = processes, timeout
-        self._large_memory, self._on_failure = large_memory, on_failure
+        self._timeout, self._large_memory, self._on_failure = timeout, large_memory, on_failure
         self._jobs, self._large_jobs = Scheduler(processes), Scheduler(1, spare=0)
-        self._idle: list[Process] = []
-        self._children: dict[Process, asyncio.Task[None]] = {}
-        """Each with the task that logs its standard error."""
+        self._pool = ChildPool(processes)
         self._batches: dict[tuple[str, ReadOptions], _Batch] = {}
         """Those that still wait for a child, by tenant and options."""
-        self._is_closed = False
 
     async def __aenter__(self) -> Self:
-        """Start one child. The others start when calls first overlap."""
-        self._idle.append(await self._start())
-        return self
+        """Start one child. The others start when calls overlap."""
+        async with self._pool.child():
+            return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._is_closed = True
-        await asyncio.gather(*map(self._stop, list(self._children)))
+        await self._pool.close()
 
     @property
     def pids(self) -> list[int]:
-        return [child.pid for child in self._children if child.returncode is None]
+        return self._pool.pids
+
+    def ahead_of_floods(self, tenant: str) -> contextlib.AbstractContextManager[None]:
+        return self._jobs.ahead_of_floods(tenant)
+
+    async def stop_unused(self) -> None:
+        await self._pool.stop_unused()
 
     async def read(self, raw: Data, options: ReadOptions = _DEFAULT, *, tenant: str = "") -> Message:
         """Whatever the mail holds, this gives a Message: if need be without its HTML, or with only its header."""
@@ -197,62 +192,20 @@ class Converter:
         """Raises TimeoutError, or EOFError if the child dies."""
         request = json.dumps(job | {"seconds": math.ceil(self._timeout) + 1, "memory": memory}).encode()
         try:
-            async with self._child() as child, asyncio.timeout(self._timeout):
+            async with self._pool.child() as child, asyncio.timeout(self._timeout):
                 assert child.stdin
                 child.stdin.write(LENGTHS.pack(len(request), len(data)) + request + data[: limits.MIB])
                 for start in range(limits.MIB, len(data), limits.MIB):  # The pipe's buffer would be a second copy.
                     await child.stdin.drain()
                     child.stdin.write(data[start : start + limits.MIB])
-                head, answer = await _receive(child)
+                head, answer = await receive(child)
                 if head["is_bloated"]:
-                    await self._stop(child)
+                    await self._pool.stop(child)
                 return head, answer
         except TimeoutError:
             raise
         except OSError:
             raise EOFError from None
-
-    @contextlib.asynccontextmanager
-    async def _child(self) -> AsyncIterator[Process]:
-        while self._idle and self._idle[-1].returncode is not None:
-            await self._stop(self._idle.pop())
-        child = self._idle.pop() if self._idle else await self._start()
-        try:
-            yield child
-            if child.returncode is None and len(self._idle) < self._processes:
-                self._idle.append(child)
-        finally:
-            if child not in self._idle:
-                await self._stop(child)
-
-    async def _start(self) -> Process:
-        if self._is_closed:
-            raise RuntimeError("the converter is closed")
-        environment = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "MALLOC_ARENA_MAX": "1"}
-        environment |= {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONHOME") if name in os.environ}
-        command = (sys.executable, "-P", "-m", "postroom.mail.child")
-        child = await asyncio.create_subprocess_exec(
-            *command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=environment, limit=limits.MIB
-        )
-        self._children[child] = asyncio.create_task(_log_errors(child))
-        try:
-            async with asyncio.timeout(_START_TIMEOUT):
-                await _receive(child)
-        except BaseException:
-            await self._stop(child)
-            raise
-        return child
-
-    async def _stop(self, child: Process) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            child.kill()
-        assert child.stdin and child.stdout
-        child.stdin.close()
-        with contextlib.suppress(RuntimeError):  # Raised if a job is reading. `wait` needs the pipe read to its end.
-            await child.stdout.read()
-        if logging_errors := self._children.pop(child, None):
-            await logging_errors
-        await child.wait()
 
 
 def _reading(do: str, mails: Sequence[Data], options: ReadOptions, html_failure: str | None = None) -> dict[str, Any]:
@@ -266,22 +219,3 @@ def _checked(head: dict[str, Any]) -> dict[str, Any]:
     if "refused" in head:
         raise ConversionError(head["refused"])
     return head
-
-
-async def _receive(child: Process) -> tuple[dict[str, Any], Data]:
-    assert child.stdout
-    head_length, data_length = LENGTHS.unpack(await child.stdout.readexactly(LENGTHS.size))
-    if head_length > limits.MIB or data_length > limits.MAIL_BYTES:
-        raise EOFError
-    head, data = json.loads(await child.stdout.readexactly(head_length)), bytearray()
-    while len(data) < data_length:  # In pieces, or the pipe's buffer would be a second copy.
-        data += await child.stdout.readexactly(min(data_length - len(data), limits.MIB))
-    return head, data
-
-
-async def _log_errors(child: Process) -> None:
-    assert child.stderr
-    room = _LOGGED_BYTES
-    while text := await child.stderr.read(4096):
-        if (room := room - len(text)) >= 0:
-            _log.warning("a converter wrote: %s", text.decode(errors="replace").strip())

@@ -6,10 +6,14 @@ import time
 from collections import Counter, deque
 from collections.abc import AsyncIterator
 
+from postroom.mail.flood_pause import FloodPause
+
 SPARE = 2
 """Processes beyond the usual number, started only while others are stuck on slow mail."""
 _AT_WORK_SECONDS = 60
 """How long after its last job a tenant is expected back."""
+_FLOOD_JOBS = 3
+"""A tenant with this many jobs waiting has a flood."""
 
 
 class Scheduler:
@@ -27,12 +31,15 @@ class Scheduler:
         """Each with its tenant."""
         self._last_tenant: str | None = None
         self._shared_until = 0.0
+        self._pause = FloodPause(on_end=self._start_jobs)
 
     @property
     def _is_full(self) -> bool:
         return self._running.total() >= self._places + min(len(self._slow), self._spare)
 
     def has_place(self, tenant: str) -> bool:
+        if self._pause.is_on and self._has_flood(tenant):
+            return False
         own, own_slow = self._running[tenant], [*self._slow.values()].count(tenant)
         most = max(self._places - 1, 1) if time.monotonic() < self._shared_until else self._places
         return not self._is_full and own - own_slow < most and own <= self._places
@@ -61,6 +68,18 @@ class Scheduler:
                 if tenant in self._waiting:  # It has just been served, so tenants that joined meanwhile go before it.
                     self._waiting[tenant] = self._waiting.pop(tenant)
                 self._start_jobs()
+
+    def ahead_of_floods(self, tenant: str) -> contextlib.AbstractContextManager[None]:
+        """If the block is slow, other tenants' floods get no place until it ends.
+
+        A flood fills the processors, so other mail waits at each of its steps. All of a flood passes a converter, so
+        pausing it there also relieves the event loop, NATS and the mail server.
+        """
+        is_beside_flood = not self._has_flood(tenant) and any(map(self._has_flood, self._waiting))
+        return self._pause.if_overdue() if is_beside_flood else contextlib.nullcontext()
+
+    def _has_flood(self, tenant: str) -> bool:
+        return len(self._waiting.get(tenant, ())) >= _FLOOD_JOBS
 
     def _on_slow(self, job: asyncio.Future[None], tenant: str) -> None:
         self._slow[job] = tenant

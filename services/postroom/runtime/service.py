@@ -5,6 +5,7 @@ Liveness says only that the event loop turns. It ignores NATS, Vault and mail se
 
 import asyncio
 import contextlib
+import gc
 import os
 import re
 import secrets
@@ -179,6 +180,8 @@ def run(
 
     uvloop is for services that keep no httpx client: under it, httpx raises AttributeError on a reset connection.
     """
+    gc.freeze()  # Full collections need not walk the imported modules.
+    gc.set_threshold(5000)  # A full one still walks every mailbox, and stops all work meanwhile. This makes them rare.
     configure_logs(name, "info")
     try:
         settings = settings_type.load()

@@ -1,7 +1,6 @@
 """Build the worker's parts, and run it."""
 
 import contextlib
-import gc
 import resource
 from functools import partial
 
@@ -75,6 +74,7 @@ async def serve(service: Service, settings: WorkerSettings) -> None:
         ownership = Ownership(bus, registry, new_mailbox)
         stores_for = {SAVE_MAIL.name: (Blobs(bus, stores.BODIES),), ANNOUNCE.name: (events, turns)}
         service.every(30, memory.cache.expire, "expiring the chunk cache")
+        service.every(60, converter.stop_unused, "stopping unused converters")
         service.every(2, events.refresh_shortages, "looking for room for events")
         # Policy may call as soon as it sees the membership, so the subscriptions come first.
         await bus.serve(MAILBOX_CALL.at(service.id), Dispatcher(registry, ownership, new_context, stores_for).answer)
@@ -93,8 +93,6 @@ def main() -> None:
     with contextlib.suppress(ValueError, OSError):  # A socket for each watched folder is more than the usual 1,024.
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    gc.freeze()  # Full collections need not walk the imported modules.
-    gc.set_threshold(5000)  # A full one still walks every mailbox, and stops all mail meanwhile. This makes them rare.
     run("worker", WorkerSettings, serve, uvloop.run)
 
 

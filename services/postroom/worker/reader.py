@@ -18,7 +18,8 @@ from postroom.contract.message import Message
 from postroom.contract.outbox import OutboxRecord, outgoing_id_in
 from postroom.contract.outgoing import Outgoing
 from postroom.contract.results import Role
-from postroom.mail.converter import Converter, Data
+from postroom.mail.child_pool import Data
+from postroom.mail.converter import Converter
 from postroom.mail.limits import KIB, MIB
 from postroom.mail.reading import ReadOptions
 from postroom.runtime import stores

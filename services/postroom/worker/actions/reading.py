@@ -14,7 +14,8 @@ from postroom.contract import requests as ask
 from postroom.contract import results as get
 from postroom.contract.errors import Invalid, NotFound, TooLarge, Unavailable
 from postroom.contract.message import Attachment, Message
-from postroom.mail.converter import ConversionError, Data
+from postroom.mail.child_pool import Data
+from postroom.mail.converter import ConversionError
 from postroom.mail.limits import KIB, MAIL_BYTES, MIB
 from postroom.mail.reading import ReadOptions
 from postroom.worker.actions.context import ActionContext, no_mail

@@ -92,7 +92,8 @@ class Follower:
             self._room_due = 0 if has_room else time.monotonic() + self._room_backoff.next()
         if self._is_counted and changes.is_behind and not (self._arrivals or self._room_due):
             self._noticed = time.monotonic()
-            await self._announce_newest()
+            with self._reader.converter.ahead_of_floods(self.opened.account.ref.tenant):
+                await self._announce_newest()
         if changes.is_behind:
             await self._read_window()
         if self._backlog and not self._room_due and time.monotonic() >= self._backlog_due:
