@@ -1,9 +1,12 @@
 """What a worker does when a time is up, on a stack of its own where leases last seconds and IDLEs less."""
 
+import asyncio
 import time
 
 import pytest
 
+from postroom.runtime.secret import parse_secret
+from postroom.worker.imap.login import Dialler
 from tests.support.waiting import eventually
 from tests.worker.rig import letter
 
@@ -111,6 +114,17 @@ async def test_logins_to_one_server_are_paced(make_rig, proxy):
     await rig.apply()
     await eventually(lambda: len(proxy.links) >= 8, interval=0.01)
     assert time.monotonic() - began >= 7 * 0.05
+
+
+async def test_tenants_take_turns_in_that_pace(stack):
+    dialler, logged_in = Dialler(stack.mail.tls, 30, logins_per_second=5), []
+
+    async def log_in(tenant):
+        (await dialler.open(parse_secret(stack.mail.secret(f"pace@{tenant}.test")), tenant)).close()
+        logged_in.append(tenant)
+
+    await asyncio.gather(*map(log_in, ["flood"] * 10 + ["quiet"]))
+    assert "quiet" in logged_in[:-2]
 
 
 async def test_sessions_close_when_their_lease_ends_in_a_vault_outage_and_catch_up_after_it(proxied, proxy, stack):

@@ -8,7 +8,6 @@ import random
 import re
 import socket
 import ssl
-import time
 
 from imapclient.exceptions import LoginError
 
@@ -35,7 +34,7 @@ class Dialler:
         self._tls, self._timeout, self._logins_per_second = tls, timeout, logins_per_second
         self._pool = Pool()
         self._logins = FairSemaphore(THREADS * 2 // 3, PER_SERVER * 2 // 3)  # The other threads stay free for actions.
-        self._next_login: dict[str, float] = {}
+        self._pace = FairSemaphore(THREADS, per_server=1)
 
     async def open(self, secret: Secret, tenant: str, *, urgent: bool = False) -> Connection:
         """An `urgent` login has a caller waiting, and does not queue behind the tenant's watchers."""
@@ -43,7 +42,7 @@ class Dialler:
         own_key = share_key._replace(tenant=f"{tenant} urgent") if urgent else share_key
         attempt = _Attempt(secret, self._tls, self._timeout, self._hosts)
         async with self._logins.reserve(own_key):
-            await self._keep_pace(share_key.server)
+            await self._keep_pace(own_key)
             running = await self._pool.start(own_key, attempt.run)
             try:
                 client, stream = await asyncio.shield(running)
@@ -53,11 +52,11 @@ class Dialler:
                 raise
         return Connection(Session(client, stream, self._pool, share_key, secret.login))
 
-    async def _keep_pace(self, server: str) -> None:
-        now = time.monotonic()
-        start = max(self._next_login.get(server, now), now)
-        self._next_login[server] = start + random.uniform(0.5, 1.5) / self._logins_per_second
-        await asyncio.sleep(start - now)
+    async def _keep_pace(self, key: ShareKey) -> None:
+        """Tenants take turns, so that one's many logins do not delay another's one."""
+        await self._pace.acquire(key)
+        gap = random.uniform(0.5, 1.5) / self._logins_per_second
+        asyncio.get_running_loop().call_later(gap, self._pace.release, key)
 
 
 class _Attempt:
