@@ -3,11 +3,14 @@
 import os
 import subprocess
 import sys
+import threading
 
 import pytest
 
 from postroom.contract.errors import Invalid
 from postroom.dev.eml import read_eml
+from postroom.dev.errors import StackError
+from postroom.dev.testing import Postroom
 from tests.support.pages import ROOT, blocks
 
 MAIL = b"From: Ada <ada@partner.test>\r\nTo: help@elsewhere.test\r\nSubject: Saved\r\n\r\nHello.\r\n"
@@ -73,6 +76,17 @@ def test_the_manuals_example_passes_and_failures_name_their_cause(installed_serv
     assert "test_an_agent_that_raises - RuntimeError: no model key" in printed
     assert "test_nothing_is_sent - AssertionError: 0 mails were sent" in printed
     assert "adress" in printed.partition("ERROR at setup of test_a_bad_fleet")[2]
+
+
+def test_a_kit_that_cannot_start_leaves_no_thread(stack, monkeypatch):
+    async def never_watched(*_, **__):
+        monkeypatch.undo()
+        raise StackError("not watched")
+
+    monkeypatch.setattr("postroom.dev.testing.wait_for_mailboxes", never_watched)
+    with pytest.raises(StackError, match="not watched"):
+        Postroom(stack)
+    assert "agents" not in [thread.name for thread in threading.enumerate()]
 
 
 def test_it_loads_nothing_for_a_test_that_does_not_use_it(tmp_path):

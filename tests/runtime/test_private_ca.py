@@ -11,8 +11,8 @@ import pytest
 import urllib3.connection
 
 from postroom.cli.deployment.vault import VaultAccess
-from postroom.contract.errors import Invalid
-from postroom.deploy.kubernetes import create_secret
+from postroom.contract.errors import Invalid, Unavailable
+from postroom.deploy.kubernetes import create_secret, grow_volumes
 from postroom.runtime.settings import MailSettings
 from postroom.runtime.tls import nats_tls, trusting
 from postroom.runtime.vault import Vault
@@ -98,9 +98,11 @@ async def test_vault_accepts_it_in_a_service_and_in_the_command(folder, port):
     assert VaultAccess(address, "token", ca_file=str(folder / "ca.crt")).write("anything", {}) == 7
 
 
-def test_kubernetes_accepts_it(folder, port, monkeypatch):
+def test_kubernetes_accepts_it_and_a_refusal_that_is_not_json_is_named(folder, port, monkeypatch):
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(port))
     for name in ("namespace", "token"):
         (folder / name).write_text("mail")
     assert create_secret("credentials", {}, folder)
+    with pytest.raises(Unavailable, match="refused to GET persistentvolumeclaims/data-nats-0: Unsupported method"):
+        grow_volumes("nats", "1Gi", 1, folder)
