@@ -24,21 +24,16 @@ async def scale(folder: Path, count: int, idle_seconds: float, mails: Workload) 
         await asyncio.to_thread(rig.stack.stop, "worker")
         await rig.declare(refs)
         say("Starting the workers")
-        began, meter = time.monotonic(), usage.Meter(rig.pids())
-        await asyncio.to_thread(rig.stack.start, "worker")
-        await rig.all_watched(count)
+        result = await _start_workers(rig, count)
         watched = time.monotonic()
-        workers = {"worker": 1000 * usage.cpu_seconds(rig.pids()["worker"]) / count}
-        result = {
-            "seconds_until_watched": watched - began,
-            "start_cpu_ms_per_mailbox": meter.cpu_ms_per(count) | workers,
-        }
-        say(f"All are watched after {watched - began:.0f} s. Delivering mail")
         probed = refs[:: max(count // STEADY_MAILS, 1)]
         async with rig.listening(probed):
             await rig.deliver(probed, mails.take(probed, 100))  # Every converter starts, as it would in time.
             await asyncio.sleep(2)
             result |= figures.latencies((await rig.deliver(probed, mails.take(probed, STEADY_MAILS), RATE)).waits)
+        workers = rig.pids()["worker"]
+        result["busy_workers_mb"] = usage.memory_mb(workers)
+        result["busy_workers_proportional_mb"] = usage.proportional_mb(workers)
         say(f"Idling for {idle_seconds} s")
         # The first leases are replaced between 450 and 630 s after they were taken, and the window must hold that.
         await asyncio.sleep(max(watched + idle_seconds / 6 - time.monotonic(), 2))
@@ -47,7 +42,19 @@ async def scale(folder: Path, count: int, idle_seconds: float, mails: Workload) 
         result["reconnects"] = rig.stack.metric("worker", "postroom_imap_reconnects_total")
         result["lease_lapses"] = rig.stack.metric("worker", "postroom_lease_lapses_total")
         result["workers_proportional_mb"] = usage.proportional_mb(rig.pids()["worker"])
-        return result | {"memory_mb": {kind: usage.memory_mb(pids) for kind, pids in rig.pids().items()}}
+        result["memory_mb"] = {kind: usage.memory_mb(pids) for kind, pids in rig.pids().items()}
+        say("Starting the workers again")
+        await asyncio.to_thread(rig.stack.stop, "worker")
+        return result | {"restart": await _start_workers(rig, count)}
+
+
+async def _start_workers(rig: Rig, count: int) -> dict:
+    meter = usage.Meter(rig.pids())
+    await asyncio.to_thread(rig.stack.start, "worker")
+    await rig.all_watched(count)
+    seconds, workers = meter.seconds, {"worker": 1000 * usage.cpu_seconds(rig.pids()["worker"]) / count}
+    say(f"All are watched after {seconds:.0f} s")
+    return {"seconds_until_watched": seconds, "start_cpu_ms_per_mailbox": meter.cpu_ms_per(count) | workers}
 
 
 async def _idle(rig: Rig, seconds: float) -> dict:
