@@ -24,6 +24,15 @@ settings.register_profile("thorough", settings.get_profile("quick"), derandomize
 settings.load_profile("quick")
 
 LOG_LINES = 25
+SLOW_FILES = (
+    *("worker/test_load", "system/faults/test_trial", "dev/test_command", "oidc/test_signing_in", "system/test_backup"),
+    *("webhooks/test_delivery", "release/test_rolling_upgrade"),
+)
+
+
+def pytest_collection_modifyitems(items):
+    """Slow files go first. At the end, one of them would leave the other processes with nothing to do."""
+    items.sort(key=lambda item: not item.nodeid.startswith(tuple(f"tests/{name}.py" for name in SLOW_FILES)))
 
 
 @pytest.hookimpl(wrapper=True)

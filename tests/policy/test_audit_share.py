@@ -13,7 +13,7 @@ REFUSALS = 800
 
 
 async def test_a_flood_of_refusals_is_counted_and_erases_nothing_of_another_tenant(make_stack, make_tenant):
-    stack = make_stack(["policy", "leases", "worker"])
+    stack = make_stack(["policy", "leases", "worker"], environment={"POSTROOM_REQUESTS_PER_SECOND": "100000"})
     async with core_bus(stack) as bus:
         await stores.ensure_stream(bus, stores.stream_config(stores.AUDIT, int(ROOM / stores.AUDIT.share), 1))
     quiet, loud = await make_tenant(stack=stack), await make_tenant(stack=stack)

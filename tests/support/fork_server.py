@@ -1,4 +1,4 @@
-"""Start a test stack's services by forking a process that has imported their libraries already.
+"""Start a test stack's services by forking a process that has imported them already.
 
 Importing is nine tenths of what it costs to start a stack. Each service still runs as `python -m` runs it, with its
 own environment, process group, metrics and exit status.
@@ -17,6 +17,8 @@ import time
 from functools import cache
 from pathlib import Path
 
+from pydantic import BaseModel
+
 MODULES = {
     f"postroom.{name}" for name in ("policy", "leases", "worker", "sender", "gateway", "webhooks", "dev.submission")
 }
@@ -31,7 +33,7 @@ def popen(arguments, *, env, cwd, stdout, **options):
     if not is_ours or not inherited <= os.environ.items():
         return subprocess.Popen(arguments, env=env, cwd=cwd, stdout=stdout, **options)
     with _asking:
-        server = _server(inherited)
+        server = _server(arguments[2], inherited)
     return Forked(server, {"argv": arguments[2:], "env": env, "cwd": str(cwd), "log": stdout.name})
 
 
@@ -68,21 +70,24 @@ class Forked:
 
 
 @cache
-def _server(environment):
-    """It ends when its input does, which is when the tests end."""
+def _server(module, environment):
+    """Each service has its own, because metrics register themselves on import. It ends when its input does."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    return subprocess.Popen([sys.executable, "-P", __file__], env=dict(environment), start_new_session=True, **pipes)
+    return subprocess.Popen(
+        [sys.executable, "-P", __file__, module], env=dict(environment), start_new_session=True, **pipes
+    )
 
 
-def _import_libraries():
+def _import(module):
     gc.disable()
-    for module in MODULES:
-        importlib.import_module(module if module.startswith("postroom.dev.") else f"{module}.__main__")
-    # Metrics register themselves on import, and a service must serve only its own.
-    for name in list(sys.modules):
-        if name.startswith(("postroom.", "prometheus_client")) and not name.startswith("postroom.contract"):
-            del sys.modules[name]
-            vars(sys.modules["postroom"]).pop(name.removeprefix("postroom."), None)
+    main = module if module.startswith("postroom.dev.") else f"{module}.__main__"
+    importlib.import_module(main)
+    del sys.modules[main]
+    models = [BaseModel]
+    for model in models:
+        models += model.__subclasses__()
+        if model.__module__.startswith("postroom."):
+            model.model_rebuild(raise_errors=False)  # Else each child would build it at its first use.
     gc.freeze()
     gc.enable()
 
@@ -113,5 +118,5 @@ def _become(argv, env, cwd, log):
 
 
 if __name__ == "__main__":
-    _import_libraries()
+    _import(sys.argv[1])
     _become(**_serve())

@@ -20,7 +20,7 @@ RUNNING = []
 def running_stack(folder, services=SERVICES, *, forked="PYTEST_VERSION" in os.environ, **options):
     """`services` is a list of names, or replicas by name. The other options are those of StackOptions.
 
-    A `forked` service starts quickly, but has every service's libraries in its memory.
+    A `forked` service starts quickly, but its memory is not what it is in production.
     """
     if not isinstance(services, dict):
         services = dict.fromkeys(services, 1)

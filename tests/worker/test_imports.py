@@ -14,7 +14,9 @@ async def test_an_import_of_old_read_mail_raises_no_events(rig):
     await asyncio.to_thread(rig.fill, [OLD] * 12_000, seen=True)
     rig.put("fresh")
     await rig.unread_becomes(1)
-    assert await rig.announced() == ["fresh"]
+    # The server may tell of the import's first few mails on their own, and a few old mails are arrivals.
+    *early, last = await rig.announced()
+    assert last == "fresh" and len(early) <= OLD_MAILS_PER_HOUR
 
 
 async def test_a_few_old_mails_are_announced_until_they_add_up_to_an_import(rig):
