@@ -47,11 +47,13 @@ async def test_the_gateway_keeps_no_connection_of_a_turn_that_is_over(desk, http
         await agent.post("/v1/ack", json={"receipts": [claimed["receipt"]]})
 
     async def all_are_gone():
-        return await connections() <= before
+        """Earlier tests' connections may go meanwhile, so the count alone does not show that the last one has."""
+        if await connections() > before:
+            return False
+        refusal = await http(claimed["key"]).post("/v1/has_unread")
+        return (refusal.status_code, "turn is over" in refusal.text) == (401, True)
 
     await eventually(all_are_gone)
-    refusal = await http(claimed["key"]).post("/v1/has_unread")
-    assert (refusal.status_code, "turn is over" in refusal.text) == (401, True)
 
 
 @pytest.mark.parametrize("connect", [over_http, over_stdio])

@@ -108,7 +108,7 @@ async def test_a_wake_is_one_round_trip(proxied, proxy):
     (link,) = proxy.links
     await eventually(lambda: link.is_idling)
     link.commands.clear()
-    proxy.on_response = lambda _, data: None if b"EXISTS" in data else b""
+    proxy.on_response = lambda _, data: None if b"EXISTS" in data or data.startswith(b"+ ") else b""
     proxied.put("Hello")
     await eventually(lambda: link.is_idling)
     assert len(link.commands) == 3
