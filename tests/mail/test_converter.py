@@ -5,7 +5,6 @@ import sys
 
 import pytest
 
-from postroom.mail import flood_pause
 from postroom.mail.converter import ConversionError, Converter
 from postroom.mail.reading import ReadOptions, read_headers
 from postroom.mail.scheduler import Scheduler
@@ -160,20 +159,4 @@ async def test_a_slow_job_gives_up_its_place_but_one_tenant_takes_only_one_spare
     jobs.append(asyncio.create_task(run(scheduler, started, "other", ends)))
     await eventually(lambda: started == ["slow", "slow", "other"])
     ends.set()
-    await asyncio.gather(*jobs)
-
-
-@pytest.mark.parametrize("is_for_ever", [False, True])
-async def test_a_flood_pauses_for_another_tenant_s_overdue_mail_but_not_for_ever(monkeypatch, is_for_ever):
-    monkeypatch.setattr(flood_pause, "OVERDUE_SECONDS", 0)
-    monkeypatch.setattr(flood_pause, "LONGEST_PAUSE", 0.5 if is_for_ever else 600)
-    scheduler, started, ends = Scheduler(1, slow_seconds=600), [], asyncio.Event()
-    jobs = [asyncio.create_task(run(scheduler, started, "flood", ends)) for _ in range(10)]
-    await asyncio.sleep(0)
-    with scheduler.ahead_of_floods("quiet"):
-        await asyncio.sleep(0.001)  # Timers run in order, so the block is overdue after this.
-        ends.set()
-        await (asyncio.gather(*jobs) if is_for_ever else jobs[0])
-        await run(scheduler, started, "quiet", ends)
-        assert started == ["flood"] * (10 if is_for_ever else 1) + ["quiet"]
     await asyncio.gather(*jobs)

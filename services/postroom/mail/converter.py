@@ -57,10 +57,11 @@ class Converter:
         timeout: float = 10,
         large_memory: int = limits.CONVERTER_MEMORY,
         on_failure: Callable[[Failure], None] = lambda _: None,
+        is_paused: Callable[[str], bool] = lambda _: False,
     ) -> None:
         """`large_memory` is what the one large job may take beyond the usual memory."""
         self._timeout, self._large_memory, self._on_failure = timeout, large_memory, on_failure
-        self._jobs, self._large_jobs = Scheduler(processes), Scheduler(1, spare=0)
+        self._jobs, self._large_jobs = Scheduler(processes, is_paused=is_paused), Scheduler(1, spare=0)
         self._pool = ChildPool(processes)
         self._batches: dict[tuple[str, ReadOptions], _Batch] = {}
         """Those that still wait for a child, by tenant and options."""
@@ -77,8 +78,9 @@ class Converter:
     def pids(self) -> list[int]:
         return self._pool.pids
 
-    def ahead_of_floods(self, tenant: str) -> contextlib.AbstractContextManager[None]:
-        return self._jobs.ahead_of_floods(tenant)
+    def resume(self) -> None:
+        """Call it when a tenant's pause has ended."""
+        self._jobs.start_jobs()
 
     async def stop_unused(self) -> None:
         await self._pool.stop_unused()

@@ -45,14 +45,20 @@ async def serve(service: Service, settings: WorkerSettings) -> None:
         settings.conversion_seconds,
         memory.large_conversion,
         on_failure=lambda cause: metrics.CONVERSION_FAILURES.labels(cause).inc(),
+        is_paused=memory.floods.holds,
     ) as converter:
+        memory.floods.on_end = converter.resume
         bus = await Bus.connect(service, settings)
         registry = await Registry.open(bus)
         reader = Reader(bus, converter, memory, settings.mail_bytes)
         shares = Shares(bus, registry)
         events = Events(bus, shares)
         dialler = Dialler(
-            trusting(settings.ca_file), settings.imap_timeout, settings.logins_per_second, settings.host_rules()
+            trusting(settings.ca_file),
+            settings.imap_timeout,
+            settings.logins_per_second,
+            settings.host_rules(),
+            memory.floods,
         )
         cursors, turns = Table(bus, stores.CURSORS, Position), TurnRecords(bus, registry, shares)
         threads = ThreadStore(bus, shares)

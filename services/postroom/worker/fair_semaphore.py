@@ -29,6 +29,9 @@ class FairSemaphore:
     def has_waiters(self) -> bool:
         return bool(self._waiting)
 
+    def held_by(self, tenant: str) -> int:
+        return self._held[ShareKey("", tenant)]
+
     @contextlib.asynccontextmanager
     async def reserve(self, key: ShareKey, amount: int = 1) -> AsyncIterator[None]:
         await self.acquire(key, amount := min(amount, self._size))

@@ -11,11 +11,14 @@ from postroom.mail.limits import KIB, MIB
 from postroom.runtime.logs import log
 from postroom.worker.cache import Cache
 from postroom.worker.fair_semaphore import FairSemaphore, ShareKey
+from postroom.worker.flood_pause import FloodPause
 from postroom.worker.settings import WorkerSettings
 from postroom.worker.threads.store import MEMORY as INDEX_MEMORY
 
 _MAIL_IN_BATCH = 512 * KIB
 """The start of a mail, and its Message."""
+_FLOOD = 24 * _MAIL_IN_BATCH
+"""A tenant that holds this much for its batches and calls has a flood."""
 _CALL = 2 * MIB
 """What an action has fetched and not yet read, and its answer."""
 THREAD_BYTES = 24 * MIB
@@ -35,6 +38,7 @@ class MailMemory:
         self.large_conversion = max(rest - working - whole, 4 * settings.mail_bytes)
         self.cache = Cache(cache)
         self._working = FairSemaphore(working, per_server=working // 2)
+        self.floods = FloodPause(lambda tenant: self._working.held_by(tenant) >= _FLOOD)
         self._threads = FairSemaphore(_THREADS, share=0.5)
         self._whole = FairSemaphore(whole, share=0.5)
         if (needed := (fixed + working + whole + self.large_conversion) // MIB) > settings.memory_mb:

@@ -14,6 +14,7 @@ from imapclient.exceptions import LoginError
 from postroom.runtime.hosts import HostRefused, HostRules
 from postroom.runtime.secret import Secret
 from postroom.worker.fair_semaphore import FairSemaphore, ShareKey
+from postroom.worker.flood_pause import FloodPause
 from postroom.worker.imap.buffered_socket import BufferedSocket, lost
 from postroom.worker.imap.client import Client
 from postroom.worker.imap.connection import Connection
@@ -28,8 +29,14 @@ _ENCODED = re.compile(r"[A-Za-z0-9+/]{16,}={0,2}")
 
 class Dialler:
     def __init__(
-        self, tls: ssl.SSLContext, timeout: float, logins_per_second: float, hosts: HostRules | None = None
+        self,
+        tls: ssl.SSLContext,
+        timeout: float,
+        logins_per_second: float,
+        hosts: HostRules | None = None,
+        floods: FloodPause | None = None,
     ) -> None:
+        self._floods = floods
         self._hosts = hosts or HostRules()
         self._tls, self._timeout, self._logins_per_second = tls, timeout, logins_per_second
         self._pool = Pool()
@@ -43,6 +50,8 @@ class Dialler:
         attempt = _Attempt(secret, self._tls, self._timeout, self._hosts)
         async with self._logins.reserve(own_key):
             await self._keep_pace(own_key)
+            if self._floods:
+                await self._floods.wait(tenant)
             running = await self._pool.start(own_key, attempt.run)
             try:
                 client, stream = await asyncio.shield(running)

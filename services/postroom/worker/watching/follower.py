@@ -92,8 +92,10 @@ class Follower:
             self._room_due = 0 if has_room else time.monotonic() + self._room_backoff.next()
         if self._is_counted and changes.is_behind and not (self._arrivals or self._room_due):
             self._noticed = time.monotonic()
-            with self._reader.converter.ahead_of_floods(self.opened.account.ref.tenant):
-                await self._announce_newest()
+            if 0 < (count := changes.new_count) <= BATCH:
+                async with self._memory.for_batch(self._connection.share_key, count):
+                    with self._memory.floods.if_overdue(self._connection.share_key.tenant):
+                        await self._announce_newest(count)
         if changes.is_behind:
             await self._read_window()
         if self._backlog and not self._room_due and time.monotonic() >= self._backlog_due:
@@ -124,18 +126,15 @@ class Follower:
         is_announced_soon = self._arrivals or 0 < len(self._backlog) <= self._unpaced
         return bool(self._hints or self._room_due) or not is_announced_soon
 
-    async def _announce_newest(self) -> None:
-        if not 0 < (count := self.changes.new_count) <= BATCH:
-            return
-        async with self._memory.for_batch(self._connection.share_key, count):
-            mails = await self.changes.fetch_new(count, START_BYTES)
-            uids, unread = [mail.uid for mail in mails], [mail.uid for mail in mails if is_unread(mail.flags)]
-            for uid in unread:
-                self.opened.index.set_unread(uid, uid in self.changes)
-            imported = await self._imports.among(self._connection, uids) if any(map(may_be_old, mails)) else set()
-            self._queue(uids, unread, imported)
-            if mails := [mail for mail in mails if mail.uid not in imported]:
-                await self._announce_arrivals(FetchedBatch([mail.uid for mail in mails], mails))
+    async def _announce_newest(self, count: int) -> None:
+        mails = await self.changes.fetch_new(count, START_BYTES)
+        uids, unread = [mail.uid for mail in mails], [mail.uid for mail in mails if is_unread(mail.flags)]
+        for uid in unread:
+            self.opened.index.set_unread(uid, uid in self.changes)
+        imported = await self._imports.among(self._connection, uids) if any(map(may_be_old, mails)) else set()
+        self._queue(uids, unread, imported)
+        if mails := [mail for mail in mails if mail.uid not in imported]:
+            await self._announce_arrivals(FetchedBatch([mail.uid for mail in mails], mails))
 
     async def _read_window(self) -> None:
         if new := await self.changes.next_window():
