@@ -114,7 +114,7 @@ class Rig:
             elif time.monotonic() > moved + STALL_SECONDS:
                 unwatched = await wait_for_mailboxes(self.operator, frozenset({"watching"}), timeout=1)
                 raise InvalidRun(f"{watched:.0f} of {count} mailboxes are watched. {unwatched[:1]}")
-            await asyncio.sleep(0.5)
+            await asyncio.sleep(max((count - watched) / 500, 0.5))  # A scrape takes as much CPU as a few logins.
 
     def key(self, tenant: str, agent: str = "agent") -> str:
         return self.stack.state.keys[f"{tenant}.{agent}"]
