@@ -283,6 +283,7 @@ async def test_a_full_stream_holds_the_cursor_back_and_drops_nothing(rig):
         assert await cursor() == before
     finally:
         await rig.bus.api("STREAM.UPDATE.EVENTS", info["config"])
+    await rig.event("message", subject="two")  # The count can be stored first, while the mail still waits for room.
     await rig.unread_becomes(2)
     assert await rig.announced() == ["one", "two"]
 
