@@ -4,7 +4,6 @@ imaplib keeps its own read buffer, in another place from Python 3.14 on. It is n
 """
 
 import imaplib
-import re
 import ssl
 from functools import cached_property, lru_cache
 from typing import Any, AnyStr
@@ -12,9 +11,6 @@ from typing import Any, AnyStr
 from imapclient import IMAPClient
 
 from postroom.worker.imap.buffered_socket import BufferedSocket
-
-_TAG = b"POST"
-_TAGGED = re.compile(rb"(?P<tag>%b\d+) (?P<type>[A-Z]+) (?P<data>.*)" % _TAG, re.ASCII)
 
 
 @lru_cache(maxsize=64)
@@ -24,11 +20,12 @@ def _shared(capabilities: tuple[AnyStr, ...]) -> tuple[AnyStr, ...]:
 
 
 class _Protocol(imaplib.IMAP4):
+    # imaplib would choose a random prefix for its tags, and compile and keep a pattern for each connection.
+    tagpre = property(lambda _: b"POST", lambda *_: None)  # type: ignore[assignment]
+
     def __init__(self, stream: BufferedSocket) -> None:
         self._stream = stream
         super().__init__()
-        # imaplib would keep a compiled pattern of its own for each connection.
-        self.tagpre, self.tagre = _TAG, _TAGGED  # type: ignore[assignment]
 
     def open(self, host: str = "", port: int = 0, timeout: float | None = None) -> None:
         self.sock = self._stream.sock
