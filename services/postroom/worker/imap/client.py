@@ -21,7 +21,7 @@ def _shared(capabilities: tuple[AnyStr, ...]) -> tuple[AnyStr, ...]:
 
 class _Protocol(imaplib.IMAP4):
     # imaplib would choose a random prefix for its tags, and compile and keep a pattern for each connection.
-    tagpre = property(lambda _: b"POST", lambda *_: None)  # type: ignore[assignment]
+    tagpre = property(lambda _: b"POST", lambda *_: None)
 
     def __init__(self, stream: BufferedSocket) -> None:
         self._stream = stream
