@@ -51,7 +51,9 @@ async def test_a_flooded_tenant_loses_bodies_then_waits_alone_and_recovers_by_it
 
     mails = [each.event.data for each in await take(agent, 124)]
     assert [each.uid for each in mails] == list(range(1, 125))
-    whole, cut = mails[0], mails[23]
+    # A long mail can also have waited on the server until there was room for all of it, so the last may be whole.
+    whole, cut = mails[0], next(each for each in mails if each.truncated)
+    assert (cut.uid - 1) * len(whole.markdown) < 0.55 * 2**20  # The soft limit of one tenant in two.
     assert whole.markdown.startswith("line 0") and (cut.markdown, cut.warnings) == ("", [WITHOUT_BODY])
     assert (await agent.call("get_message", uid=cut.uid, offset=cut.next_offset)).markdown == whole.markdown
 
