@@ -12,6 +12,7 @@ from pathlib import Path
 from postroom.dev.errors import StackError
 from tests.bench import mails, report
 from tests.bench.answers import answers
+from tests.bench.backup import backup
 from tests.bench.changes import changes
 from tests.bench.compare import QUICK, Plan, compare
 from tests.bench.figures import rounded
@@ -36,6 +37,7 @@ RUNS = """runs:
   answers     the time from the notice of a mail until the SMTP server has a confined agent's reply
   timers      the idle cost of 100,000 timers, and how late those that come due are
   changes     what one put_mailbox costs in a tenant of 10 mailboxes, and of 10,000
+  backup      how many events a second are backed up, and restored
   turn-keys   what a turn key adds, how soon it ends, and what 10,000 leave behind
 """
 
@@ -77,6 +79,8 @@ async def run(given: argparse.Namespace, folder: Path) -> dict:
             return await answers(folder, count or 20, 50 if quick else 200)
         case "changes":
             return await changes(folder, [10, count or 10_000], 50 if quick else 300)
+        case "backup":
+            return await backup(folder, 20_000 if quick else 100_000)
         case "timers":
             return await (timers(folder, 2000, 100, 20, 4) if quick else timers(folder, 100_000, 1000, 60, 12))
         case "turn-keys":

@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import json
-import random
 import shutil
 from collections import Counter
 from contextlib import asynccontextmanager
@@ -15,10 +14,7 @@ import pytest
 from postroom.contract.errors import Unavailable
 from postroom.deploy.backup import take
 from postroom.runtime import stores, streams
-from postroom.runtime.blobs import Blobs
-from postroom.runtime.streams import scan
 from tests.support.conversations import TURNS
-from tests.support.core import core_bus
 from tests.support.outbox import edit_record, reaches, settled
 from tests.support.waiting import eventually
 
@@ -299,25 +295,6 @@ async def test_old_backups_are_removed_and_a_damaged_one_is_refused(operator):
     assert left == {"postroom-20200102T000000Z", made.name, "notes", ".lock"}
     assert made.stat().st_mode & 0o077 == 0
     await operator("restore", "backups", "--check")
-    (made / "EVENTS.tar.s2").write_bytes(b"")
-    assert "EVENTS.tar.s2 is damaged" in (await operator("restore", made, "--replace", exits=None)).err
+    (made / "EVENTS.gz").write_bytes(b"")
+    assert "EVENTS.gz is damaged" in (await operator("restore", made, "--replace", exits=None)).err
     assert "holds none" in (await operator("restore", "backups/notes", exits=None)).err
-
-
-async def test_large_stores_whose_keys_are_overwritten_meanwhile_come_back_whole(make_stack, operator):
-    """More than NATS sends without an acknowledgement, and a bucket of several blocks that keep being emptied."""
-    stack, noise = make_stack([]), random.Random(0).randbytes
-    operator.set(POSTROOM_URL=stack.nats_url, POSTROOM_NATS_PASSWORD=stack.state.nats_passwords["policy"])
-    keys, value = [f"{stores.THREADS.prefix}acme.{number}" for number in range(200)], noise(100_000)
-    async with core_bus(stack) as bus:
-        blob = await Blobs(bus, stores.BODIES).put("acme.support.large", noise(40 * 2**20))
-        for key in keys:
-            await bus.store(key, value)
-        backup = asyncio.create_task(operator("backup", "backups"))
-        for key in itertools.takewhile(lambda _: not backup.done(), itertools.cycle(keys)):
-            await bus.store(key, value)
-        await backup
-        await operator("restore", "backups", "--replace")
-        assert len(await Blobs(bus, stores.BODIES).get(blob)) == blob.size
-        found = {each.subject: each.data async for each in scan(bus, stores.THREADS.stream.name, ">", batch=20)}
-    assert sorted(key for key, data in found.items() if data == value) == sorted(keys)

@@ -66,7 +66,7 @@ PERMISSIONS: dict[str, Permissions] = {
     "policy": _core(
         "policy",
         [
-            *("$JS.API.>", "$JS.ACK.>", "$JS.SNAPSHOT.>", "$KV.>", *_STORED_EVENTS, "outbox.>", "audit.>", "worker.>"),
+            *("$JS.API.>", "$JS.ACK.>", "$KV.>", *_STORED_EVENTS, "outbox.>", "audit.>", "worker.>"),
             *("leases.list", "leases.revoke", "leases.erase", "leases.check", "leases.link", "sender.check"),
         ],
         ["changed.>", f"{subjects.EVENTS}.*.*.message"],

@@ -24,7 +24,7 @@ MEMBERSHIP_SECONDS = 8
 UPLOAD_SECONDS = 3600
 SENDER_CONSUMER = "senders"
 RESTORING = "postroom_restoring"
-"""In the metadata of OUTBOX until a restore has finished."""
+"""In the metadata of OUTBOX until a restore has finished, and of any other stream while it is loaded."""
 _NO_STREAM = 10059
 
 

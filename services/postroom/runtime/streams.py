@@ -85,6 +85,12 @@ async def purge(bus: Bus, stream: str, subject: str, *, up_to: int | None = None
         await jetstream.purge_stream(stream, up_to + 1 if up_to else None, subject)
 
 
+async def purge_before(bus: Bus, stream: str, seq: int) -> None:
+    """Erase all earlier messages. If that leaves none, the next to be stored gets `seq`."""
+    with bus.jetstream() as jetstream:
+        await jetstream.purge_stream(stream, seq)
+
+
 async def delete_message(bus: Bus, stream: str, seq: int) -> None:
     # nats-py's `delete_msg` always has the server overwrite the bytes, which rewrites a whole block on disk.
     await bus.api(f"STREAM.MSG.DELETE.{stream}", {"seq": seq, "no_erase": True})
@@ -163,16 +169,13 @@ async def scan(
     bus: Bus, stream: str, subject: str, *, start: int | datetime = 1, batch: int = 500
 ) -> AsyncGenerator[Stored, None]:
     """Every message on `subject` from `start` to the stream's end, in order and with no gap, or `Unavailable`."""
-    end = await last_seq(bus, stream)
     async with _reader(bus, stream, [subject], start) as reader:
         seq = reader.delivered.stream_seq if reader.delivered else 0
         async for message in _read(bus, reader, batch):
             seq = message.metadata.sequence.stream
             yield Stored(message.subject, seq, message.data, message.metadata.timestamp)
-    # The reader may have been on a node that is behind. The leader has all that was acknowledged.
-    while seq < end and (found := await get_stored(bus, stream, seq=seq + 1, last_by_subj=subject)):
-        seq = found.seq
-        if seq <= end and (found.time >= start if isinstance(start, datetime) else seq >= start):
+    async for found in _unread(bus, stream, subject, seq):
+        if found.time >= start if isinstance(start, datetime) else found.seq >= start:
             yield found
 
 
@@ -184,6 +187,16 @@ async def scan_sizes(bus: Bus, stream: str, subjects: list[str], start: int) -> 
             data_size = int(headers.pop("Nats-Msg-Size"))
             header_size = sum(len(name) + len(value) + 4 for name, value in headers.items()) + 16 * bool(headers)
             yield message.metadata.sequence.stream, MESSAGE_OVERHEAD + len(message.subject) + header_size + data_size
+
+
+async def subjects_from(bus: Bus, stream: str, start: int) -> set[str]:
+    """Those of all messages from `start` on, also of a key that is overwritten meanwhile. Hardly any data is sent."""
+    found, seq = set(), start - 1
+    async with _reader(bus, stream, [">"], start, headers_only=True) as reader:
+        async for message in _read(bus, reader, 500):
+            found.add(message.subject)
+            seq = message.metadata.sequence.stream
+    return found | {each.subject async for each in _unread(bus, stream, ">", seq)}
 
 
 async def first_time(bus: Bus, stream: str, subjects: list[str], start: int) -> datetime | None:
@@ -241,3 +254,15 @@ async def _read(bus: Bus, reader: ConsumerInfo, batch: int) -> AsyncIterator[Msg
                 raise Unavailable(_STOPPED)
             pending = message.metadata.num_pending
             yield message
+
+
+async def _unread(bus: Bus, stream: str, subject: str, seq: int) -> AsyncIterator[Stored]:
+    """What follows `seq`, where a reader has ended. The leader has all that was acknowledged.
+
+    The reader may have been on a node that is behind. And it counts an overwritten key as gone a moment before it
+    counts the new value, so the end is asked for only now.
+    """
+    end = await last_seq(bus, stream)
+    while seq < end and (found := await get_stored(bus, stream, seq=seq + 1, last_by_subj=subject)):
+        seq = found.seq
+        yield found

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from postroom.contract.errors import Invalid
-from postroom.contract.wire import Base64, Model
+from postroom.contract.wire import Model
 from postroom.runtime import stores
 
 MANIFEST = "manifest.json"
@@ -17,23 +17,17 @@ NAME = "postroom-%Y%m%dT%H%M%SZ"
 _NAME = re.compile(r"postroom-\d{8}T\d{6}Z")
 
 
-class LateWrite(Model):
-    """A write to a bucket that was made while its snapshot was read."""
-
-    subject: str
-    data: Base64
-
-
 class SavedStream(Model):
     config: dict[str, Any]
-    state: dict[str, Any]
+    last_seq: int
+    """When its copy began."""
 
 
 class Manifest(Model):
     format: int
     started: datetime
     marks: dict[str, int]
-    """Each stream's last sequence number before the first snapshot."""
+    """Each stream's last sequence number before the first was copied."""
     outbox: dict[str, Any]
     """The configuration of OUTBOX, whose wake-ups follow from the records."""
     streams: dict[str, SavedStream]
@@ -43,12 +37,8 @@ class Manifest(Model):
     """By file."""
 
 
-def snapshot_file(folder: Path, stream: str) -> Path:
-    return folder / f"{stream}.tar.s2"
-
-
-def changes_file(folder: Path, stream: str) -> Path:
-    return folder / f"{stream}.changes.jsonl"
+def messages_file(folder: Path, stream: str) -> Path:
+    return folder / f"{stream}.gz"
 
 
 def digest_of(file: Path) -> str:

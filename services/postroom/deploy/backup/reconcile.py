@@ -12,12 +12,12 @@ from postroom.contract.operations import Pause
 from postroom.contract.outbox import OutboxRecord, Work
 from postroom.contract.outgoing import State
 from postroom.contract.wire import Model
-from postroom.deploy.backup.manifest import Manifest
 from postroom.runtime import stores
 from postroom.runtime.blobs import Blobs
 from postroom.runtime.bus import Bus
 from postroom.runtime.registry import Registry
-from postroom.runtime.snapshots import retrying
+from postroom.runtime.stores import Store
+from postroom.runtime.stream_configs import retrying
 from postroom.runtime.streams import scan
 from postroom.runtime.table import Table
 
@@ -78,7 +78,8 @@ class Reapplied(Model):
     """The time of the last audit entry that was found. Later decisions are forgotten."""
 
 
-async def reconcile(bus: Bus, manifest: Manifest, decisions: LaterDecisions) -> Reapplied:
+async def reconcile(bus: Bus, marks: dict[Store, int], decisions: LaterDecisions) -> Reapplied:
+    """What lies after its mark in a store was written while the backup ran."""
     registry, revoked, paused = Registry(bus), [], []
     await retrying(registry.sync)
     for key in registry.all_keys():
@@ -93,23 +94,23 @@ async def reconcile(bus: Bus, manifest: Manifest, decisions: LaterDecisions) -> 
     return Reapplied(
         revoked_keys=revoked,
         paused=paused,
-        ended_mail=await retrying(lambda: _reconcile_outbox(bus, manifest, decisions)),
+        ended_mail=await retrying(lambda: _reconcile_outbox(bus, marks, decisions)),
         changed_tenants=sorted(decisions.changed_tenants),
-        known_until=max(manifest.started, decisions.last or manifest.started),
+        known_until=max(decisions.started, decisions.last or decisions.started),
     )
 
 
-async def _reconcile_outbox(bus: Bus, manifest: Manifest, decisions: LaterDecisions) -> int:
+async def _reconcile_outbox(bus: Bus, marks: dict[Store, int], decisions: LaterDecisions) -> int:
     """Returns how many waiting mails the trail has ended."""
     records, ended = Table(bus, stores.RECORDS, OutboxRecord), 0
     changed: list[OutboxRecord] = []
-    late_bodies = await _bodies_after(bus, manifest.marks[stores.BODIES.stream.name])
+    late_bodies = await _bodies_after(bus, marks[stores.BODIES])
     async for row in records.rows():
         record = row.value
         late_bodies.discard(record.body.name if record.body else "")
         if record.phase != "committed":
             continue
-        if row.revision > manifest.marks[stores.RECORDS.stream.name]:
+        if row.revision > marks[stores.RECORDS]:
             record = _with_follow_ups_again(record)
         if after := _ended(record, decisions.endings.get(record.key)):
             record, ended = after, ended + 1

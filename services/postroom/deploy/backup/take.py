@@ -16,13 +16,14 @@ from nats.js.api import ConsumerInfo, DeliverPolicy
 
 from postroom.contract.errors import Invalid, Unavailable
 from postroom.deploy.backup import manifest as files
-from postroom.deploy.backup.manifest import LateWrite, Manifest, SavedStream
+from postroom.deploy.backup import stream_file
+from postroom.deploy.backup.manifest import Manifest, SavedStream
 from postroom.deploy.folder_lock import locked
 from postroom.runtime import stores
 from postroom.runtime.bus import Bus
-from postroom.runtime.snapshots import retrying, save_snapshot, stream_json
-from postroom.runtime.stores import Bucket, Store
-from postroom.runtime.streams import first_unfinished, last_seq, list_consumers, scan
+from postroom.runtime.stores import Store
+from postroom.runtime.stream_configs import retrying, stream_json
+from postroom.runtime.streams import first_unfinished, last_seq, list_consumers
 
 _LEFT_OUT = (stores.MEMBERS, stores.LEASES, stores.TOKENS, stores.UPLOADS, stores.SHARES)
 """These stores are not backed up. They describe running processes, last for a day at most, or are recounted."""
@@ -66,7 +67,7 @@ async def _write(bus: Bus, folder: Path) -> Manifest:
     started = datetime.now(UTC)
     marks = {stream.name: await last_seq(bus, stream.name) for stream in stores.STREAMS}
     streams = await retrying(partial(_save_registry, bus, folder))
-    # NATS would copy the consumers last, when they may have passed the end of the copied events.
+    # Before the events, so that no feed has passed the end of their copy.
     feeds = [_resumed(each) for each in await list_consumers(bus, stores.EVENTS.name) if each.config.durable_name]
     for store in (*_IN_ORDER, *_REST, stores.AUDIT):
         streams[store.stream.name] = await retrying(partial(_save, bus, store, folder))
@@ -85,24 +86,14 @@ async def _write(bus: Bus, folder: Path) -> Manifest:
 
 async def _save_registry(bus: Bus, folder: Path) -> dict[str, SavedStream]:
     """A tenant's entry names bytes in FLEET, which are erased when it is replaced. So the two must be of one moment."""
-    saved = {}
-    for bucket in (stores.REGISTRY, stores.FLEET):
-        name = bucket.stream.name
-        saved[name] = SavedStream(**await save_snapshot(bus, name, files.snapshot_file(folder, name)))
-    if await last_seq(bus, stores.REGISTRY.stream.name) != saved[stores.REGISTRY.stream.name].state["last_seq"]:
+    saved = {bucket.stream.name: await _save(bus, bucket, folder) for bucket in (stores.REGISTRY, stores.FLEET)}
+    if await last_seq(bus, stores.REGISTRY.stream.name) != saved[stores.REGISTRY.stream.name].last_seq:
         raise Unavailable("Tenants or keys kept changing while they were copied. Try again.")
     return saved
 
 
 async def _save(bus: Bus, store: Store, folder: Path) -> SavedStream:
-    name = store.stream.name
-    saved = SavedStream(**await save_snapshot(bus, name, files.snapshot_file(folder, name)))
-    if isinstance(store, Bucket):
-        # A snapshot is read block by block, so a key that is overwritten meanwhile may be in none of them.
-        with files.changes_file(folder, name).open("w") as changes:
-            async for stored in scan(bus, name, f"{store.prefix}>", start=saved.state["last_seq"] + 1):
-                print(LateWrite(subject=stored.subject, data=stored.data).model_dump_json(), file=changes)
-    return saved
+    return await stream_file.save(bus, store, files.messages_file(folder, store.stream.name))
 
 
 def _resumed(consumer: ConsumerInfo) -> dict[str, Any]:
