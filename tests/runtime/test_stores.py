@@ -75,6 +75,17 @@ async def test_a_scan_on_a_node_that_is_behind_misses_nothing(bus, bucket, monke
     assert [each.seq async for each in found] == ([2, 4] if start == 2 else [1, 2, 4])
 
 
+async def test_a_scan_gives_nats_one_filter_and_not_a_list(bus, bucket):
+    """With a list, NATS 2.10 reads older messages thirty times as slowly."""
+    await Table(bus, bucket, Counted).put("a", Counted(count=1))
+    name = bucket.stream.name
+    readers = [
+        [(each.config.filter_subject, each.config.filter_subjects) for each in await streams.list_consumers(bus, name)]
+        async for _ in streams.scan(bus, name, f"{bucket.prefix}*")
+    ]
+    assert readers == [[(f"{bucket.prefix}*", None)]]
+
+
 async def test_a_blob_is_read_whole_or_not_at_all(bus, bucket):
     blobs, data = Blobs(bus, bucket), random.Random(1).randbytes(CHUNK_SIZE + 1)
     blob = await blobs.put("a", data)

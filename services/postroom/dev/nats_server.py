@@ -62,9 +62,9 @@ class NatsServers:
 
     def _peers(self) -> set[str]:
         """The nodes that JetStream's leader counts. Empty while there is no leader."""
-        for url in self.monitor_urls:
+        for name, url in zip(self._nodes, self.monitor_urls, strict=True):
             with _WITHOUT_PROXY.open(f"{url}/jsz", timeout=30) as answer:
                 cluster = json.load(answer).get("meta_cluster", {})
-            if peers := cluster.get("replicas"):  # Only the leader lists the others.
-                return {cluster["leader"], *(peer["name"] for peer in peers)}
+            if cluster.get("leader") == name:
+                return {name, *(peer["name"] for peer in cluster.get("replicas", ()))}
         return set()

@@ -24,14 +24,14 @@ class Slice(NamedTuple):
 
 async def count_slices(bus: Bus, stream: Stream, tenant: str, known: list[Slice]) -> list[Slice]:
     """The tenant's slices now, oldest first. `known` is the result of an earlier call, or empty."""
-    subjects, end = stream.subjects_of(tenant), await last_seq(bus, stream.name)
+    subject, end = stream.subject_of(tenant), await last_seq(bus, stream.name)
     if known and known[-1].last_seq > end:  # The stream was restored from a backup, or made anew.
         known = []
     length = max(sum(each.messages for each in known) // _SLICES, _SHORTEST_SLICE)
 
     async def read(first: int, last: int) -> list[Slice]:
         found: list[Slice] = []
-        async with aclosing(scan_sizes(bus, stream.name, subjects, first)) as sizes:
+        async with aclosing(scan_sizes(bus, stream.name, subject, first)) as sizes:
             async for seq, size in sizes:
                 if seq > last:
                     break
@@ -42,9 +42,9 @@ async def count_slices(bus: Bus, stream: Stream, tenant: str, known: list[Slice]
     slices = await read(unread, end)
     # What is left of a slice is the difference of two counts. Going from the newest slice back, a write between those
     # counts can only hide a removal until the next call. It never makes a whole slice look as if it had lost messages.
-    later = await count_from(bus, stream.name, subjects, unread) if known else 0
+    later = await count_from(bus, stream.name, subject, unread) if known else 0
     for each in reversed(known):
-        from_here = await count_from(bus, stream.name, subjects, each.first_seq)
+        from_here = await count_from(bus, stream.name, subject, each.first_seq)
         if from_here - later >= each.messages:
             slices.insert(0, each)
         elif from_here != later:

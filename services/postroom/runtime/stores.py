@@ -44,8 +44,10 @@ class Stream:
     def stream(self) -> "Stream":
         return self
 
-    def subjects_of(self, tenant: str) -> list[str]:
-        return [f"{subject.removesuffix('>')}{tenant}.>" for subject in self.config["subjects"]]
+    def subject_of(self, tenant: str) -> str:
+        """The filter for all of the tenant's messages. Where a stream has several subjects, each is `<word>.>`."""
+        first, *others = self.config["subjects"]
+        return f"{'*.' if others else first.removesuffix('>')}{tenant}.>"
 
 
 @dataclass(frozen=True)

@@ -179,9 +179,9 @@ async def scan(
             yield found
 
 
-async def scan_sizes(bus: Bus, stream: str, subjects: list[str], start: int) -> AsyncGenerator[tuple[int, int], None]:
+async def scan_sizes(bus: Bus, stream: str, subject: str, start: int) -> AsyncGenerator[tuple[int, int], None]:
     """As `scan`, but only each message's sequence number and the bytes that it takes. No data is sent."""
-    async with _reader(bus, stream, subjects, start, headers_only=True) as reader:
+    async with _reader(bus, stream, [subject], start, headers_only=True) as reader:
         async for message in _read(bus, reader, 500):
             headers = message.headers or {}
             data_size = int(headers.pop("Nats-Msg-Size"))
@@ -207,9 +207,9 @@ async def first_time(bus: Bus, stream: str, subjects: list[str], start: int) -> 
     return None
 
 
-async def count_from(bus: Bus, stream: str, subjects: list[str], start: int | datetime) -> int:
-    """How many messages on these subjects lie at or after `start`. None is read."""
-    async with _reader(bus, stream, subjects, start) as reader:
+async def count_from(bus: Bus, stream: str, subject: str, start: int | datetime) -> int:
+    """How many messages on `subject` lie at or after `start`. None is read."""
+    async with _reader(bus, stream, [subject], start) as reader:
         return reader.num_pending or 0
 
 
@@ -219,7 +219,6 @@ async def _reader(
 ) -> AsyncIterator[ConsumerInfo]:
     config = ConsumerConfig(
         name=f"scan-{secrets.token_hex(8)}",
-        filter_subjects=subjects,
         ack_policy=AckPolicy.NONE,
         headers_only=headers_only,
         mem_storage=True,
@@ -230,7 +229,11 @@ async def _reader(
         config = config.evolve(deliver_policy=DeliverPolicy.BY_START_TIME, opt_start_time=start)
     else:
         config = config.evolve(deliver_policy=DeliverPolicy.BY_START_SEQUENCE, opt_start_seq=max(start, 1))
-    reader = await put_consumer(bus, stream, config)
+    # With a list of filters, even of one, NATS 2.10 reads a whole block from disk for each older message.
+    config = config.evolve(filter_subjects=subjects) if subjects[1:] else config.evolve(filter_subject=subjects[0])
+    # nats-py would put the filter into the subject of this request, which no service is permitted.
+    request = {"stream_name": stream, "config": config.as_dict()}
+    reader = ConsumerInfo.from_response(await bus.api(f"CONSUMER.CREATE.{stream}.{config.name}", request))
     try:
         yield reader
     finally:

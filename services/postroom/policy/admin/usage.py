@@ -27,7 +27,7 @@ class UsageReport:
     async def usage(self, _: Call, request: InTenant) -> TenantUsage:
         name, record = await known_tenant(self._registry, request.tenant)
         since, tenant = datetime.now(UTC) - timedelta(days=1), record.tenant
-        announced = [subjects.stored_event(MailboxRef(name, "*"), "message")]
+        announced = subjects.stored_event(MailboxRef(name, "*"), "message")
         shares = await asyncio.gather(*(self._shares.usage(store, name) for store in stores.SHARED))
         await self._records.mirror.sync()
         outboxes = [listed for mailbox, listed in self._records.listed.items() if mailbox.tenant == name]

@@ -48,7 +48,7 @@ class Trimming:
         # After the feeds, because an event is set aside before it is finished.
         kept = {letter.seq for caller in callers for letter in await self._dead_letters.of(caller) if letter.seq}
         finished: list[int] = []
-        async with aclosing(scan_sizes(self._bus, EVENTS.name, EVENTS.subjects_of(tenant), 1)) as sizes:
+        async with aclosing(scan_sizes(self._bus, EVENTS.name, EVENTS.subject_of(tenant), 1)) as sizes:
             async for seq, size in sizes:
                 if seq >= end or excess <= 0 or len(finished) == _AT_ONCE:
                     break
