@@ -10,7 +10,7 @@ LONG_AGO = datetime(2017, 3, 1, tzinfo=UTC)
 OLD = letter("old", Date="Wed, 1 Mar 2017 10:00:00 +0000")
 
 
-async def test_an_import_of_old_read_mail_raises_no_events(rig):
+async def test_an_import_of_old_read_mail_is_not_announced_beyond_its_first_few(rig):
     await asyncio.to_thread(rig.fill, [OLD] * 12_000, seen=True)
     rig.put("fresh")
     await rig.unread_becomes(1)

@@ -49,9 +49,9 @@ class Dialler:
         own_key = share_key._replace(tenant=f"{tenant} urgent") if urgent else share_key
         attempt = _Attempt(secret, self._tls, self._timeout, self._hosts)
         async with self._logins.reserve(own_key):
-            await self._keep_pace(own_key)
-            if self._floods:
+            if self._floods:  # Before the pace, or all that have waited would start together.
                 await self._floods.wait(tenant)
+            await self._keep_pace(own_key)
             running = await self._pool.start(own_key, attempt.run)
             try:
                 client, stream = await asyncio.shield(running)

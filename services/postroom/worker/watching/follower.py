@@ -14,6 +14,7 @@ from itertools import islice
 
 from postroom.contract.backoff import Backoff
 from postroom.worker.imap.connection import HEADERS_AT_ONCE, WINDOW, Connection
+from postroom.worker.imap.fetched import FetchedMail
 from postroom.worker.imap.query import unread_query
 from postroom.worker.reader import START_BYTES, OpenFolder, Reader
 from postroom.worker.visibility import UNREAD, admits_all, is_unread
@@ -93,9 +94,7 @@ class Follower:
         if self._is_counted and changes.is_behind and not (self._arrivals or self._room_due):
             self._noticed = time.monotonic()
             if 0 < (count := changes.new_count) <= BATCH:
-                async with self._memory.for_batch(self._connection.share_key, count):
-                    with self._memory.floods.if_overdue(self._connection.share_key.tenant):
-                        await self._announce_newest(count)
+                await self._announce_newest(count)
         if changes.is_behind:
             await self._read_window()
         if self._backlog and not self._room_due and time.monotonic() >= self._backlog_due:
@@ -127,7 +126,12 @@ class Follower:
         return bool(self._hints or self._room_due) or not is_announced_soon
 
     async def _announce_newest(self, count: int) -> None:
-        mails = await self.changes.fetch_new(count, START_BYTES)
+        key = self._connection.share_key
+        async with self._memory.for_batch(key, count):
+            with self._memory.floods.if_overdue(key.tenant):
+                await self._announce_fetched(await self.changes.fetch_new(count, START_BYTES))
+
+    async def _announce_fetched(self, mails: list[FetchedMail]) -> None:
         uids, unread = [mail.uid for mail in mails], [mail.uid for mail in mails if is_unread(mail.flags)]
         for uid in unread:
             self.opened.index.set_unread(uid, uid in self.changes)
