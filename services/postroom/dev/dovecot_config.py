@@ -76,6 +76,8 @@ auth_mechanisms = plain login {oauth_mechanisms}
 auth_username_chars =
 auth_failure_delay = 0
 ssl = yes
+# Dovecot 2.3 would insist on P-384, which takes a second round trip and twice the CPU.
+ssl_curve_list = X25519:P-256
 
 namespace inbox {{
   inbox = yes
