@@ -144,19 +144,22 @@ async def pull(
     """
     request = {"batch": batch, "no_wait": True, "expires": nanoseconds(wait), "max_bytes": max_bytes}
     messages: list[Msg] = []
+    expected = batch
     try:
         inbox = await bus.client.subscribe(bus.client.new_inbox())
         try:
             await bus.publish(
                 f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}", json.dumps(request).encode(), inbox.subject
             )
-            while len(messages) < batch:
+            while len(messages) < expected:
                 message = await inbox.next_msg(wait + (1 if messages else 2))
-                if not message.reply:  # A status, which ends the pull.
-                    if (message.headers or {}).get("Status") == "503":
-                        raise Unavailable(_STOPPED)
-                    break
-                messages.append(message)
+                if message.reply:
+                    messages.append(message)
+                elif (status := message.headers or {}).get("Status") == "503":
+                    raise Unavailable(_STOPPED)
+                else:
+                    # A status ends the pull. A cluster of a later NATS than 2.10 may send it ahead of the messages.
+                    expected, wait = batch - int(status.get("Nats-Pending-Messages", batch)), 0
         finally:
             await inbox.unsubscribe()
     except (nats_errors.Error, TimeoutError):
