@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from postroom.contract.errors import Conflict
-from postroom.contract.lifecycle import STEPS, Step, advance
+from postroom.contract.lifecycle import STEPS, Step, advance, is_unmoved
 from postroom.contract.outbox import MailRef, Work
 from postroom.contract.outgoing import Delivery, State
 from tests.support.without_policy import queued_record
@@ -24,6 +24,13 @@ def test_only_an_operator_can_queue_mail_that_may_have_gone_out():
     }
     assert ways_back == {Step.RETRY}
     assert {after for (state, _), (after, _) in STEPS.items() if state is State.SENT} == {State.SENT}
+
+
+def test_a_record_has_moved_after_a_step_or_a_restore_but_not_after_follow_up_work():
+    seen = reply()
+    assert is_unmoved(seen.model_copy(update={"owed": seen.owed | {Work.MARK_SEEN}}), seen)
+    for current in (advance(seen, Step.START_DATA, NOW), seen.model_copy(update={"phase": "preparing"}), None):
+        assert not is_unmoved(current, seen)
 
 
 @given(st.lists(st.sampled_from(Step), max_size=30))

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import time
 
 import pytest
@@ -66,13 +67,16 @@ async def test_each_recipient_has_a_result_of_their_own_and_only_the_deferred_ar
         ("quit-drop", "sent", "", 1, 1),
     ],
 )
-async def test_the_servers_answer_decides_the_state(outbox, recipient, state, reason, attempts, copies):
+async def test_the_servers_answer_decides_the_state(stack, outbox, recipient, state, reason, attempts, copies):
     record = await outbox.queue(outbox.to(recipient))
     await outbox.reaches(record, state, reason)
     await outbox.wake(record)
     await outbox.settles()
     assert (await outbox.reaches(record, state)).attempts == attempts
     assert len(outbox.submissions()) == copies
+    logged = [json.loads(line) for line in stack.logs("sender").splitlines() if record.outgoing.id in line]
+    outcomes = [each["outcome"] for each in sorted(logged, key=lambda each: each["time"]) if each["event"] == "attempt"]
+    assert outcomes == ["deferred"] * (attempts - 1) + [state]
 
 
 async def test_temporary_failures_end_when_the_time_for_retries_is_over(outbox):

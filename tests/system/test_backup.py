@@ -12,9 +12,11 @@ from pathlib import Path
 import pytest
 
 from postroom.contract.errors import Unavailable
-from postroom.deploy.backup import take
+from postroom.deploy.backup import restore, take
+from postroom.deploy.backup.manifest import open_backup
 from postroom.runtime import stores, streams
 from tests.support.conversations import TURNS
+from tests.support.core import core_bus
 from tests.support.outbox import edit_record, reaches, settled
 from tests.support.waiting import eventually
 
@@ -268,6 +270,9 @@ async def test_no_service_starts_on_a_restore_that_was_cut_short_and_the_export_
     async def fail(*_):
         raise OSError("The power failed")
 
+    async def fail_in_the_trail(bus, stream, subject):
+        await (fail() if stream == stores.AUDIT.name else streams.purge(bus, stream, subject))
+
     admin = await tenant.connect(key=stack.admin_key)
     await note("before")
     await operator("backup", "backups")
@@ -277,14 +282,19 @@ async def test_no_service_starts_on_a_restore_that_was_cut_short_and_the_export_
         file.write('{"seq": 9, "torn')
     async with stopped(stack, tenant, wipe=True):
         with monkeypatch.context() as patch:
-            patch.setattr("postroom.deploy.backup.restore.reconcile", fail)
+            patch.setattr("postroom.deploy.backup.stream_file.purge", fail_in_the_trail)
             assert (await operator("restore", "backups", exits=None)).code
+        with monkeypatch.context() as patch:
+            patch.setattr("postroom.deploy.backup.restore.reconcile", fail)
+            assert (await operator("restore", "backups", "--replace", exits=None)).code
         stack.process("policy").start(wait=False)
         await eventually(lambda: "A restore is under way" in stack.logs("policy"))
         await operator("restore", "backups", "--replace")
     admin = await tenant.connect(key=stack.admin_key)
     await note("after")
     assert exported() == ["before", *(f"forgotten {number}" for number in range(5)), "after"]
+    async with core_bus(stack) as bus:  # NATS dates the restored entries later than the backup.
+        assert await restore._trail_continues(bus, open_backup(Path("backups"))[1]), "a second restore would erase it"
 
 
 async def test_old_backups_are_removed_and_a_damaged_one_is_refused(operator):
