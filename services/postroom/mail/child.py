@@ -23,6 +23,7 @@ from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 from postroom.contract.message import Attachment, Message
+from postroom.imports import without_module
 from postroom.mail.attachments import extract_attachment
 from postroom.mail.documents.convert import convert_attachment
 from postroom.mail.limits import MIB
@@ -55,7 +56,8 @@ def main() -> None:
     jobs, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever a library prints must not land among the answers.
     _log.addHandler(faults := _Faults())
-    read_message(b"Content-Type: text/html\n\n<p>Warm.")  # Loads the HTML libraries before the first job.
+    with without_module("lxml"):  # Beautiful Soup would load it, which takes 4 MB, and parses nothing here.
+        read_message(b"Content-Type: text/html\n\n<p>Warm.")  # Loads the HTML libraries before the first job.
     head: dict[str, Any] = {}
     data = b""
     while True:

@@ -4,10 +4,12 @@ import logging
 import re
 import sys
 
-import structlog
-from structlog.typing import EventDict, FilteringBoundLogger, Processor, WrappedLogger
-
 from postroom.contract.trace import trace_fields
+from postroom.imports import without_module
+
+with without_module("rich"):  # It takes 5 MB in each service, for coloured tracebacks.
+    import structlog
+    from structlog.typing import EventDict, FilteringBoundLogger, Processor, WrappedLogger
 
 _SECRET = re.compile(r"(p[rl]_[a-z0-9_-]+\.[a-z0-9_-]+\.|\bhv[sbr]\.)[A-Za-z0-9_-]{16,}")
 
