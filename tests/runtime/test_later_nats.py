@@ -14,7 +14,6 @@ from postroom.dev.errors import StackError
 from postroom.runtime import stores
 from postroom.runtime.stream_configs import retrying
 from postroom.runtime.streams import delete_message, find_consumer, get_stored, pull, put_consumer
-from tests.support.core import core_bus
 from tests.support.waiting import eventually
 
 DEBIAN_RELEASE = "forky"
@@ -31,12 +30,6 @@ def stack(make_module_stack):
         patch.setenv("PATH", str(root / "usr/sbin"), prepend=os.pathsep)
         assert servers.require(servers.NATS).version >= (2, 14)
         return make_module_stack([], nats_nodes=3)
-
-
-@pytest.fixture
-async def bus(stack):
-    async with core_bus(stack) as bus:
-        yield bus
 
 
 @pytest.fixture

@@ -13,17 +13,10 @@ from postroom.policy.settings import PolicySettings
 from postroom.runtime import share_count, stores
 from postroom.runtime.shares import Fill, OverShare, Shares
 from postroom.runtime.streams import delete_message, purge, stream_info
-from tests.support.core import core_bus
 from tests.support.waiting import eventually
 
 MIB = 2**20
 CHUNK = 50_000
-
-
-@pytest.fixture
-async def bus(stack):
-    async with core_bus(stack) as connected:
-        yield connected
 
 
 @pytest.fixture

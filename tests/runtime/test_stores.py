@@ -21,12 +21,6 @@ from tests.support.waiting import eventually
 
 
 @pytest.fixture
-async def bus(stack):
-    async with core_bus(stack) as connected:
-        yield connected
-
-
-@pytest.fixture
 async def bucket(bus):
     made = stores.Bucket("trial", 1, mirrored=True)
     await stores.ensure_stream(bus, stores.stream_config(made.stream, 4 * 2**20, 1))

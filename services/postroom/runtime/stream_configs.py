@@ -22,10 +22,6 @@ def as_unfinished(config: dict[str, Any]) -> dict[str, Any]:
     return config | {"metadata": config.get("metadata", {}) | {stores.RESTORING: "true"}}
 
 
-def is_unfinished(config: dict[str, Any]) -> bool:
-    return stores.RESTORING in config.get("metadata", {})
-
-
 async def retrying(work: Callable[[], Awaitable[T]]) -> T:
     """Try a few times. Even a healthy cluster needs a moment until every node knows of a new stream or consumer."""
     backoff = Backoff(0.2, 5)

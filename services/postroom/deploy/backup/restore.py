@@ -12,7 +12,7 @@ from postroom.deploy.backup.reconcile import LaterDecisions, Reapplied, reconcil
 from postroom.policy.migration import running_services
 from postroom.runtime import stores, stream_configs
 from postroom.runtime.bus import Bus
-from postroom.runtime.streams import get_stored, last_seq, purge, scan
+from postroom.runtime.streams import get_stored, last_seq, purge, scan, stream_info
 
 _STORES: tuple[stores.Store, ...] = (stores.EVENTS, *stores.BUCKETS, stores.AUDIT)
 
@@ -55,7 +55,7 @@ async def restore_backup(
 
 
 async def _is_half_loaded(bus: Bus, name: str) -> bool:
-    return stream_configs.is_unfinished((await stream_configs.stream_json(bus, name))["config"])
+    return stores.RESTORING in ((await stream_info(bus, name)).config.metadata or {})
 
 
 async def _trail_continues(bus: Bus, manifest: Manifest) -> bool:

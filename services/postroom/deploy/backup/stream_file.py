@@ -6,7 +6,6 @@ or stops there, and still reports success. That happens in any store whose messa
 A file is gzip. Each message in it is a line of JSON, the data, and a line break. Headers are not kept.
 """
 
-import asyncio
 import gzip
 import itertools
 from collections.abc import AsyncIterator, Iterator
@@ -18,6 +17,7 @@ from postroom.contract.errors import Unavailable
 from postroom.contract.wire import Model
 from postroom.deploy.backup.manifest import SavedStream
 from postroom.runtime import stores, stream_configs
+from postroom.runtime.batches import in_batches
 from postroom.runtime.bus import Bus
 from postroom.runtime.stores import Bucket, Store
 from postroom.runtime.streams import Stored, get_stored, purge, purge_before, scan, subjects_from
@@ -130,9 +130,6 @@ async def _store_in_order(
     """`seq` is the number that the first must get."""
     while some := list(itertools.islice(writes, _WRITES_AT_ONCE)):
         storing = (bus.store(subject, data, None if data else if_empty) for subject, data in some)
-        for outcome in await asyncio.gather(*storing, return_exceptions=True):  # None may outlive a failure.
-            if isinstance(outcome, BaseException):
-                raise outcome
-            if outcome != seq:
-                raise Unavailable("Something else wrote to NATS during the restore. Stop it, and restore again.")
-            seq += 1
+        if await in_batches(storing, _WRITES_AT_ONCE) != list(range(seq, seq + len(some))):
+            raise Unavailable("Something else wrote to NATS during the restore. Stop it, and restore again.")
+        seq += len(some)
