@@ -22,6 +22,7 @@ from postroom.runtime.service import Service
 from postroom.worker import metrics
 from postroom.worker.account import Account
 from postroom.worker.actions.connection import ActionConnection
+from postroom.worker.reader import Watched
 from postroom.worker.watching.announcer import Prepare
 from postroom.worker.watching.watcher import State, Watcher
 
@@ -41,7 +42,7 @@ class OwnedMailbox:
         events: Events,
         new_account: Callable[[MailboxRef, Mailbox, Lease], Account],
         new_watcher: Callable[[Account, str, Callable[[], None], Prepare], Watcher],
-        prepare_arrivals: Callable[["OwnedMailbox", list[Message], bool], Awaitable[list[Message]]],
+        prepare_arrivals: Callable[["OwnedMailbox", Watched, list[Message]], Awaitable[list[Message]]],
         warm_seconds: float,
     ) -> None:
         self._service, self._events, self._new_watcher = service, events, new_watcher

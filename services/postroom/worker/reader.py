@@ -9,7 +9,7 @@ import contextlib
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from postroom.contract.errors import TooLarge, Unavailable
@@ -75,6 +75,13 @@ class OpenFolder:
 
     def shows(self, visibility: int) -> bool:
         return is_visible(visibility, self.role)
+
+
+class Watched(NamedTuple):
+    """A watcher's connection, and the folder that it follows."""
+
+    connection: Connection
+    opened: OpenFolder
 
 
 @dataclass(frozen=True, slots=True)

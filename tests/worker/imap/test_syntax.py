@@ -6,7 +6,17 @@ from hypothesis import strategies as st
 from imapclient.response_parser import parse_response
 
 from postroom.worker.imap.faults import Throttled, refusal
-from postroom.worker.imap.syntax import Literal, PartialFetch, flag, string, take_response, uid_set, uids_in
+from postroom.worker.imap.syntax import (
+    Literal,
+    PartialFetch,
+    flag,
+    read_list,
+    read_namespaces,
+    string,
+    take_response,
+    uid_set,
+    uids_in,
+)
 
 
 @given(st.text(st.one_of(st.characters(codec="utf-8", min_codepoint=1), st.sampled_from('"\\(){}\r\n '))))
@@ -57,3 +67,34 @@ def test_a_named_wait_is_kept_up_to_an_hour():
     for milliseconds, seconds in ((299961, 299.961), (9_999_999_999, 3600)):
         fault = refusal("it", f"Request is throttled. Suggested Backoff Time: {milliseconds} milliseconds")
         assert isinstance(fault, Throttled) and fault.seconds == seconds
+
+
+@pytest.mark.parametrize(
+    ("line", "read"),
+    [
+        (rb'* LIST (\HasNoChildren \Sent) "/" "Sent Items"', ([rb"\HasNoChildren", rb"\Sent"], b"/", b"Sent Items")),
+        (rb'* list () "\\" "a \"b\" {1}"', ([], b"\\", b'a "b" {1}')),
+        (rb"* LIST () NIL 007", ([], None, b"007")),
+        (rb'* LIST () "." [Gmail] ("CHILDINFO" ("SUBSCRIBED"))', ([], b".", b"[Gmail]")),
+        (b'* LIST () "/" {5}\r\na) "b', ([], b"/", b'a) "b')),
+        (rb"* STATUS INBOX (MESSAGES 1)", None),
+    ],
+)
+def test_a_folder_is_read_however_its_name_is_written(line, read):
+    assert read_list(take_response(bytearray(line + b"\r\n"))) == read
+
+
+@pytest.mark.parametrize(
+    ("line", "prefixes"),
+    [
+        (rb'* NAMESPACE (("" "/")) NIL NIL', [[b""], [], []]),
+        (
+            rb'* NAMESPACE (("INBOX." ".")("#mh/" "/" "X-A" ("b" "c"))) NIL (("(" NIL))',
+            [[b"INBOX.", b"#mh/"], [], [b"("]],
+        ),
+        (b'* NAMESPACE NIL (({2}\r\n~) "/")) NIL', [[], [b"~)"], []]),
+        (rb'* LIST () "/" INBOX', []),
+    ],
+)
+def test_namespaces_are_read_with_their_extensions_left_out(line, prefixes):
+    assert read_namespaces(take_response(bytearray(line + b"\r\n"))) == prefixes

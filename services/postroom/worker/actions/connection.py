@@ -31,6 +31,10 @@ class ActionConnection:
         """Whether the server that it is connected to is Gmail."""
         return self._connection is not None and self._connection.has_labels
 
+    @property
+    def is_warm(self) -> bool:
+        return self._connection is not None
+
     async def acquire(self) -> None:
         if self._waiting >= MOST_WAITING:
             raise RateLimited("Too many requests are waiting for this mailbox. Make fewer at a time.")

@@ -5,7 +5,7 @@ imaplib keeps its own read buffer, in another place from Python 3.14 on. It is n
 
 import imaplib
 import ssl
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, AnyStr
 
 from imapclient import IMAPClient
@@ -71,11 +71,6 @@ class Client(IMAPClient):  # type: ignore[misc]
     @property
     def is_logged_in(self) -> bool:
         return bool(self._imap.state != "NONAUTH")
-
-    @cached_property
-    def namespaces(self) -> Any:
-        """They last as long as the login."""
-        return self.namespace()
 
     def upgrade(self, context: ssl.SSLContext, host: str) -> None:
         """STARTTLS. What the server offered before it is forgotten."""

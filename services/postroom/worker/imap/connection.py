@@ -71,6 +71,12 @@ class Connection:
         return self._session.selected
 
     @property
+    def followed(self) -> FolderChanges | None:
+        """What `follow` has given for the open folder."""
+        listener = self._session.listener
+        return listener if isinstance(listener, FolderChanges) else None
+
+    @property
     def hides_older_mail(self) -> bool:
         """Whether the open folder is as full as Yahoo lets a client see it."""
         limit = self._session.message_limit
@@ -107,7 +113,7 @@ class Connection:
             for refused in answer.refusals.values():
                 if not isinstance(refused, RefusedForGood):
                     raise refused
-            for text, literals in answer.statuses:
+            for text, literals in answer.about_folders:
                 if (found := _STATUS.fullmatch(text)) and (name := names.get(read_string(found[1], iter(literals)))):
                     told = {key: int(number) for key, number in re.findall(rb"(\w+) (\d{1,19})", found[2].upper())}
                     counts[name] = FolderCounts(

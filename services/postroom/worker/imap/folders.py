@@ -3,6 +3,7 @@
 A name that is not in the list never reaches the server, so no spelling can lead into another user's folders.
 """
 
+import asyncio
 import copy
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,10 +14,12 @@ from imapclient import imap_utf7
 from postroom.contract.errors import Invalid
 from postroom.contract.fleet import SpecialFolders
 from postroom.contract.results import Role
-from postroom.worker.imap.client import Client
+from postroom.worker.imap.faults import Broken
 from postroom.worker.imap.session import Session
-from postroom.worker.imap.syntax import decode_name
+from postroom.worker.imap.syntax import Response, decode_name, read_list, read_namespaces
 
+_FEW_FOLDERS = 200
+"""A longer list is not read on the event loop."""
 USUAL_NAMES: dict[Role, tuple[str, ...]] = {
     "trash": (
         *("Trash", "Deleted Items", "Deleted Messages", "Deleted", "Bin", "Papierkorb", "Gelöschte Elemente"),
@@ -140,22 +143,27 @@ class FolderList:
 
 
 async def list_folders(session: Session) -> FolderList:
-    return await session.call("to list its folders", _read)
+    has_namespaces = session.offers("NAMESPACE")
+    answer = await session.run(*[(b"NAMESPACE",)] * has_namespaces, (b"LIST", b'""', b'"*"'))
+    responses = answer.checked().about_folders
+    if len(responses) > _FEW_FOLDERS:
+        return await asyncio.to_thread(_read, responses, has_namespaces)
+    return _read(responses, has_namespaces)
 
 
-def _read(client: Client) -> FolderList:
+def _read(responses: list[Response], has_namespaces: bool) -> FolderList:
     personal, foreign = [], ["#", "~", "Other Users/", "Shared Folders/"]
-    if client.has_capability("NAMESPACE"):
-        own, *others = client.namespaces
-        personal = [decode_name(prefix) for prefix, _ in own or ()]
-        foreign = [decode_name(prefix) for kind in others for prefix, _ in kind or ()]
+    if has_namespaces:
+        kinds = next(filter(None, map(read_namespaces, responses)), [])
+        if len(kinds) != 3:  # Without them, another user's folder could pass for one of its own.
+            raise Broken("The mail server's list of namespaces could not be read.")
+        personal, foreign = [*map(decode_name, kinds[0])], [*map(decode_name, kinds[1] + kinds[2])]
     listed = []
-    for marks, delimiter, written in client.list_folders():
-        on_wire = written.encode() if isinstance(written, str) else written
+    for marks, delimiter, on_wire in filter(None, map(read_list, responses)):
         if on_wire.isascii():
             name = "INBOX" if on_wire.upper() == b"INBOX" else decode_name(on_wire)
             attributes = frozenset(mark.decode(errors="replace").lstrip("\\").lower() for mark in marks)
-            listed.append(Folder(name, on_wire, delimiter.decode() if delimiter else None, attributes))
+            listed.append(Folder(name, on_wire, delimiter.decode(errors="replace") if delimiter else None, attributes))
     return FolderList(listed, personal, foreign)
 
 

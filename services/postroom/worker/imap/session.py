@@ -1,7 +1,8 @@
 """A logged-in connection. Whatever the server says, asked or not, is handled once and in the order it was said.
 
-IDLE and the commands that read mail run on the event loop, where they can be pipelined and cost no thread. The rest
-is imapclient's, in the pool. A command that is cancelled or overruns its deadline closes the connection.
+IDLE and the commands that read mail or list folders run on the event loop, where they can be pipelined and cost no
+thread. The rest is imapclient's, in the pool. A command that is cancelled or overruns its deadline closes the
+connection.
 """
 
 import asyncio
@@ -63,7 +64,8 @@ class Responses:
     found: list[int] = field(default_factory=list)
     numbers: dict[bytes, int] = field(default_factory=dict)
     flag_lists: dict[bytes, frozenset[str]] = field(default_factory=dict)
-    statuses: list[Response] = field(default_factory=list)
+    about_folders: list[Response] = field(default_factory=list)
+    """The answers to LIST, NAMESPACE and STATUS."""
     stopped_at: int | None = None
     """RFC 9738: the server says OK, but has left out the mails below this UID. 0 if it does not say which."""
     fetched: list[PartialFetch] = field(default_factory=list)
@@ -334,8 +336,8 @@ class Session:
         elif rest[:3].upper() == b"BYE":
             fault = refusal("to go on", words := rest[4:].decode(errors="replace"))
             raise fault if isinstance(fault, Throttled) else Broken(f"The mail server ended the session: {words}")
-        elif rest[:7].upper() == b"STATUS ":
-            answer.statuses.append(response)
+        elif rest[:10].upper().startswith((b"LIST ", b"NAMESPACE ", b"STATUS ")):
+            answer.about_folders.append(response)
         elif listed := _FLAG_LIST.match(text):
             answer.flag_lists[listed[1].upper()] = _flag_set(listed[2])
         elif code := _NUMBER_CODE.match(text):

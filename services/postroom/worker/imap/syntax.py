@@ -26,6 +26,8 @@ _LITERAL = re.compile(rb"\{(\d{1,12})\}\Z")
 _STATUS = re.compile(rb"\+|\S+ (?:OK|NO|BAD|BYE)\b", re.IGNORECASE)
 _QUOTED = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?'
 _STRING = re.compile(rb'%b|[^ "]+' % _QUOTED)
+_WORD = re.compile(rb'%b|[()]|[^ "()]+' % _QUOTED)
+_LIST = re.compile(rb"\* LIST \(([^)]*)\) +(%b|\S+) +(%b|\S+)" % (_QUOTED, _QUOTED), re.IGNORECASE)
 # Each item is consumed whole, so a keyword or a quoted body cannot pass for another item.
 # Closing marks are optional, so that an item left open is scanned once and not from every place in it.
 _ITEM = re.compile(
@@ -171,6 +173,30 @@ def may_have_attachment(parts: bytes | None, text: str) -> bool:
     if not _FILE_PART.search(parts):
         return False
     return not text.isascii() or bool(_UNREADABLE.search(parts)) or text.lower().encode() in parts.replace(b'" "', b"/")
+
+
+def read_list(response: Response) -> tuple[list[bytes], bytes | None, bytes] | None:
+    """The attributes, delimiter and name in a LIST response, or None for any other."""
+    if not (found := _LIST.match(response.text)):
+        return None
+    literals = iter(response.literals)
+    delimiter = None if found[2].upper() == b"NIL" else read_string(found[2], literals)
+    return found[1].split(), delimiter, read_string(found[3], literals)
+
+
+def read_namespaces(response: Response) -> list[list[bytes]]:
+    """The prefixes of each kind in a NAMESPACE response (RFC 2342): personal, other users', and shared."""
+    kinds: list[list[bytes]] = []
+    name, _, rest = response.text[2:].partition(b" ")
+    depth, last, literals = 0, b"", iter(response.literals)
+    for word in _WORD.findall(rest) if name.upper() == b"NAMESPACE" else ():
+        value = read_string(word, literals)
+        if depth == 0:
+            kinds.append([])
+        elif (depth, last) == (2, b"("):
+            kinds[-1].append(value)
+        depth, last = depth + (word == b"(") - (word == b")"), word
+    return kinds
 
 
 def read_string(word: bytes, literals: Iterator[bytes]) -> bytes:

@@ -12,6 +12,7 @@ from postroom.runtime.turns import TurnRecords
 from postroom.worker.account import Account
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.mailbox import OwnedMailbox
+from postroom.worker.reader import Watched
 from postroom.worker.threads.naming import PATIENCE, have_right_ids, with_thread_ids
 from postroom.worker.threads.store import ThreadStore
 from postroom.worker.visibility import is_unread
@@ -23,15 +24,15 @@ async def prepare_arrivals(
     turns: TurnRecords,
     bounces: BounceNotes,
     mailbox: OwnedMailbox,
+    watched: Watched,
     messages: list[Message],
-    is_gmail: bool,
 ) -> list[Message]:
     """Raises Unavailable or OverShare if a note could not be stored. It can be repeated."""
-    if is_gmail or not await have_right_ids(threads.in_memory(mailbox.account.ref), messages):
+    if watched.connection.has_labels or not await have_right_ids(threads.in_memory(mailbox.account.ref), messages):
         context = new_context(mailbox, frozenset(), time.monotonic() + 2 * PATIENCE, has_memory=True)
         try:
             async with asyncio.timeout(2 * PATIENCE):
-                messages = await with_thread_ids(context, messages, is_gmail=is_gmail)
+                messages = await with_thread_ids(context, messages, watched)
         except TimeoutError:  # Policy passes a note on to the right thread once it can be read.
             pass
         finally:

@@ -6,11 +6,13 @@ New mail is placed only when all folders have been read, because an answer in on
 import asyncio
 import contextlib
 import time
+from bisect import bisect_right
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 from postroom.contract.backoff import Backoff
 from postroom.contract.errors import NotFound, PostroomError, StaleUid, Unavailable
+from postroom.contract.fleet import Mailbox
 from postroom.contract.outbox import outgoing_id_in
 from postroom.mail.thread_links import ThreadLinks, links_in
 from postroom.runtime.replaced_ids import is_outlook_id
@@ -21,8 +23,8 @@ from postroom.worker.actions.context import ActionContext
 from postroom.worker.imap.connection import HEADERS_AT_ONCE, Connection, FolderCounts
 from postroom.worker.imap.faults import Broken, RefusedForGood, ServerFault
 from postroom.worker.imap.fetched import DRAFT
-from postroom.worker.imap.folders import Folder
-from postroom.worker.reader import Mail
+from postroom.worker.imap.folders import Folder, FolderList
+from postroom.worker.reader import HEADER_START, Mail, OpenFolder, Watched
 from postroom.worker.threads.index import ENTRY_BYTES, FolderId, FolderIndex, NewMail, ThreadIndex, new_mail, own_key
 from postroom.worker.threads.store import Build
 
@@ -73,6 +75,28 @@ async def current_index(context: ActionContext, patience: float | None = None) -
             raise Unavailable(f"The mailbox's threads could not be indexed. {build.failure}")
 
 
+async def index_for_arrivals(context: ActionContext, watched: Watched, arrivals: list[NewMail]) -> ThreadIndex | None:
+    """An index that gives these new mails their threads, got on their watcher's connection to spare a login.
+
+    That connection has to stay in its folder. So the answer is None if another folder has new mail, or this one much.
+    """
+    (connection, opened), store, ref = watched, context.threads, context.account.ref
+    await context.acquire()
+    if context.mailbox.action_connection.is_warm or ref in store.builds or not (changes := connection.followed):
+        return None
+    index, place = await store.get(ref), FolderId(opened.name, opened.uidvalidity)
+    uids = changes.uids[bisect_right(changes.uids, index.folders.get(place, FolderIndex()).through) :]
+    if not uids or len(uids) + changes.new_count > _AT_ONCE or opened.role == "drafts":
+        return None
+    others = [each for each in _indexed(await connection.folders(), context.settings) if each.name != opened.name]
+    for name, (uidvalidity, uidnext, exists) in (await connection.folder_counts(others)).items():
+        if exists and uidnext != index.folders.get(FolderId(name, uidvalidity), FolderIndex()).through + 1:
+            return None
+    if not all(map(index.has_announced, arrivals)):
+        await _Reading(context, index).close_watched_gap(watched, uids.tolist())
+    return index
+
+
 async def forget_folder(context: ActionContext, index: ThreadIndex, place: FolderId) -> None:
     """For a folder whose UIDs now name other mail, as after a restore. It will be read again."""
     await context.threads.saved.erase(context.account.ref, place)
@@ -86,12 +110,16 @@ def links_of_mail(mail: Mail) -> ThreadLinks:
     return links._replace(conversation=f"gmail {thread}", continues=True) if thread else links
 
 
+def _indexed(listed: FolderList, settings: Mailbox) -> list[Folder]:
+    roles = listed.roles(settings.folders)
+    folders = [each for each in listed.folders.values() if each.is_selectable and roles.get(each.name) != "drafts"]
+    return sorted(folders, key=lambda each: each.name not in roles and each.name not in settings.watch)[:MAX_FOLDERS]
+
+
 async def _gaps(context: ActionContext, index: ThreadIndex) -> tuple[list[_Gap], set[FolderId]]:
     """The gaps, and all the folders that belong in the index."""
-    connection, listed = await context.connection(), await context.folders(fresh=True)
-    roles, watched = listed.roles(context.settings.folders), context.settings.watch
-    folders = [each for each in listed.folders.values() if each.is_selectable and roles.get(each.name) != "drafts"]
-    folders = sorted(folders, key=lambda each: each.name not in roles and each.name not in watched)[:MAX_FOLDERS]
+    connection = await context.connection()
+    folders = _indexed(await context.folders(fresh=True), context.settings)
     counts = await _counts(connection, folders, index)
     counted = sorted((each for each in folders if each.name in counts), key=lambda each: counts[each.name].exists)
     if index.size > 2 * MAX_MAILS * ENTRY_BYTES:  # The entries of mail that has gone have piled up.
@@ -164,6 +192,14 @@ class _Reading:
         for place in self._index.folders.keys() - present:  # Only now, so that a renamed folder keeps its threads.
             await forget_folder(self._context, self._index, place)
 
+    async def close_watched_gap(self, watched: Watched, uids: list[int]) -> None:
+        (connection, opened), reader = watched, self._context.reader
+        fetched = await connection.headers(uids, limit=HEADER_START)
+        async for mail in reader.read_headers(connection, opened, fetched):
+            self._add(opened, mail)
+        self._through[FolderId(opened.name, opened.uidvalidity)] = uids[-1]
+        await self._place()
+
     async def _read(self, gap: _Gap) -> None:
         context, known = self._context, self._index.folders.get(gap.place, FolderIndex())
         opened, uids = await context.open_once(gap.folder, gap.place.uidvalidity), list[int]()
@@ -176,8 +212,7 @@ class _Reading:
         for start in range(0, len(uids), HEADERS_AT_ONCE):
             some = uids[start : start + HEADERS_AT_ONCE]
             async for mail in self._fetch(gap, some) if self._in_background else context.headers(opened, some):
-                if DRAFT not in mail.message.flags or opened.role == "sent":  # Gmail's All Mail holds the drafts.
-                    self._add(gap.place, mail)
+                self._add(opened, mail)
             self._through[gap.place] = some[-1]
             if len(self._mails) >= _ROUND:
                 await self._place()
@@ -200,7 +235,10 @@ class _Reading:
         for mail in mails:
             yield mail
 
-    def _add(self, place: FolderId, mail: Mail) -> None:
+    def _add(self, opened: OpenFolder, mail: Mail) -> None:
+        if DRAFT in mail.message.flags and opened.role != "sent":  # Gmail's All Mail holds the drafts.
+            return
+        place = FolderId(opened.name, opened.uidvalidity)
         links, arrived = links_of_mail(mail), mail.arrived.timestamp() if mail.arrived else 0
         self._mails.append(new_mail(place, mail.uid, arrived, links, mail.message.thread_id))
         maybe_ours = (parent for parent in links.parents if outgoing_id_in(parent) or is_outlook_id(parent))

@@ -132,12 +132,14 @@ class ThreadIndex:
         folder = self.folders.get(mail.folder)
         if folder is None or mail.entry.uid != folder.through + len(folder.announced) // ENTRY_BYTES + 1:
             return False
-        thread, announced = mail.entry.thread, b"".join([each.announced for each in self.folders.values()])
-        named = (entry for key in mail.keys for entry in _having(announced, key))
-        agrees = all(entry.thread == thread for entry in named) and self.thread_by(mail.keys) in (None, thread.hex())
-        if agrees and len(folder.announced) < ANNOUNCED_BYTES:
+        if (agrees := self._agrees(mail)) and len(folder.announced) < ANNOUNCED_BYTES:
             folder.announced += _ENTRY.pack(*mail.entry)
         return agrees
+
+    def has_announced(self, mail: NewMail) -> bool:
+        """Whether it has been noted, and no mail noted since would put it in another thread."""
+        folder = self.folders.get(mail.folder)
+        return folder is not None and _ENTRY.pack(*mail.entry) in folder.announced and self._agrees(mail)
 
     def members(self, thread_id: str) -> tuple[str, list[tuple[FolderId, IndexEntry]]]:
         """The thread's own id, and its mails. An id that a header alone gave leads to that mail's thread."""
@@ -197,6 +199,11 @@ class ThreadIndex:
         for number in sorted(placed, key=lambda number: placed[number].uid):
             packed.setdefault(mails[number].folder, []).append(_ENTRY.pack(*placed[number]))
         return {folder: b"".join(entries) for folder, entries in packed.items()}
+
+    def _agrees(self, mail: NewMail) -> bool:
+        thread, announced = mail.entry.thread, b"".join([each.announced for each in self.folders.values()])
+        named = (entry for key in mail.keys for entry in _having(announced, key))
+        return all(entry.thread == thread for entry in named) and self.thread_by(mail.keys) in (None, thread.hex())
 
     def _first(self, key: bytes) -> IndexEntry | None:
         """The mail that came first, so that a later one cannot take a thread over by copying a Message-ID."""

@@ -12,8 +12,9 @@ from postroom.mail.thread_links import ThreadLinks, links_in
 from postroom.runtime.secret import NoSecret
 from postroom.worker.actions.context import ActionContext
 from postroom.worker.imap.faults import ServerFault
-from postroom.worker.threads.catch_up import current_index, forget_folder
-from postroom.worker.threads.index import FolderId, ThreadIndex, keys_of, new_mail
+from postroom.worker.reader import Watched
+from postroom.worker.threads.catch_up import current_index, forget_folder, index_for_arrivals
+from postroom.worker.threads.index import FolderId, NewMail, ThreadIndex, keys_of, new_mail
 
 T = TypeVar("T")
 PATIENCE = 5
@@ -21,18 +22,21 @@ PATIENCE = 5
 
 
 async def with_thread_ids(
-    context: ActionContext, messages: Sequence[Message], *, is_gmail: bool = False
+    context: ActionContext, messages: Sequence[Message], watched: Watched | None = None
 ) -> list[Message]:
-    """The same mails, each with its `thread_id`. It may leave any folder open, and never fails for want of an index."""
+    """The same mails, each with its `thread_id`. It may leave any folder open, and never fails for want of an index.
+
+    `watched` is for mails that have just arrived there.
+    """
     if context.confinement:
         return await _for_turn_key(context, messages, context.confinement.thread_id)
-    is_gmail |= context.mailbox.action_connection.has_labels
+    is_gmail = (watched.connection if watched else context.mailbox.action_connection).has_labels
     index = context.threads.in_memory(context.account.ref) or ThreadIndex()
     links = [links_in(message) async for message in _yielding(messages)]
     ids = [_known(index, *each, is_gmail) async for each in _yielding(zip(messages, links, strict=True))]
     if None in ids:
         with contextlib.suppress(ServerFault, NoSecret, Unavailable, RateLimited):
-            index = await _index_of(context, messages, links)
+            index = await _index_of(context, messages, links, None if is_gmail else watched)
     return [
         message.model_copy(update={"thread_id": known or likeliest_thread(index, message, own_links)})
         async for message, own_links, known in _yielding(zip(messages, links, ids, strict=True))
@@ -48,8 +52,7 @@ async def have_right_ids(index: ThreadIndex | None, arrivals: Sequence[Message])
     are_right = True
     async for message in _yielding(arrivals):
         links = links_in(message)
-        mail = index and new_mail(place_of(message), message.uid or 0, 0, links, message.thread_id)
-        agrees = index and mail and index.note_announced(mail)
+        agrees = index and index.note_announced(_as_announced(message, links))
         if links.continues and not (agrees and len(links.parents) > 1 and not outgoing_id_in(links.parents[0])):
             are_right = False
     return are_right
@@ -76,8 +79,19 @@ def place_of(message: Message) -> FolderId:
     return FolderId(message.folder or "", message.uidvalidity or 0)
 
 
-async def _index_of(context: ActionContext, messages: Sequence[Message], links: list[ThreadLinks]) -> ThreadIndex:
-    index = await context.once_more_if_broken(lambda: current_index(context, PATIENCE))
+def _as_announced(message: Message, links: ThreadLinks) -> NewMail:
+    return new_mail(place_of(message), message.uid or 0, 0, links, message.thread_id)
+
+
+async def _index_of(
+    context: ActionContext, messages: Sequence[Message], links: list[ThreadLinks], watched: Watched | None
+) -> ThreadIndex:
+    try:
+        index = watched and await index_for_arrivals(context, watched, [*map(_as_announced, messages, links)])
+    except ServerFault as fault:  # The mail is announced all the same, or such a fault could stop it for ever.
+        context.account.note(fault)
+        index = None
+    index = index or await context.once_more_if_broken(lambda: current_index(context, PATIENCE))
     for message, own_links in zip(messages, links, strict=True):
         if index.contradicts(place_of(message), message.uid or 0, own_links.own):
             await forget_folder(context, index, place_of(message))

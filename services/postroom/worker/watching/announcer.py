@@ -16,14 +16,14 @@ from postroom.runtime.shares import OverShare
 from postroom.worker import metrics
 from postroom.worker.imap.connection import Connection
 from postroom.worker.imap.fetched import FetchedMail
-from postroom.worker.reader import START_BYTES, Mail, OpenFolder, Reader
+from postroom.worker.reader import START_BYTES, Mail, OpenFolder, Reader, Watched
 from postroom.worker.visibility import is_work
 from postroom.worker.watching.cursor import Cursor
 from postroom.worker.watching.fetcher import FetchedBatch, Fetcher
 from postroom.worker.watching.restores import landmark
 
-Prepare = Callable[[list[Message], bool], Awaitable[list[Message]]]
-"""Takes new mails and whether they are Gmail's. It notes their turns, and returns them with their thread ids."""
+Prepare = Callable[[Watched, list[Message]], Awaitable[list[Message]]]
+"""Takes the new mails of a folder. It notes their turns, and returns them with their thread ids."""
 _HINTS_AT_ONCE = 50
 
 
@@ -51,7 +51,7 @@ class Announcer:
         Those are all, unless the tenant's share is full. That wait is the caller's, who can first give back its memory.
         """
         try:
-            await self._announce(connection, opened, batch, noticed)
+            await self._announce(Watched(connection, opened), batch, noticed)
         except _NoRoom as stop:
             return [uid for uid in batch.uids if uid < stop.uid]
         self.end_hold_back()
@@ -85,34 +85,33 @@ class Announcer:
             metrics.HELD_BACK.inc()
         self.held_back = cause
 
-    async def _announce(
-        self, connection: Connection, opened: OpenFolder, batch: FetchedBatch, noticed: float | None
-    ) -> None:
+    async def _announce(self, watched: Watched, batch: FetchedBatch, noticed: float | None) -> None:
+        connection, opened = watched
         if batch.is_degraded:
             for fetched in batch.mails:
                 self._report(opened, fetched, "The mail server cannot give the mail.")
-                await self._store(opened, [(fetched, await self._reader.read_without_body(opened, fetched))], noticed)
+                await self._store(watched, [(fetched, await self._reader.read_without_body(opened, fetched))], noticed)
             return
         small: list[FetchedMail] = []
         for fetched in await self._reader.without_hidden(opened, batch.mails):
             if len(fetched.data or b"") < START_BYTES:
                 small.append(fetched)
                 continue
-            await self._announce_small(opened, small, noticed)
+            await self._announce_small(watched, small, noticed)
             small = []
             with self._fetcher.counting_failures([fetched.uid]):
                 mail = await self._reader.read_large(connection, opened, fetched)
             if mail.cut:
                 self._report(opened, fetched, mail.cut)
-            await self._store(opened, [(fetched, mail)], noticed)
-        await self._announce_small(opened, small, noticed)
+            await self._store(watched, [(fetched, mail)], noticed)
+        await self._announce_small(watched, small, noticed)
 
-    async def _announce_small(self, opened: OpenFolder, mails: list[FetchedMail], noticed: float | None) -> None:
+    async def _announce_small(self, watched: Watched, mails: list[FetchedMail], noticed: float | None) -> None:
         async def read(fetched: FetchedMail) -> tuple[FetchedMail, Mail]:
-            return fetched, await self._reader.read(opened, fetched)
+            return fetched, await self._reader.read(watched.opened, fetched)
 
         if len(mails) == 1:
-            await self._store(opened, [await read(mails[0])], noticed)
+            await self._store(watched, [await read(mails[0])], noticed)
             return
         reading = [asyncio.create_task(read(fetched)) for fetched in mails]
         try:
@@ -121,19 +120,20 @@ class Announcer:
                 del reading[0]
                 while reading and reading[0].done():
                     ready.append(reading.pop(0).result())
-                await self._store(opened, ready, noticed)
+                await self._store(watched, ready, noticed)
         finally:
             for task in reading:
                 if not task.cancel() and not task.cancelled():
                     task.exception()
 
-    async def _store(self, opened: OpenFolder, mails: list[tuple[FetchedMail, Mail]], noticed: float | None) -> None:
+    async def _store(self, watched: Watched, mails: list[tuple[FetchedMail, Mail]], noticed: float | None) -> None:
         work = [(fetched, mail.message) for fetched, mail in mails if is_work(mail.visibility)]
+        opened = watched.opened
         ref, position, backoff = opened.account.ref, self._cursor.position, Backoff(first=0.1, longest=3)
         assert position
         while work:
             try:
-                messages = await self._prepare([message for _, message in work], bool(work[0][0].provider_thread))
+                messages = await self._prepare(watched, [message for _, message in work])
                 await self._events.store(ref, *messages, is_reused=position.is_reused)
                 break
             except OverShare as error:
