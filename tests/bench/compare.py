@@ -33,6 +33,7 @@ async def compare(folder: Path, plan: Plan, given: list[bytes] | None) -> dict:
     rounds = {Postroom.name: [], Baseline.name: []}
     async with running_rig(folder) as rig:
         await Postroom(rig).stop()
+        await asyncio.to_thread(rig.make_folders, mailboxes("bench", plan.mailboxes))
         reads = await time_reads(rig, given)
         for number in range(plan.rounds):
             for kind in (Postroom, Baseline):

@@ -19,6 +19,7 @@ async def neighbours(folder: Path, count: int, rounds: int, mails: Workload) -> 
     quiet, loud = mailboxes("quiet", QUIET_MAILBOXES), mailboxes("loud", count)
     alone, beside, no_replies, speeds = [], [], [], []
     async with running_rig(folder) as rig:
+        await asyncio.to_thread(rig.make_folders, quiet + loud)
         await rig.declare(quiet + loud)
         await rig.all_watched(len(quiet + loud))
         async with rig.listening(quiet + loud):

@@ -22,6 +22,7 @@ from postroom.client.connection import Connection
 from postroom.contract import subjects
 from postroom.contract.fleet import Fleet, Tenant
 from postroom.contract.ids import MailboxRef
+from postroom.dev.dovecot_config import SPECIAL_FOLDERS
 from postroom.dev.enrolment import connect_operator, enrol, wait_for_mailboxes
 from postroom.dev.stack import Stack, StackOptions
 
@@ -163,6 +164,13 @@ class Rig:
             for part in ("new", "cur"):
                 for file in (self.stack.mail.maildir(address(ref)) / part).iterdir():
                     file.unlink()
+
+    def make_folders(self, refs: list[MailboxRef]) -> None:
+        """As a mailbox in use has them. Dovecot creates a folder at the first look, and indexes it at the second."""
+        for ref in refs * 2:
+            with self.stack.mail.imap(address(ref), None) as client:
+                for folder in SPECIAL_FOLDERS:
+                    client.folder_status(folder)
 
     def time_notices(self) -> None:
         """Learn `notice_delay` with a bare IMAP client. The shortest is taken, so no wait comes out too short."""

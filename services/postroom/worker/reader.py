@@ -177,13 +177,16 @@ class Reader:
 
     @contextlib.asynccontextmanager
     async def whole(self, connection: Connection, fetched: FetchedMail) -> AsyncIterator[bytearray]:
-        """All of a mail, with memory reserved for it until the block ends. Raises TooLarge or Unavailable."""
+        """All of a mail, of which `fetched` holds the start or nothing. Raises TooLarge or Unavailable.
+
+        Memory is reserved for it until the block ends.
+        """
         limit = self._mail_bytes
         # Exchange tells the size before encoding, and any server may tell a wrong one.
         likely = min((fetched.size or limit) * 3 // 2, limit)
         for room in sorted({likely, limit}) if (fetched.size or 0) <= limit else ():
             async with self.memory.for_whole_mail(connection.share_key, room):
-                raw = bytearray()
+                raw = bytearray(fetched.data or b"")
                 while len(raw) <= room:
                     length = min(PIECE_BYTES, room + 1 - len(raw))
                     before = len(raw)

@@ -78,6 +78,12 @@ def test_an_arrival_keeps_its_headers_id_while_no_known_mail_says_otherwise():
     assert not mails.add("g", "e f", "f").keeps_its_id()
 
 
+def test_an_arrival_loses_its_headers_id_to_the_mail_that_it_names_coming_right_after():
+    mails = Indexed().add("a").read_through()
+    assert mails.add("c", "", "b").keeps_its_id() and mails.index.has_announced(mails.pending[0])
+    assert mails.add("b", "", "a").keeps_its_id() and not mails.index.has_announced(mails.pending[0])
+
+
 def test_no_arrival_keeps_its_id_unchecked_behind_a_mail_that_is_not_known():
     mails = Indexed().add("a").read_through().add("c", "a b", "b")
     assert not mails.add("e", "c d", "d").keeps_its_id()

@@ -1,6 +1,7 @@
 """Remove from a document whatever a person would not see, and say why."""
 
 import re
+from itertools import islice
 from typing import NamedTuple
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
@@ -55,33 +56,36 @@ def remove_hidden(tree: LexborHTMLParser, characters: int, warnings: Warnings) -
             warnings.routine("tracking_pixel")
         elif not reason:
             node.decompose(recursive=False)
-    page = _words(tree.body) if any(words for words, _ in hidden) else []
+    opening = _words(tree.body, sum(len(words) for words, _ in hidden)) if any(words for words, _ in hidden) else []
     for node, reason in unseen:
         if node.tag == "html":
             node.inner_html = ""
         elif reason:
             node.decompose(recursive=False)
     if any(words for words, _ in hidden):
-        _warn_of(hidden, page, set(_words(tree.css_first("body"))), warnings)
+        _warn_of(hidden, opening, tree.css_first("body"), warnings)
     return layout
 
 
-def _warn_of(hidden: list[tuple[list[str], str]], page: list[str], shown: set[str], warnings: Warnings) -> None:
+def _warn_of(
+    hidden: list[tuple[list[str], str]], opening: list[str], body: LexborNode | None, warnings: Warnings
+) -> None:
     """A preheader is the short text that a mail program shows beside the subject. It comes before all that shows."""
-    position = 0
+    position, shows_text, shown = 0, bool(_words(body, 1)), set[str]()
     for words, reason in (one for one in hidden if one[0]):
         end = position + len(words)
-        if shown and page[position:end] == words and len(" ".join(page[:end])) <= _PREHEADER_CHARACTERS:
+        if shows_text and opening[position:end] == words and len(" ".join(opening[:end])) <= _PREHEADER_CHARACTERS:
             position = end
             warnings.routine("preheader")
-        elif shown.issuperset(words):  # Such as the same menu, laid out for a phone.
-            warnings.routine("repeated_text")
+        elif shows_text and (shown := shown or set(_words(body))).issuperset(words):
+            warnings.routine("repeated_text")  # Such as the same menu, laid out for a phone.
         else:
             warnings.hidden_text(reason)
 
 
-def _words(node: LexborNode | None) -> list[str]:
-    return _WORD.findall(node.text(separator=" ")[:_COMPARED_CHARACTERS]) if node else []
+def _words(node: LexborNode | None, most: int | None = None) -> list[str]:
+    text = node.text(separator=" ")[:_COMPARED_CHARACTERS] if node else ""
+    return [word[0] for word in islice(_WORD.finditer(text), most)] if most else _WORD.findall(text)
 
 
 def _find_unseen(
