@@ -24,15 +24,32 @@ settings.register_profile("thorough", settings.get_profile("quick"), derandomize
 settings.load_profile("quick")
 
 LOG_LINES = 25
+OWN_STACKS = {"make_stack", "make_module_stack"}
 SLOW_FILES = (
     *("worker/test_load", "system/faults/test_trial", "dev/test_command", "oidc/test_signing_in", "system/test_backup"),
-    *("webhooks/test_delivery", "release/test_rolling_upgrade"),
+    *("webhooks/test_delivery", "release/test_rolling_upgrade", "deploy/test_compose", "deploy/test_chart"),
+    *("dev/test_kit", "confinement/test_non_interference"),
 )
 
 
 def pytest_collection_modifyitems(items):
-    """Slow files go first. At the end, one of them would leave the other processes with nothing to do."""
-    items.sort(key=lambda item: not item.nodeid.startswith(tuple(f"tests/{name}.py" for name in SLOW_FILES)))
+    """First come the files that do without the shared stack, which costs CPU even while idle, and so starts late.
+
+    Slow files lead each part, and unit tests end the run, so that no process is left waiting for another.
+    """
+    slow = {item.path for item in items if item.nodeid.startswith(tuple(f"tests/{name}.py" for name in SLOW_FILES))}
+    on_stack = {item.path for item in items if {"stack", "make_tenant", *OWN_STACKS} & set(item.fixturenames)}
+    shared = {item.path for item in items if _takes_shared_stack(item)}
+    parts = dict.fromkeys(slow | on_stack, 0) | dict.fromkeys(shared, 1)
+    items.sort(key=lambda item: (parts.get(item.path, 2), item.path not in slow))
+
+
+def _takes_shared_stack(item):
+    definitions = item._fixtureinfo.name2fixturedefs.get("stack")
+    if definitions:
+        return definitions[-1].scope == "session"
+    has_own = hasattr(item.module, "stack") or OWN_STACKS & set(item.fixturenames)
+    return "make_tenant" in item.fixturenames and not has_own
 
 
 @pytest.hookimpl(wrapper=True)

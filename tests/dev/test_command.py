@@ -101,7 +101,8 @@ async def test_it_describes_its_fleet_restarts_what_dies_and_resumes_on_the_same
         await agent.close()
 
 
-async def test_it_trusts_the_users_authority_beside_its_own(stack, tmp_path, monkeypatch):
+async def test_it_trusts_the_users_authority_beside_its_own(make_stack, tmp_path, monkeypatch):
+    stack = make_stack({})
     monkeypatch.setenv("POSTROOM_CA_FILE", os.path.relpath(stack.mail.ca_file))  # Another stack's mail server.
     async with postroom_dev(tmp_path, ends_with=signal.SIGTERM) as dev:
         secret = {"data": stack.mail.secret("support@acme.test")}

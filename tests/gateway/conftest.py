@@ -1,6 +1,7 @@
 import httpx
 import pytest
 
+from postroom.runtime.tls import trusting
 from tests.support.waiting import TIMEOUT
 
 
@@ -11,7 +12,7 @@ async def http(stack):
 
     def make(key=None, replica="gateway", **options):
         headers = {"authorization": f"Bearer {key}"} if key else {}
-        options |= {"headers": headers, "timeout": TIMEOUT, "trust_env": False}
+        options |= {"headers": headers, "timeout": TIMEOUT, "trust_env": False, "verify": trusting(None)}
         clients.append(httpx.AsyncClient(base_url=stack.url(replica), **options))
         return clients[-1]
 

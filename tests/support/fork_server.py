@@ -4,6 +4,7 @@ Importing is nine tenths of what it costs to start a stack. Each service still r
 own environment, process group, metrics and exit status.
 """
 
+import contextlib
 import gc
 import importlib
 import json
@@ -17,6 +18,7 @@ import time
 from functools import cache
 from pathlib import Path
 
+import psutil
 from pydantic import BaseModel
 
 MODULES = {
@@ -45,8 +47,11 @@ class Forked:
         self.returncode = None
         with _asking:
             self.pid = self._ask(program)
+        self._process = psutil.Process(self.pid)
 
     def poll(self):
+        if self.returncode is None and self._is_running():
+            return None
         with _asking:
             if self.returncode is None:
                 self.returncode = self._ask({"poll": self.pid})
@@ -63,6 +68,12 @@ class Forked:
     def terminate(self):
         if self.poll() is None:
             os.kill(self.pid, signal.SIGTERM)
+
+    def _is_running(self):
+        """It is asked many times a second, and waking the server for that would cost more."""
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return self._process.status() != psutil.STATUS_ZOMBIE
+        return False
 
     def _ask(self, request):
         print(json.dumps(request), file=self._server.stdin, flush=True)
