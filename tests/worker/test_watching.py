@@ -8,6 +8,7 @@ import pytest
 
 from postroom.contract.events import MAX_EVENT_BYTES
 from postroom.runtime.streams import get_stored
+from postroom.worker.reader import START_BYTES
 from tests.support.waiting import eventually
 from tests.worker.rig import letter
 
@@ -244,6 +245,19 @@ async def test_a_large_mail_is_read_whole_and_one_past_the_limit_is_degraded(rig
     assert 200_000 < len(stored.data) <= MAX_EVENT_BYTES
     assert (await rig.call("get_raw", uid=2)).size == huge.size
     assert "larger than 4 MiB" in (await rig.call("get_message", uid=2)).warnings[-1]
+
+
+@pytest.mark.parametrize("size", [START_BYTES, START_BYTES + 1, 2 * START_BYTES])
+@pytest.mark.parametrize("ignores_ranges", [False, True])
+async def test_a_mail_that_fills_the_first_fetch_is_put_together_exactly(proxied, proxy, size, ignores_ranges):
+    if ignores_ranges:
+        proxy.on_command = lambda link, line: re.sub(rb"<\d+\.\d+>", b"", line)
+    mail = letter("large", body=("word " * 15 + "\r\n") * 10_000)[: size - 3] + b"end"
+    proxied.put(mail)
+    announced = await proxied.event("message")
+    assert (announced.size, announced.warnings) == (len(mail), [])
+    if size > START_BYTES and not ignores_ranges:
+        assert len(proxy.sent(rb"PEEK\[\]<0\.")) == 1
 
 
 def bounce_of(message_id, subject):

@@ -184,9 +184,11 @@ class Reader:
         limit = self._mail_bytes
         # Exchange tells the size before encoding, and any server may tell a wrong one.
         likely = min((fetched.size or limit) * 3 // 2, limit)
+        # A server that ignores ranges has sent all of it, and would send the start again in place of the rest.
+        start = fetched.data if fetched.data and len(fetched.data) < (fetched.size or 0) else b""
         for room in sorted({likely, limit}) if (fetched.size or 0) <= limit else ():
             async with self.memory.for_whole_mail(connection.share_key, room):
-                raw = bytearray(fetched.data or b"")
+                raw = bytearray(start)
                 while len(raw) <= room:
                     length = min(PIECE_BYTES, room + 1 - len(raw))
                     before = len(raw)

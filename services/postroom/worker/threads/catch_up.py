@@ -85,6 +85,7 @@ async def index_for_arrivals(context: ActionContext, watched: Watched, arrivals:
     if context.mailbox.action_connection.is_warm or ref in store.builds or not (changes := connection.followed):
         return None
     index, place = await store.get(ref), FolderId(opened.name, opened.uidvalidity)
+    store.keep(ref, index)
     uids = changes.uids[bisect_right(changes.uids, index.folders.get(place, FolderIndex()).through) :]
     if not uids or len(uids) + changes.new_count > _AT_ONCE or opened.role == "drafts":
         return None
