@@ -252,7 +252,7 @@ async def test_a_large_mail_is_read_whole_and_one_past_the_limit_is_degraded(rig
 async def test_a_mail_that_fills_the_first_fetch_is_put_together_exactly(proxied, proxy, size, ignores_ranges):
     if ignores_ranges:
         proxy.on_command = lambda link, line: re.sub(rb"<\d+\.\d+>", b"", line)
-    mail = letter("large", body=("word " * 15 + "\r\n") * 10_000)[: size - 3] + b"end"
+    mail = letter("large", body=("word " * 15 + "\r\n") * 10_000)[:size].rstrip().ljust(size, b"x")
     proxied.put(mail)
     announced = await proxied.event("message")
     assert (announced.size, announced.warnings) == (len(mail), [])
